@@ -1,0 +1,313 @@
+/// <reference types="node" />
+import { EventEmitter } from "node:events";
+
+// Records
+
+/** A connected session. Fields that it registered with and that are not listed here come back too. */
+export interface SessionInfo {
+  id: string;
+  name?: string;
+  cwd: string;
+  model: string;
+  pid: number;
+  /** Epoch milliseconds. */
+  startedAt: number;
+  /** Epoch milliseconds of the last presence update. */
+  lastActivity: number;
+  status?: string;
+  group?: string;
+}
+
+export interface Attachment {
+  type: "file" | "snippet" | "context";
+  name: string;
+  content: string;
+  language?: string;
+}
+
+/** The subagent run that a message comes from. */
+export interface MessageSource {
+  subagentRunId: string;
+  subagentAgent?: string;
+  subagentIndex?: number;
+}
+
+export interface Message {
+  id: string;
+  timestamp: number;
+  /** The id of the message that this one answers. */
+  replyTo?: string;
+  /** Marks an ask. */
+  expectsReply?: boolean;
+  /** Marks a reply as a failure, and says why. */
+  replyError?: string;
+  source?: MessageSource;
+  content: { text: string; attachments?: Attachment[] };
+}
+
+// Client
+
+export interface SendOptions {
+  text: string;
+  attachments?: Attachment[];
+  replyTo?: string;
+  expectsReply?: boolean;
+  replyError?: string;
+  /** Makes a retry safe: one id is delivered once. A new UUID by default. */
+  messageId?: string;
+}
+
+export interface SendResult {
+  id: string;
+  delivered: boolean;
+  /** Why the message was not delivered. */
+  reason?: string;
+}
+
+export interface PresenceUpdates {
+  name?: string;
+  status?: string;
+  model?: string;
+  group?: string;
+}
+
+export interface SupervisorRegistration {
+  capability: string;
+  supervisorSessionId: string;
+}
+
+export interface SupervisorAuthorization extends SupervisorRegistration {
+  childName: string;
+}
+
+export interface IntercomEvents {
+  message: [from: SessionInfo, message: Message, channel: "supervisor" | undefined];
+  session_joined: [session: SessionInfo];
+  session_left: [sessionId: string];
+  presence_update: [session: SessionInfo];
+  /** A socket or protocol error. With no listener it is not thrown: `disconnected` carries it too. */
+  error: [error: Error];
+  /** The link was lost. Not emitted after `disconnect()`. */
+  disconnected: [error: Error];
+}
+
+/** One session on the broker. Frames leave in call order, and events fire in frame order. */
+export class IntercomClient extends EventEmitter<IntercomEvents> {
+  constructor();
+  get sessionId(): string | null;
+  get supervisorSessionId(): string | null;
+  isConnected(): boolean;
+  /** Registers with a running broker. An open connection keeps the process alive. */
+  connect(
+    session: Omit<SessionInfo, "id">,
+    supervisor?: SupervisorRegistration,
+    supervisorOwnerToken?: string,
+    messageSource?: MessageSource,
+  ): Promise<void>;
+  /** Rejects what is pending, unregisters, and resolves once the link is closed. */
+  disconnect(): Promise<void>;
+  /** The sessions of `group`, by default this session's own, in order of registration. */
+  listSessions(group?: string): Promise<SessionInfo[]>;
+  /** Sends to an id, a name or an id prefix. A refusal resolves, with `delivered: false`. */
+  send(to: string, options: SendOptions): Promise<SendResult>;
+  /** Sends to this session's supervisor, in whichever group it is. */
+  sendToSupervisor(to: string, options: SendOptions): Promise<SendResult>;
+  /** Returns whether the update was queued. Throws on a value that the broker would refuse. */
+  updatePresence(updates: PresenceUpdates): boolean;
+  /** Resolves to the group now in force. */
+  updatePresenceAcked(updates: PresenceUpdates): Promise<string>;
+  /** Issues a capability for a child, or restores one that this owner token was issued before. */
+  authorizeSupervisorChild(childName: string, capability?: string): Promise<SupervisorAuthorization>;
+}
+
+// Starting the broker
+
+export const BROKER_LOG_TAIL_BYTES: number;
+export const BROKER_POLL_INITIAL_INTERVAL_MS: number;
+export const BROKER_POLL_MAX_INTERVAL_MS: number;
+
+/**
+ * Resolves once a broker listens, starting one if none does. No arguments, or `("npx", ["--no-install", "tsx"])`,
+ * start this package's executable. Any other pair is run as `command ...args`, followed by `brokerScript` if given,
+ * and then from the extension directory that holds `broker/broker.ts`.
+ */
+export function spawnBrokerIfNeeded(command?: string, args?: readonly string[], brokerScript?: string): Promise<void>;
+/** Resolves once a broker listens; rejects after `timeoutMs`, 5000 by default. */
+export function waitForBroker(timeoutMs?: number): Promise<void>;
+/** The trimmed end of the log, or `""` if it cannot be read. */
+export function readBrokerLogTail(logPath?: string, maxBytes?: number): string;
+/** The log's path and tail, as start-up errors quote them. */
+export function describeBrokerLog(logPath?: string): string;
+/** Options with which `child_process.spawn` starts a broker the way `spawnBrokerIfNeeded` does. */
+export function getBrokerSpawnOptions(
+  cwd?: string,
+  stderr?: number | "ignore",
+): {
+  detached: true;
+  stdio: ["ignore", "ignore", number | "ignore"];
+  cwd: string;
+  env: NodeJS.ProcessEnv;
+  windowsHide: true;
+};
+
+// Paths. `agentDir` defaults to what the environment says at the time of the call.
+
+export function getIntercomDirPath(agentDir?: string): string;
+export function getBrokerPidPath(agentDir?: string): string;
+export function getBrokerSpawnLockPath(agentDir?: string): string;
+export function getBrokerLogPath(agentDir?: string): string;
+export function getBrokerSocketPath(platform?: NodeJS.Platform, agentDir?: string): string;
+
+// Targets
+
+export interface TargetOptions {
+  /** Whether the start of an id is a target. True by default. */
+  idPrefixes?: boolean;
+}
+
+export type SessionTargetResolution =
+  | { kind: "resolved"; session: SessionInfo }
+  | { kind: "ambiguous_name"; matches: readonly SessionInfo[] }
+  | { kind: "ambiguous_prefix"; matches: readonly SessionInfo[] }
+  | { kind: "not_found" };
+
+export interface SessionListingClient {
+  listSessions(): Promise<SessionInfo[]>;
+}
+
+/** Tries the trimmed target as an id, as a name in any case, then as an id prefix. Returns the caller's objects. */
+export function resolveSessionTarget(
+  sessions: readonly SessionInfo[],
+  nameOrId: string,
+  options?: TargetOptions,
+): SessionTargetResolution;
+export function sessionTargetFailureReason(
+  target: string,
+  resolution: Exclude<SessionTargetResolution, { kind: "resolved" }>,
+): string;
+/** Resolves to `null` if nothing matches, and rejects if several sessions do. */
+export function resolveSessionTargetId(
+  client: SessionListingClient,
+  nameOrId: string,
+  options?: TargetOptions,
+): Promise<string | null>;
+
+// Groups
+
+export const DEFAULT_GROUP: "default";
+
+export interface HomeGroupContext {
+  subagentPolicy?: { intercomGroup?: string } | undefined;
+  orchestrationContext?: { intercomGroup?: string } | undefined;
+}
+
+/** Trims the name; a blank or missing one is `DEFAULT_GROUP`. */
+export function normalizeGroup(value?: string | null): string;
+/** Returns the trimmed name, or throws if a session may not join a group of that name. */
+export function validateRuntimeGroup(value: unknown): string;
+/** The first group named by the subagent policy, the orchestration context, the environment or the config. */
+export function resolveHomeGroup(config: { group?: string } | undefined, ctx?: HomeGroupContext | null): string;
+
+// Messages that wait for an idle agent
+
+export interface InboundMessageEntry {
+  from: SessionInfo;
+  message: Message;
+  bodyText: string;
+  channel?: "supervisor";
+  replyCommand?: string;
+}
+
+export interface InboundIdleClaim {
+  entries: InboundMessageEntry[];
+  /** Puts `entries` from `index` on back in their old places. Acts once, and not at all after `clear()`. */
+  rollbackFrom(index: number): void;
+}
+
+/** A first-in first-out queue that compares and returns the very objects that went in. */
+export class InboundIdleQueue {
+  constructor();
+  get size(): number;
+  enqueue(entry: InboundMessageEntry): void;
+  has(entry: InboundMessageEntry): boolean;
+  remove(entry: InboundMessageEntry): boolean;
+  drain(): InboundMessageEntry[];
+  clear(): void;
+  /** Takes out the plain messages that these sessions sent for this run, up to `terminalAt`. */
+  claimOrdinarySourceTargets(
+    runId: string,
+    sourceSessionTargets: readonly string[],
+    terminalAt?: number,
+  ): InboundIdleClaim;
+}
+
+export const SUBAGENT_TERMINAL_ORDERING_BARRIER_EVENT: "subagent:terminal-ordering-barrier";
+
+export interface OrderedTerminalPreludeMessage {
+  customType: "intercom_message";
+  content: string;
+  display: true;
+  details: InboundMessageEntry;
+}
+
+/** What a producer emits before it announces that a child has finished. */
+export interface TerminalOrderingBarrier {
+  runId: string;
+  terminalId?: string;
+  terminalAt: number;
+  source: "background-notify" | "detached-notify" | "result-relay";
+  sourceSessionTargets: string[];
+  terminalOwner?: object;
+  dispatch?(prefix: OrderedTerminalPreludeMessage[]): unknown;
+  /** Set by the barrier while delivery goes on asynchronously. */
+  completion?: Promise<void>;
+}
+
+export interface TerminalOrderingBarrierHost {
+  events: { on(name: string, handler: (payload: unknown) => void): () => void };
+}
+
+export interface TerminalOrderingBarrierOptions {
+  queue: InboundIdleQueue;
+  /** Formats an entry for the payload's `dispatch`. */
+  toMessage?(entry: InboundMessageEntry): OrderedTerminalPreludeMessage;
+  /** Hands one entry to the host; may return a promise. */
+  deliver(entry: InboundMessageEntry, mode: "prelude"): unknown;
+  /** Called after success, if anything was claimed. */
+  onDrain?(): void;
+  /** Only an exact `false` disables this registration. */
+  isCurrent?(): boolean;
+}
+
+/** Makes a child's queued messages reach the model before the notice of its end. Returns the unregister function. */
+export function registerTerminalOrderingBarrier(
+  pi: TerminalOrderingBarrierHost,
+  options: TerminalOrderingBarrierOptions,
+): () => void;
+/** Passes a payload to the newest current registration in this process. */
+export function emitGlobalTerminalOrderingBarrier(payload: unknown): void;
+
+// Replies
+
+export interface IntercomContext {
+  from: SessionInfo;
+  message: Message;
+  receivedAt: number;
+}
+
+/** Knows which message a reply answers. Contexts are compared by identity. */
+export class ReplyTracker {
+  /** Asks are forgotten after `askTimeoutMs`, ten minutes by default. */
+  constructor(askTimeoutMs?: number, options?: TargetOptions);
+  recordIncomingMessage(from: SessionInfo, message: Message, receivedAt?: number): IntercomContext;
+  queueTurnContext(context: IntercomContext): void;
+  forgetIncomingMessage(context: IntercomContext): void;
+  beginTurn(now?: number): void;
+  endTurn(): void;
+  reset(): void;
+  /** With `to`, a message from that sender. Without, the turn's own message or the only open ask. Else throws. */
+  resolveReplyTarget(options: { to?: string }, now?: number): IntercomContext;
+  markReplied(replyTo: string): void;
+  /** The open asks, oldest first. */
+  listPending(now?: number): IntercomContext[];
+}
