@@ -1,0 +1,5 @@
+//! How sessions are named and found. The broker and the addon apply the same rules.
+
+pub mod group;
+pub mod presence;
+pub mod target;

@@ -1,0 +1,30 @@
+//! Group names.
+
+use crate::error::{Code, Error};
+use crate::wire::Text;
+
+/// The group of a session that names none.
+pub const DEFAULT: &str = "default";
+
+/// The trimmed name, or [`DEFAULT`] for a blank or missing one.
+pub fn normalize(name: Option<&Text<'_>>) -> Text<'static> {
+    first_named([name])
+}
+
+/// The first name that is not blank, trimmed; else [`DEFAULT`].
+pub fn first_named<'a>(names: impl IntoIterator<Item = Option<&'a Text<'a>>>) -> Text<'static> {
+    let name = names.into_iter().flatten().map(Text::trim).find(|name| !name.is_empty());
+    name.map_or(DEFAULT.into(), |name| name.owned())
+}
+
+/// The trimmed name of a group that a running session may join.
+pub fn joinable(name: Option<&Text<'_>>) -> Result<Text<'static>, Error> {
+    let name = name.map(Text::trim).unwrap_or_default();
+    let problem = match name.to_lowercase().as_bytes() {
+        b"" => "A non-empty intercom group name is required".into(),
+        // Subagent settings use these two to ask for a group of their own.
+        b"auto" | b"true" => Text::concat(&[&"Intercom group name \"", &name, &"\" is reserved; choose another name"]),
+        _ => return Ok(name.owned()),
+    };
+    Err(Code::InvalidArgument.error(problem))
+}

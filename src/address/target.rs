@@ -1,0 +1,75 @@
+//! From what a sender wrote to the session that it meant.
+
+use crate::wire::Text;
+
+/// The names by which a session can be reached.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Address {
+    /// The session's id.
+    pub id: Text<'static>,
+    /// Its name, as it registered it.
+    pub name: Option<Text<'static>>,
+}
+
+/// Why a target names no single session.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unresolved<T> {
+    /// Nothing matches.
+    NotFound,
+    /// These share the name.
+    SharedName(Vec<T>),
+    /// The ids of these start with the target.
+    SharedPrefix(Vec<T>),
+}
+
+/// The form in which names are compared.
+pub fn name_key(name: &Text<'_>) -> Text<'static> {
+    name.trim().to_lowercase()
+}
+
+/// Tries the trimmed target as an id, as a name, and then, if allowed, as the start of an id.
+pub fn resolve<'a, T>(
+    candidates: impl Iterator<Item = (T, &'a Address)> + Clone,
+    target: &Text<'_>,
+    id_prefixes: bool,
+) -> Result<T, Unresolved<T>> {
+    let target = target.trim();
+    if target.is_empty() {
+        return Err(Unresolved::NotFound);
+    }
+    let matching = |test: &dyn Fn(&Address) -> bool| -> Vec<T> {
+        candidates.clone().filter(|(_, address)| test(address)).map(|(candidate, _)| candidate).collect()
+    };
+    if let Some(found) = matching(&|address| address.id == target).into_iter().next() {
+        return Ok(found);
+    }
+    let key = name_key(&target);
+    let named = matching(&|address| address.name.as_ref().is_some_and(|name| name_key(name) == key));
+    let (mut found, several): (_, fn(_) -> _) = if named.is_empty() && id_prefixes {
+        (matching(&|address| address.id.as_bytes().starts_with(target.as_bytes())), Unresolved::SharedPrefix)
+    } else {
+        (named, Unresolved::SharedName)
+    };
+    if found.len() > 1 { Err(several(found)) } else { found.pop().ok_or(Unresolved::NotFound) }
+}
+
+impl<T> Unresolved<T> {
+    /// The refusal, quoting `target` as it was written.
+    pub fn reason<'a>(&'a self, target: &Text<'_>, address: impl Fn(&'a T) -> &'a Address) -> Text<'static> {
+        match self {
+            Self::NotFound => "Session not found".into(),
+            Self::SharedName(_) => {
+                Text::concat(&[&"Multiple sessions named \"", target, &"\" are connected. Use the session ID instead."])
+            }
+            Self::SharedPrefix(matches) => {
+                let label = |Address { id, name }: &Address| {
+                    Text::concat(&[name.as_ref().unwrap_or(&"Unnamed session".into()), &" (", id, &")"])
+                };
+                let labels: Vec<_> = matches.iter().map(address).map(label).collect();
+                let advice = ". Use a longer ID or an exact session name.";
+                let labels = labels.join(&b", "[..]);
+                Text::concat(&[&"Ambiguous session ID prefix \"", target, &"\" matches: ", &labels, &advice])
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The registered sessions, indexed so that a send by id or name costs the same however many there are.
+
+use std::collections::BTreeMap;
+use std::ops::Index;
+
+use foldhash::HashMap;
+
+use super::LinkId;
+use super::session::{Change, Session};
+use crate::address::target::{self, Unresolved, name_key};
+use crate::wire::Text;
+
+/// Orders sessions by registration.
+type Rank = u64;
+
+#[derive(Default)]
+struct Group {
+    members: BTreeMap<Rank, LinkId>,
+    by_name: HashMap<Text<'static>, Vec<LinkId>>,
+}
+
+#[derive(Default)]
+pub struct Directory {
+    sessions: HashMap<LinkId, (Rank, Box<Session>)>,
+    by_id: HashMap<Text<'static>, LinkId>,
+    groups: HashMap<Text<'static>, Group>,
+    registrations: Rank,
+}
+
+impl Directory {
+    pub fn is_empty(&self) -> bool {
+        self.sessions.is_empty()
+    }
+
+    pub fn contains(&self, link: LinkId) -> bool {
+        self.sessions.contains_key(&link)
+    }
+
+    pub fn get(&self, link: LinkId) -> Option<&Session> {
+        self.sessions.get(&link).map(|(_, session)| &**session)
+    }
+
+    pub fn find(&self, id: &Text<'_>) -> Option<LinkId> {
+        self.by_id.get(id.as_bytes()).copied()
+    }
+
+    /// A group's sessions, in order of registration.
+    pub fn members(&self, group: &Text<'_>) -> impl Iterator<Item = LinkId> + Clone + use<'_> {
+        self.groups.get(group.as_bytes()).into_iter().flat_map(|group| group.members.values().copied())
+    }
+
+    /// Every session, for changes that leave its address and group alone.
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Session> {
+        self.sessions.values_mut().map(|(_, session)| &mut **session)
+    }
+
+    pub fn insert(&mut self, link: LinkId, session: Session) {
+        self.registrations += 1;
+        self.by_id.insert(session.address.id.clone(), link);
+        self.sessions.insert(link, (self.registrations, Box::new(session)));
+        self.index(link);
+    }
+
+    pub fn remove(&mut self, link: LinkId) -> Option<Box<Session>> {
+        self.unindex(link);
+        let (_, session) = self.sessions.remove(&link)?;
+        self.by_id.remove(&session.address.id);
+        Some(session)
+    }
+
+    pub fn apply(&mut self, link: LinkId, change: Change) {
+        let moves = !self[link].keeps_address(&change);
+        if moves {
+            self.unindex(link);
+        }
+        self.sessions.get_mut(&link).expect("the link has a session").1.apply(change);
+        if moves {
+            self.index(link);
+        }
+    }
+
+    /// Resolves a target as a full id anywhere, or else among `group` and `guests` from other groups.
+    pub fn resolve(
+        &self,
+        target: &Text<'_>,
+        group: &Text<'_>,
+        guests: &[LinkId],
+        id_prefixes: bool,
+    ) -> Result<LinkId, Unresolved<LinkId>> {
+        if let Some(link) = self.find(&target.trim()) {
+            return Ok(link);
+        }
+        // The index only narrows the candidates: a name beats a prefix, so the rest of the group cannot matter.
+        let named = self.groups.get(group.as_bytes()).and_then(|group| group.by_name.get(&name_key(target)));
+        let mut candidates = named.cloned().unwrap_or_else(|| self.members(group).collect());
+        if !guests.is_empty() {
+            candidates.extend(guests.iter().filter(|&&guest| self[guest].group() != group));
+            candidates.sort_by_key(|link| self.sessions[link].0);
+        }
+        target::resolve(candidates.iter().map(|&link| (link, &self[link].address)), target, id_prefixes)
+    }
+
+    fn index(&mut self, link: LinkId) {
+        let (rank, session) = &self.sessions[&link];
+        let group = self.groups.entry(session.group().clone()).or_default();
+        group.members.insert(*rank, link);
+        if let Some(name) = &session.address.name {
+            group.by_name.entry(name_key(name)).or_default().push(link);
+        }
+    }
+
+    fn unindex(&mut self, link: LinkId) {
+        let Some((rank, session)) = self.sessions.get(&link) else { return };
+        let group = self.groups.get_mut(session.group()).expect("a session's group is indexed");
+        group.members.remove(rank);
+        if let Some(key) = session.address.name.as_ref().map(name_key)
+            && let Some(namesakes) = group.by_name.get_mut(&key)
+        {
+            namesakes.retain(|&namesake| namesake != link);
+            if namesakes.is_empty() {
+                group.by_name.remove(&key);
+            }
+        }
+        if group.members.is_empty() {
+            self.groups.remove(session.group());
+        }
+    }
+}
+
+impl Index<LinkId> for Directory {
+    type Output = Session;
+
+    fn index(&self, link: LinkId) -> &Session {
+        self.get(link).expect("the link has a session")
+    }
+}

@@ -1,0 +1,95 @@
+use serde_json::{Value, json};
+
+use super::harness::{Peer, Rig, registration, send, with};
+use crate::broker::Flow;
+
+fn boss(rig: &mut Rig) -> Peer {
+    rig.register(&with(registration("boss", "top"), json!({"/supervisorOwnerToken": "secret"}))).unwrap()
+}
+
+fn authorize(name: &str, capability: Option<&str>) -> Value {
+    let frame = json!({"type": "authorize_supervisor", "requestId": "r", "childName": name});
+    capability.into_iter().fold(frame, |frame, capability| with(frame, json!({"/capability": capability})))
+}
+
+fn issue(rig: &mut Rig, boss: &Peer, name: &str) -> String {
+    rig.request(boss.link, &authorize(name, None))["capability"].as_str().unwrap().into()
+}
+
+fn child(rig: &mut Rig, name: &str, capability: &str) -> Result<Peer, Value> {
+    let claim = json!({"/supervisor": {"capability": capability, "supervisorSessionId": "any"}});
+    rig.register(&with(registration(name, name), claim))
+}
+
+fn upward(to: &str, id: &str) -> Value {
+    with(send(to, id), json!({"/type": "supervisor_send"}))
+}
+
+#[test]
+fn the_link_follows_a_restored_capability_and_no_impostor() {
+    let mut rig = Rig::new();
+    let first = boss(&mut rig);
+    let capability = issue(&mut rig, &first, "kid");
+    let kid = child(&mut rig, "kid", &capability).unwrap();
+    rig.drop(&first);
+    rig.join(&first.id, "kid");
+    assert_eq!(rig.outcome(&kid, &upward(&first.id, "lost")), "Session not found");
+
+    let second = boss(&mut rig);
+    rig.write(second.link, &authorize("kid", Some(&capability)));
+    rig.write(kid.link, &upward(&first.id, "by the old id"));
+    rig.write(kid.link, &upward(&second.id, "by the new id"));
+    assert_eq!(rig.inbox(&second), ["by the old id", "by the new id"]);
+}
+
+#[test]
+fn a_refused_claim_does_not_bind_a_wildcard() {
+    let mut rig = Rig::new();
+    let first = boss(&mut rig);
+    let capability = issue(&mut rig, &first, "*");
+    rig.drop(&first);
+    assert_eq!(child(&mut rig, "early", &capability).err(), Some(json!("Invalid supervisor authorization")));
+    let second = boss(&mut rig);
+    rig.write(second.link, &authorize("*", Some(&capability)));
+    assert!(child(&mut rig, "late", &capability).is_ok());
+    rig.write(second.link, &authorize("*", Some(&capability)));
+    assert!(child(&mut rig, "early", &capability).is_err());
+}
+
+#[test]
+fn a_capability_has_one_spelling() {
+    let mut rig = Rig::new();
+    for suffix in ["=", "==", " "] {
+        let boss = boss(&mut rig);
+        let capability = issue(&mut rig, &boss, "kid") + suffix;
+        assert_eq!(rig.write(boss.link, &authorize("kid", Some(&capability))), Flow::Close);
+    }
+}
+
+#[test]
+fn a_supervisor_send_is_no_retry_of_a_send() {
+    let mut rig = Rig::new();
+    let (ann, bob) = (rig.join("ann", "g"), rig.join("bob", "g"));
+    rig.write(ann.link, &send(&bob.id, "m"));
+    assert!(rig.outcome(&ann, &upward(&bob.id, "m")).contains("already delivered with a different"));
+}
+
+#[test]
+fn a_reply_reaches_each_child_that_used_the_id_and_no_other_group() {
+    let mut rig = Rig::new();
+    let boss = boss(&mut rig);
+    rig.join("one", "elsewhere");
+    rig.join("stranger", "elsewhere");
+    let kids = ["one", "two"].map(|name| {
+        let capability = issue(&mut rig, &boss, name);
+        let kid = child(&mut rig, name, &capability).unwrap();
+        rig.write(kid.link, &upward(&boss.id, "question"));
+        (name, kid)
+    });
+    let reply = |to| with(send(to, to), json!({"/message/replyTo": "question"}));
+    assert_eq!(rig.outcome(&boss, &reply("stranger")), "Session not found");
+    for (name, kid) in kids {
+        rig.write(boss.link, &reply(name));
+        assert_eq!(rig.inbox(&kid), [name]);
+    }
+}

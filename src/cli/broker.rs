@@ -1,0 +1,118 @@
+//! `intercom broker`.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal as _, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use same_file::Handle;
+
+use crate::broker::Settings;
+use crate::error::Error;
+use crate::system::config::Config;
+use crate::system::environment::Environment;
+use crate::system::paths::Paths;
+use crate::system::{files, log, server};
+
+#[derive(clap::Args, Default)]
+pub struct Args {
+    /// Keep running when no session is connected
+    #[arg(long)]
+    keep_alive: bool,
+    /// Leave the terminal, descriptors and directory of the process that started the broker
+    #[arg(long, hide = true)]
+    detach: bool,
+    /// The path that the extension appends; ignored
+    #[arg(hide = true)]
+    script: Option<OsString>,
+}
+
+pub fn run(args: &Args, env: &Environment) -> ExitCode {
+    let paths = Paths::of(env);
+    if args.detach {
+        detach(&paths);
+    }
+    start_logging(paths.log());
+    // Each session takes a descriptor, and the usual soft limit is 256 or 1024.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
+    let Err(error) = serve(args, env, &paths) else { return ExitCode::SUCCESS };
+
+    tracing::error!("{error}");
+    let stderr_is_log =
+        Handle::stderr().is_ok_and(|stderr| Handle::from_path(paths.log()).is_ok_and(|log| log == stderr));
+    if !stderr_is_log && !io::stderr().is_terminal() {
+        _ = writeln!(io::stderr(), "intercom: {error}");
+    }
+    ExitCode::FAILURE
+}
+
+fn serve(args: &Args, env: &Environment, paths: &Paths) -> Result<(), Error> {
+    let failed = || Error::at("serve", paths.agent_dir());
+    files::create_dir(&paths.dir())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed())?;
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let stop = stop_signal().map_err(failed())?;
+        server::run(paths, settings(env), args.keep_alive, stop).await
+    })
+}
+
+/// A mistake in config.json must not keep agents from talking, so it is logged and the defaults apply.
+fn settings(env: &Environment) -> Settings {
+    let read = Config::read(&Config::path_in_force(env));
+    let (settings, problems) = read.map_or_else(|error| (Settings::default(), vec![error]), |config| config.settings());
+    for problem in problems {
+        tracing::warn!("ignoring {problem}");
+    }
+    settings
+}
+
+/// Done here because doing it between fork and exec would cost a large host a real fork.
+fn detach(paths: &Paths) {
+    #[cfg(unix)]
+    {
+        _ = rustix::process::setsid();
+        // SAFETY: nothing in this process has opened a descriptor yet, so none that is closed has an owner.
+        unsafe { close_fds::close_open_fds(3, &[]) };
+    }
+    if let Some(root) = paths.agent_dir().ancestors().last().filter(|root| root.has_root()) {
+        _ = std::env::set_current_dir(root);
+    }
+}
+
+#[cfg(unix)]
+fn stop_signal() -> io::Result<impl Future> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move { tokio::select!(_ = terminate.recv() => (), _ = interrupt.recv() => ()) })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> io::Result<impl Future> {
+    tokio::signal::windows::ctrl_c().map(|mut interrupt| async move { interrupt.recv().await })
+}
+
+fn start_logging(path: PathBuf) {
+    let writer = move || LogWriter(path.clone());
+    tracing_subscriber::fmt().with_target(false).log_internal_errors(false).with_writer(writer).init();
+    // Routing state may be half changed. Clients recover from an exit, and start a new broker.
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!("{panic}");
+        std::process::exit(70);
+    }));
+}
+
+/// Takes one event for each write. It also goes to a terminal, but to no pipe: a full one would stop routing.
+struct LogWriter(PathBuf);
+
+impl Write for LogWriter {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if io::stderr().is_terminal() {
+            io::stderr().write_all(line)?;
+        }
+        log::append(&self.0, &String::from_utf8_lossy(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! Which message a reply answers.
+
+use std::collections::VecDeque;
+
+use hashlink::LinkedHashMap;
+
+use crate::address::target::{self, Address, Unresolved};
+use crate::error::{Code, Error};
+use crate::wire::Text;
+
+/// How long the extension waits for the answer to an ask.
+pub const ASK_TIMEOUT_MS: u64 = 10 * 60 * 1000;
+
+/// A message that could be answered.
+#[derive(Debug, Clone)]
+pub struct Context {
+    /// Stands for the caller's own object.
+    pub token: u32,
+    /// Who sent it.
+    pub from: Address,
+    /// Its id.
+    pub message_id: Text<'static>,
+    /// Whether the sender waits for the answer.
+    pub is_ask: bool,
+    /// When it arrived.
+    pub received_at: f64,
+}
+
+/// The open asks, and the message that started the current turn.
+pub struct ReplyTracker {
+    asks: LinkedHashMap<Text<'static>, Context>,
+    coming_turns: VecDeque<Context>,
+    turn: Option<Context>,
+    ask_timeout_ms: f64,
+    id_prefixes: bool,
+}
+
+impl ReplyTracker {
+    /// A tracker that forgets asks after `ask_timeout_ms`.
+    pub fn new(ask_timeout_ms: f64, id_prefixes: bool) -> Self {
+        Self { asks: LinkedHashMap::new(), coming_turns: VecDeque::new(), turn: None, ask_timeout_ms, id_prefixes }
+    }
+
+    /// A message has arrived.
+    pub fn record(&mut self, context: Context) {
+        if context.is_ask {
+            self.asks.replace(context.message_id.clone(), context);
+        }
+    }
+
+    /// A message will start a turn.
+    pub fn queue_turn(&mut self, context: Context) {
+        self.coming_turns.push_back(context);
+    }
+
+    /// A message never reached the model.
+    pub fn forget(&mut self, token: u32) {
+        self.asks.retain(|_, ask| ask.token != token);
+        self.coming_turns.retain(|context| context.token != token);
+        self.turn.take_if(|context| context.token == token);
+    }
+
+    /// A turn starts, on the next queued message if there is one.
+    pub fn begin_turn(&mut self, now: f64) {
+        self.prune(now);
+        self.turn = self.coming_turns.pop_front();
+    }
+
+    /// The turn is over.
+    pub fn end_turn(&mut self) {
+        self.turn = None;
+    }
+
+    /// Forgets everything.
+    pub fn reset(&mut self) {
+        *self = Self::new(self.ask_timeout_ms, self.id_prefixes);
+    }
+
+    /// A message has been answered.
+    pub fn mark_replied(&mut self, message_id: &Text<'_>) {
+        self.asks.remove(message_id.as_bytes());
+        self.turn.take_if(|context| context.message_id == *message_id);
+    }
+
+    /// The open asks, oldest first.
+    pub fn pending(&mut self, now: f64) -> Vec<u32> {
+        self.prune(now);
+        let mut asks: Vec<_> = self.asks.values().collect();
+        asks.sort_by(|a, b| a.received_at.total_cmp(&b.received_at));
+        asks.iter().map(|ask| ask.token).collect()
+    }
+
+    /// Every token that the tracker could still return.
+    pub fn tokens(&self) -> Vec<u32> {
+        self.asks.values().chain(&self.coming_turns).chain(&self.turn).map(|context| context.token).collect()
+    }
+
+    /// The message that a reply answers. With `to`, it is one from that sender or none.
+    pub fn resolve(&mut self, to: Option<&Text<'_>>, now: f64) -> Result<u32, Error> {
+        self.prune(now);
+        let found = match (to.filter(|to| !to.is_empty()), &self.turn, self.asks.front()) {
+            (Some(to), ..) => self.message_from(to),
+            (None, Some(turn), _) => Ok(turn),
+            (None, None, Some((_, only))) if self.asks.len() == 1 => Ok(only),
+            (None, None, Some(_)) => Err("Multiple pending asks — specify `to`".into()),
+            (None, None, None) => Err("No active intercom context to reply to".into()),
+        };
+        found.map(|context| context.token).map_err(|reason| Code::InvalidArgument.error(reason))
+    }
+
+    fn message_from(&self, to: &Text<'_>) -> Result<&Context, Text<'static>> {
+        let quoting = |problem: &str| Text::concat(&[&problem, &" from \"", to, &"\""]);
+        let mut senders = LinkedHashMap::new();
+        for context in self.asks.values().chain(&self.turn) {
+            senders.replace(&context.from.id, &context.from);
+        }
+        let senders: Vec<&Address> = senders.values().copied().collect();
+        let sender = target::resolve(senders.iter().map(|&sender| (sender, sender)), to, self.id_prefixes);
+        let sender = sender.map_err(|problem| match problem {
+            Unresolved::NotFound => quoting("No pending ask"),
+            ambiguous => ambiguous.reason(to, |sender| sender),
+        })?;
+
+        // A sender that waits for an answer needs it more than its plain message does.
+        let turn = self.turn.as_ref().filter(|turn| turn.from.id == sender.id);
+        let mut asks = self.asks.values().filter(|ask| ask.from.id == sender.id);
+        match (turn, asks.next(), asks.next()) {
+            (Some(turn), ask, _) if turn.is_ask || ask.is_none() => Ok(turn),
+            (_, Some(only), None) => Ok(only),
+            _ => Err(quoting("Multiple pending asks")),
+        }
+    }
+
+    fn prune(&mut self, now: f64) {
+        let timeout = self.ask_timeout_ms;
+        self.asks.retain(|_, ask| (now - ask.received_at).partial_cmp(&timeout) != Some(std::cmp::Ordering::Greater));
+    }
+}

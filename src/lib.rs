@@ -1,0 +1,29 @@
+//! The line over which coding agents find, message and ask each other.
+//!
+//! # Layout
+//!
+//! Each layer uses only those above it in this list.
+//!
+//! - **Wire:** [`wire`] holds the frame codec, JSON and strings as JavaScript has them, and the frame types.
+//! - **Rules:** [`broker`], [`client`], [`queue`] and [`address`], with [`time`] and [`error`]. They have no I/O,
+//!   clock, environment or randomness. `broker` and `client` never import each other.
+//! - **System:** [`system`] holds paths, sockets, processes and files, and the drivers of the two state machines.
+//! - **Front ends:** `node` (feature `node`) is the addon, and `cli` (feature `cli`) is the `intercom` executable.
+//!
+//! The crate is not published, and its Rust items are no stable interface.
+
+pub mod address;
+pub mod broker;
+pub mod client;
+pub mod error;
+pub mod queue;
+pub mod system;
+pub mod time;
+pub mod wire;
+
+#[cfg(feature = "cli")]
+pub mod cli;
+#[cfg(feature = "node")]
+pub mod node;
+#[cfg(test)]
+mod testing;

@@ -1,0 +1,109 @@
+//! One connection. Calls take JSON text and return a number, under which the result comes back among the events.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+
+use napi::Env;
+use napi::bindgen_prelude::{Function, Object};
+use napi_derive::napi;
+
+use super::convert::{Result, callback, error_json};
+use super::io_thread;
+use crate::client::{CallId, Client, Event};
+use crate::error::Error;
+use crate::system::connection::Connection;
+use crate::time::Now;
+use crate::wire::write::{Json, ToJson};
+
+thread_local! {
+    /// The connections of this thread's JavaScript environment.
+    static OPENED: RefCell<Vec<Weak<Connection>>> = RefCell::default();
+}
+
+/// Without this, the sessions of a terminated worker would stay listed.
+#[napi(module_exports)]
+fn close_connections_with_environment(_exports: Object, env: Env) -> napi::Result<()> {
+    let close_all = |()| OPENED.take().iter().filter_map(Weak::upgrade).for_each(|connection| connection.abort());
+    env.add_env_cleanup_hook((), close_all).map(drop)
+}
+
+#[napi]
+pub struct Link(Rc<Connection>);
+
+#[napi]
+impl Link {
+    #[napi(constructor, catch_unwind)]
+    pub fn new(socket: String, registration: String, on_events: Function<(), ()>) -> Result<Self> {
+        let notify = callback(&on_events)?;
+        let (connection, task) = Connection::open(socket.into(), &registration, move || notify(()))?;
+        io_thread::spawn(task)?;
+        let connection = Rc::new(connection);
+        OPENED.with_borrow_mut(|opened| {
+            opened.retain(|earlier| earlier.strong_count() > 0);
+            opened.push(Rc::downgrade(&connection));
+        });
+        Ok(Self(connection))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn list(&self, args: String) -> Result<f64> {
+        self.start(|client, now| client.list(&args, now))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn send(&self, args: String, to_supervisor: bool) -> Result<f64> {
+        self.start(|client, now| client.send(&args, to_supervisor, now))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn update_presence(&self, args: String) -> Result<bool> {
+        Ok(self.0.call(|client, _| client.update_presence(&args))?)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn update_presence_acked(&self, args: String) -> Result<f64> {
+        self.start(|client, now| client.update_presence_acked(&args, now))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn authorize(&self, args: String) -> Result<f64> {
+        self.start(|client, now| client.authorize(&args, now))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn disconnect(&self) {
+        self.0.call(Client::disconnect);
+    }
+
+    /// A JSON array of events, each an array that starts with its name.
+    #[napi(catch_unwind)]
+    pub fn take_events(&self) -> String {
+        let events = self.0.take_events();
+        Json::of(&events.iter().map(JsEvent).collect::<Vec<_>>()[..]).into_string()
+    }
+
+    fn start(&self, call: impl FnOnce(&mut Client, Now) -> std::result::Result<CallId, Error>) -> Result<f64> {
+        Ok(self.0.call(call)?.0 as f64)
+    }
+}
+
+struct JsEvent<'a>(&'a Event);
+
+impl ToJson for JsEvent<'_> {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        let mut write = |parts: &[&dyn ToJson]| parts.write_json(out);
+        match self.0 {
+            Event::Connected { session_id, supervisor_session_id } => {
+                write(&[&"connected", session_id, supervisor_session_id]);
+            }
+            Event::Settled(call, Ok(answer)) => write(&[&"resolved", &call.0, answer]),
+            Event::Settled(call, Err(error)) => write(&[&"rejected", &call.0, &error_json(error)]),
+            Event::Message { from, message, from_child } => write(&[&"message", from, message, from_child]),
+            Event::SessionJoined(session) => write(&[&"session_joined", session]),
+            Event::SessionLeft(id) => write(&[&"session_left", id]),
+            Event::PresenceUpdate(session) => write(&[&"presence_update", session]),
+            Event::Error(error) => write(&[&"error", &error_json(error)]),
+            Event::Closed(cause) => write(&[&"closed", &error_json(cause)]),
+        }
+    }
+}

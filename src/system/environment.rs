@@ -1,0 +1,88 @@
+//! The environment as a value. The addon gets it from `process.env`, which `std::env` does not follow in
+//! workers or under Bun.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use path_clean::PathClean as _;
+
+use crate::address::group;
+use crate::wire::Text;
+
+/// The variables that name the agent directory, the first one winning.
+pub const AGENT_DIR_VARIABLES: [&str; 2] = ["ATOMIC_CODING_AGENT_DIR", "PI_CODING_AGENT_DIR"];
+
+/// A set of environment variables.
+#[derive(Debug, Clone, Default)]
+pub struct Environment(Vec<(OsString, OsString)>);
+
+impl Environment {
+    /// This process's own.
+    pub fn current() -> Self {
+        std::env::vars_os().collect()
+    }
+
+    /// The same with one variable set.
+    #[must_use]
+    pub fn with(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.0.retain(|(key, _)| !is_named(key, name));
+        self.0.push((name.into(), value.into()));
+        self
+    }
+
+    /// All variables.
+    pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// A variable's value, unless it is unset or empty.
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.get_even_if_empty(name).filter(|value| !value.is_empty())
+    }
+
+    /// The user's home directory, found as the host finds it.
+    pub fn home(&self) -> PathBuf {
+        let get = |name| self.get(name).map(OsString::from);
+        let named = if cfg!(windows) {
+            let on_drive = || Some([self.get("HOMEDRIVE")?, self.get("HOMEPATH")?].into_iter().collect());
+            get("USERPROFILE").or_else(on_drive).or_else(|| get("HOME"))
+        } else {
+            get("HOME").or_else(|| get("USERPROFILE"))
+        };
+        named.map(PathBuf::from).or_else(std::env::home_dir).unwrap_or_default()
+    }
+
+    /// The agent directory, if a variable names one.
+    pub fn named_agent_dir(&self) -> Option<PathBuf> {
+        let named = Path::new(AGENT_DIR_VARIABLES.iter().find_map(|name| self.get(name))?);
+        Some(named.strip_prefix("~").map_or_else(|_| named.into(), |rest| self.home().join(rest).clean()))
+    }
+
+    /// The directory that holds `intercom/`.
+    pub fn agent_dir(&self) -> PathBuf {
+        self.named_agent_dir().unwrap_or_else(|| self.home().join(".atomic/agent").clean())
+    }
+
+    /// A session's home group: the first that is named by `overrides`, this environment, or `configured`.
+    pub fn home_group(&self, overrides: [Option<&Text<'_>>; 2], configured: Option<&Text<'_>>) -> Text<'static> {
+        // As in the host, an empty ATOMIC_ variable hides the PI_ one.
+        let variable =
+            ["ATOMIC_INTERCOM_GROUP", "PI_INTERCOM_GROUP"].iter().find_map(|name| self.get_even_if_empty(name));
+        let variable = variable.map(|value| Text::from(value.to_string_lossy().into_owned()));
+        group::first_named([overrides[0], overrides[1], variable.as_ref(), configured])
+    }
+
+    fn get_even_if_empty(&self, name: &str) -> Option<&OsStr> {
+        self.iter().find(|(key, _)| is_named(key, name)).map(|(_, value)| value)
+    }
+}
+
+fn is_named(key: &OsStr, name: &str) -> bool {
+    if cfg!(windows) { key.eq_ignore_ascii_case(name) } else { key == name }
+}
+
+impl<T: Into<OsString>> FromIterator<(T, T)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (T, T)>>(variables: I) -> Self {
+        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}

@@ -1,0 +1,80 @@
+//! Where one agent directory's files are.
+
+use std::path::{Path, PathBuf};
+
+use path_clean::PathClean as _;
+
+use super::environment::Environment;
+
+/// The files under `<agent dir>/intercom`.
+#[derive(Debug, Clone)]
+pub struct Paths {
+    agent_dir: PathBuf,
+}
+
+impl Paths {
+    /// The paths of this agent directory.
+    pub fn new(agent_dir: impl Into<PathBuf>) -> Self {
+        Self { agent_dir: agent_dir.into() }
+    }
+
+    /// The paths of the agent directory that `env` names.
+    pub fn of(env: &Environment) -> Self {
+        Self::new(env.agent_dir())
+    }
+
+    /// The agent directory, as it was given.
+    pub fn agent_dir(&self) -> &Path {
+        &self.agent_dir
+    }
+
+    /// The directory that holds the rest.
+    pub fn dir(&self) -> PathBuf {
+        self.agent_dir.join("intercom").clean()
+    }
+
+    /// Where the broker listens on this platform.
+    pub fn socket(&self) -> PathBuf {
+        self.socket_on(cfg!(windows))
+    }
+
+    /// Where the broker listens on Windows, or on any other platform.
+    pub fn socket_on(&self, windows: bool) -> PathBuf {
+        if !windows {
+            return self.dir().join("broker.sock");
+        }
+        let dir = self.agent_dir.to_string_lossy().to_ascii_lowercase();
+        let words: Vec<_> = dir.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        format!(r"\\.\pipe\pi-intercom-{}", if words.is_empty() { "default".into() } else { words.join("-") }).into()
+    }
+
+    /// The running broker's process id.
+    pub fn pid(&self) -> PathBuf {
+        self.dir().join("broker.pid")
+    }
+
+    /// The broker's log.
+    pub fn log(&self) -> PathBuf {
+        self.dir().join("broker.log")
+    }
+
+    /// The settings that the extension and the broker share.
+    pub fn config(&self) -> PathBuf {
+        self.dir().join("config.json")
+    }
+
+    /// Exists while a client, old or new, starts a broker.
+    pub fn spawn_lock(&self) -> PathBuf {
+        self.dir().join("broker.spawn.lock")
+    }
+
+    /// Locked by one of our clients while it starts a broker. Never deleted.
+    pub fn spawn_guard(&self) -> PathBuf {
+        self.dir().join("broker.spawn.guard")
+    }
+
+    /// Locked by a broker while it takes or gives up the socket. Never deleted.
+    pub fn socket_guard(&self) -> PathBuf {
+        self.dir().join("broker.guard")
+    }
+}

@@ -1,0 +1,86 @@
+//! The right to start a broker.
+//!
+//! Old clients use a lock file, whose stale copies two of them can remove at once. Our clients first take turns
+//! under an OS lock, and then take that file too.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write as _};
+use std::path::{Path, PathBuf};
+
+use super::paths::Paths;
+use super::{clock, files};
+use crate::error::Error;
+use crate::time::Millis;
+
+const STALE_AFTER_MS: Millis = 10_000;
+
+/// Held until dropped.
+pub struct SpawnLock {
+    guard: File,
+    lock_file: PathBuf,
+}
+
+impl SpawnLock {
+    /// `None` while someone else is starting a broker.
+    pub fn try_take(paths: &Paths) -> Result<Option<Self>, Error> {
+        let (guard, lock_file) = (files::open_guard(&paths.spawn_guard())?, paths.spawn_lock());
+        match guard.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(Error::at("lock", &paths.spawn_guard())(error)),
+        }
+        if is_stale(&lock_file) {
+            fs::remove_file(&lock_file).or_else(|error| match error.kind() {
+                ErrorKind::NotFound => Ok(()),
+                _ => Err(Error::at("remove", &lock_file)(error)),
+            })?;
+        }
+        let contents = format!("{}\n{}\n", std::process::id(), clock::now().unix);
+        let created = files::options().write(true).create_new(true).open(&lock_file);
+        match created.and_then(|mut file| file.write_all(contents.as_bytes())) {
+            Ok(()) => Ok(Some(Self { guard, lock_file })),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
+            Err(error) => Err(Error::at("create", &lock_file)(error)),
+        }
+    }
+}
+
+impl Drop for SpawnLock {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.lock_file);
+        // Closing is not enough: a child that the host has just forked shares the descriptor.
+        _ = self.guard.unlock();
+    }
+}
+
+/// Whether the file is there although its writer is gone, or has had its time.
+pub fn is_stale(lock_file: &Path) -> bool {
+    let contents = match fs::read_to_string(lock_file) {
+        Ok(contents) => contents,
+        Err(error) => return error.kind() != ErrorKind::NotFound,
+    };
+    let mut lines = contents.trim().lines().map(str::trim);
+    let is_orphaned = lines.next().and_then(|pid| pid.parse().ok()).is_some_and(|pid| !is_running(pid));
+    let written = lines.next().and_then(|time| time.parse().ok());
+    is_orphaned || written.is_none_or(|written| clock::now().unix.abs_diff(written) > STALE_AFTER_MS)
+}
+
+#[cfg(unix)]
+fn is_running(pid: u32) -> bool {
+    let pid = i32::try_from(pid).ok().and_then(rustix::process::Pid::from_raw);
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
+}
+
+#[cfg(windows)]
+fn is_running(pid: u32) -> bool {
+    use std::os::windows::io::{AsRawHandle as _, HandleOrNull, OwnedHandle};
+
+    use windows_sys::Win32::Foundation::WAIT_TIMEOUT;
+    use windows_sys::Win32::System::Threading::{OpenProcess, PROCESS_SYNCHRONIZE, WaitForSingleObject};
+
+    // SAFETY: `OpenProcess` takes no pointers, and returns null or a handle that nothing else owns.
+    let process = unsafe { HandleOrNull::from_raw_handle(OpenProcess(PROCESS_SYNCHRONIZE, 0, pid)) };
+    // SAFETY: the handle stays open for the whole call.
+    OwnedHandle::try_from(process)
+        .is_ok_and(|open| unsafe { WaitForSingleObject(open.as_raw_handle(), 0) } == WAIT_TIMEOUT)
+}

@@ -1,0 +1,37 @@
+//! The local socket: a Unix socket, or a named pipe on Windows.
+
+#[cfg_attr(unix, path = "transport/unix.rs")]
+#[cfg_attr(windows, path = "transport/windows.rs")]
+mod platform;
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+pub use interprocess::local_socket::tokio::{Listener, Stream};
+use interprocess::local_socket::{ConnectOptions, ListenerOptions};
+
+pub use self::platform::{half_close, is_listening};
+
+/// How long a probe waits to be let in.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Connects, waiting while the listener's backlog is full.
+pub async fn connect(path: &Path) -> io::Result<Stream> {
+    let address = platform::Address::of(path)?;
+    loop {
+        match ConnectOptions::new().name(address.name()?).connect_tokio().await {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                tokio::time::sleep(Duration::from_millis(5)).await
+            }
+            result => return result,
+        }
+    }
+}
+
+/// Listens, for the owner only. The caller has made sure that no live broker is there.
+pub fn listen(path: &Path) -> io::Result<Listener> {
+    let address = platform::Address::of(path)?;
+    // With `reclaim_name`, dropping the listener would remove a successor's socket.
+    platform::listen_privately(ListenerOptions::new().name(address.name()?).reclaim_name(false), path)
+}

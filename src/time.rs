@@ -1,0 +1,78 @@
+//! Time as the rules see it: always an argument, never a clock.
+
+use std::hash::Hash;
+
+use hashlink::LinkedHashMap;
+
+/// A point on, or a stretch of, a steady clock.
+pub type Millis = u64;
+
+/// One reading of both clocks.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Now {
+    /// The wall clock, for what other programs see.
+    pub unix: Millis,
+    /// A clock that never jumps, for deadlines.
+    pub steady: Millis,
+}
+
+/// How many entries a [`Recent`] keeps.
+pub const RECENT_ENTRIES: usize = 10_000;
+/// How long deliveries and crossings are remembered.
+pub const RECENT_MS: Millis = 10 * 60 * 1000;
+
+/// A map that forgets: entries go when they are too old or too many, the oldest first.
+pub struct Recent<K, V> {
+    entries: LinkedHashMap<K, (Millis, V), foldhash::fast::FixedState>,
+    lifetime: Millis,
+}
+
+impl<K: Hash + Eq, V> Recent<K, V> {
+    /// A map whose entries last for `lifetime`.
+    pub fn new(lifetime: Millis) -> Self {
+        Self { entries: LinkedHashMap::default(), lifetime }
+    }
+
+    /// The value under `key`, unless it has expired.
+    pub fn get(&mut self, key: &K, now: Now) -> Option<&mut V> {
+        let (expiry, value) = self.entries.get_mut(key)?;
+        (now.steady <= *expiry).then_some(value)
+    }
+
+    /// Stores `value` as the newest entry.
+    pub fn insert(&mut self, key: K, value: V, now: Now) {
+        self.entries.insert(key, (now.steady.saturating_add(self.lifetime), value));
+        while self.entries.len() > RECENT_ENTRIES || self.entries.front().is_some_and(|(_, old)| old.0 < now.steady) {
+            self.entries.pop_front();
+        }
+    }
+}
+
+impl<K: Hash + Eq, V> Default for Recent<K, V> {
+    fn default() -> Self {
+        Self::new(RECENT_MS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::at;
+
+    #[test]
+    fn entries_expire() {
+        let mut recent = Recent::default();
+        recent.insert("a", 1, at(5));
+        assert_eq!(recent.get(&"a", at(5 + RECENT_MS)), Some(&mut 1));
+        assert_eq!(recent.get(&"a", at(6 + RECENT_MS)), None);
+    }
+
+    #[test]
+    fn the_entry_stored_longest_ago_goes_first() {
+        let mut recent = Recent::default();
+        for key in (0..RECENT_ENTRIES).chain([0, RECENT_ENTRIES]) {
+            recent.insert(key, (), at(0));
+        }
+        assert_eq!([0, 1, 2].map(|key| recent.get(&key, at(0)).is_some()), [true, false, true]);
+    }
+}

@@ -1,0 +1,166 @@
+//! The codec: a frame is a 4-byte big-endian byte count, then that much JSON.
+
+use std::collections::VecDeque;
+
+use super::Excess;
+use super::write::ToJson;
+
+const HEADER_BYTES: usize = 4;
+/// How much is read at a time, and the size up to which small frames are joined into one write.
+const CHUNK_BYTES: usize = 64 * 1024;
+
+/// Cuts a byte stream into payloads.
+pub struct FrameReader {
+    buffer: Vec<u8>,
+    start: usize,
+    limit: usize,
+}
+
+impl FrameReader {
+    /// A reader that refuses payloads of more than `limit` bytes.
+    pub fn new(limit: usize) -> Self {
+        Self { buffer: Vec::new(), start: 0, limit }
+    }
+
+    /// The buffer to append input to, with room for the rest of the current frame.
+    pub fn input(&mut self) -> &mut Vec<u8> {
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        let frame = self.announced().filter(|&bytes| bytes <= self.limit).map_or(0, |bytes| HEADER_BYTES + bytes);
+        let missing = frame.saturating_sub(self.buffer.len());
+        if self.buffer.capacity() - self.buffer.len() < missing.max(CHUNK_BYTES / 2) {
+            self.buffer.reserve_exact(missing + CHUNK_BYTES);
+        }
+        &mut self.buffer
+    }
+
+    /// The next payload, if all of it is here. An oversized one is refused on its header alone.
+    pub fn peek(&self) -> Result<Option<&[u8]>, Excess> {
+        let Some(bytes) = self.announced() else { return Ok(None) };
+        Excess::check_size("Frame", bytes, self.limit)?;
+        Ok(self.buffer[self.start + HEADER_BYTES..].get(..bytes))
+    }
+
+    /// Drops the payload that `peek` returned.
+    pub fn advance(&mut self) {
+        self.start += self.announced().map_or(0, |bytes| HEADER_BYTES + bytes);
+    }
+
+    /// Drops all input.
+    pub fn clear(&mut self) {
+        *self = Self::new(self.limit);
+    }
+
+    /// Frees the buffer if it holds nothing, so that a quiet connection costs no memory.
+    pub fn rest(&mut self) {
+        if self.start == self.buffer.len() {
+            self.clear();
+        }
+    }
+
+    fn announced(&self) -> Option<usize> {
+        self.buffer[self.start..].first_chunk().map(|header| u32::from_be_bytes(*header) as usize)
+    }
+}
+
+/// Frames that wait to be written, joined into few chunks.
+#[derive(Default)]
+pub struct FrameQueue {
+    chunks: VecDeque<Vec<u8>>,
+    /// How much of the first chunk has been written.
+    written: usize,
+    len: usize,
+}
+
+impl FrameQueue {
+    /// Appends a frame and returns its size.
+    pub fn push(&mut self, payload: impl ToJson) -> usize {
+        if self.chunks.back().is_none_or(|chunk| chunk.len() >= CHUNK_BYTES) {
+            self.chunks.push_back(Vec::with_capacity(512));
+        }
+        let chunk = self.chunks.back_mut().expect("there is a chunk");
+        let start = chunk.len();
+        chunk.extend_from_slice(&[0; HEADER_BYTES]);
+        payload.write_json(chunk);
+        let size = chunk.len() - start;
+        let header = u32::try_from(size - HEADER_BYTES).unwrap_or(u32::MAX).to_be_bytes();
+        chunk[start..start + HEADER_BYTES].copy_from_slice(&header);
+        self.len += size;
+        size
+    }
+
+    /// The bytes to write next; empty if there are none.
+    pub fn front(&self) -> &[u8] {
+        self.chunks.front().map_or(&[], |chunk| &chunk[self.written..])
+    }
+
+    /// Drops `bytes` from the start of `front`.
+    pub fn advance(&mut self, bytes: usize) {
+        self.written += bytes;
+        self.len -= bytes;
+        if self.front().is_empty() {
+            self.chunks.pop_front();
+            self.written = 0;
+        }
+    }
+
+    /// How many bytes wait.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether nothing waits.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+    use crate::wire::write::Json;
+
+    proptest! {
+        #![proptest_config(seeded(64))]
+
+        #[test]
+        fn frames_survive_any_cutting(
+            sizes in prop::collection::vec(prop_oneof![0..40usize, 0..100_000usize], 0..12),
+            cuts in prop::collection::vec(prop_oneof![1..8usize, 1..90_000usize], 1..8),
+        ) {
+            let sent: Vec<Json> = sizes.iter().map(|&size| Json::of(&*"é".repeat(size))).collect();
+            let (mut queue, mut reader) = (FrameQueue::default(), FrameReader::new(usize::MAX));
+            let total: usize = sent.iter().map(|payload| queue.push(payload)).sum();
+            prop_assert_eq!(queue.len(), total);
+
+            let mut received = Vec::new();
+            for cut in cuts.iter().chain(&[5000]).cycle() {
+                if queue.is_empty() {
+                    break;
+                }
+                let bytes = queue.front().len().min(*cut);
+                reader.input().extend_from_slice(&queue.front()[..bytes]);
+                queue.advance(bytes);
+                while let Some(payload) = reader.peek().unwrap() {
+                    received.push(payload.to_vec());
+                    reader.advance();
+                }
+                reader.rest();
+            }
+            prop_assert!(received.iter().eq(sent.iter().map(Json::as_bytes)));
+        }
+    }
+
+    #[test]
+    fn an_oversized_frame_is_refused_on_its_header() {
+        let announce = |bytes: u32| {
+            let mut reader = FrameReader::new(100);
+            reader.input().extend_from_slice(&bytes.to_be_bytes());
+            reader.peek().map(|payload| payload.is_some())
+        };
+        assert_eq!(announce(100), Ok(false));
+        assert_eq!(announce(101), Err(Excess::Size { what: "Frame", bytes: 101, limit: 100 }));
+    }
+}

@@ -1,0 +1,128 @@
+//! JSON strings. Nearly all bytes of a large message are inside one, so this is the hot loop.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserializer as _;
+use wide::u8x16;
+
+use crate::wire::Text;
+use crate::wire::write::Json;
+
+/// The escapes that a string is written with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Escapes {
+    None,
+    /// Only those that `JSON.stringify` would have written.
+    Usual,
+    /// `\/` or `\u`, with which one text has several spellings.
+    Other,
+}
+
+/// A valid JSON string as it was written, with its quotes.
+#[derive(Debug, Clone, Copy)]
+pub struct Str<'a> {
+    pub(super) raw: &'a str,
+    pub(super) escapes: Escapes,
+}
+
+impl<'a> Str<'a> {
+    /// The JSON text.
+    pub fn raw(self) -> &'a str {
+        self.raw
+    }
+
+    /// The string that it stands for.
+    #[inline]
+    pub fn text(self) -> Text<'a> {
+        if self.escapes == Escapes::None { self.raw[1..self.raw.len() - 1].into() } else { self.unescape() }
+    }
+
+    /// The JSON text as `JSON.stringify` spells it: equal strings give equal bytes.
+    pub fn canonical(self) -> Cow<'a, [u8]> {
+        match self.escapes {
+            Escapes::Other => Json::of(self.text()).into_bytes().into(),
+            _ => self.raw.as_bytes().into(),
+        }
+    }
+
+    fn unescape(self) -> Text<'a> {
+        struct Wtf8;
+        impl serde::de::Visitor<'_> for Wtf8 {
+            type Value = Vec<u8>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Vec<u8>, E> {
+                Ok(bytes.to_vec())
+            }
+        }
+        let bytes = serde_json::Deserializer::from_str(self.raw).deserialize_bytes(Wtf8);
+        Text::from_wtf8(bytes.expect("the scanner has validated this string"))
+    }
+}
+
+/// Checks a string from just after its opening quote. Returns the index after its closing quote, or of the fault.
+#[inline]
+pub(super) fn scan(input: &[u8], start: usize) -> Result<(usize, Escapes), usize> {
+    // Keys and most values end within one vector, and have no escapes.
+    if let Some(head) = input[start..].first_chunk() {
+        let first = special_bytes(head).trailing_zeros() as usize;
+        if head.get(first) == Some(&b'"') {
+            return Ok((start + first + 1, Escapes::None));
+        }
+    }
+    scan_blocks(input, start)
+}
+
+fn scan_blocks(input: &[u8], start: usize) -> Result<(usize, Escapes), usize> {
+    let mut escapes = Escapes::None;
+    let mut checked = start;
+    let mut block = start;
+    while block < input.len() {
+        let mut special = special_bytes_in_block(&input[block..]);
+        while special != 0 {
+            let at = block + special.trailing_zeros() as usize;
+            special &= special - 1;
+            if at < checked {
+                continue;
+            }
+            let (kind, length) = match input[at..] {
+                [b'"', ..] => return Ok((at + 1, escapes)),
+                [b'\\', b'"' | b'\\' | b'b' | b'f' | b'n' | b'r' | b't', ..] => (Escapes::Usual, 2),
+                [b'\\', b'/', ..] => (Escapes::Other, 2),
+                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => (Escapes::Other, 6),
+                _ => return Err(at),
+            };
+            escapes = escapes.max(kind);
+            checked = at + length;
+        }
+        block += 64;
+    }
+    Err(input.len())
+}
+
+/// One bit for each quote, backslash and control character among the first 64 bytes.
+#[inline]
+fn special_bytes_in_block(input: &[u8]) -> u64 {
+    let of = |block: &[u8; 64]| {
+        block.as_chunks().0.iter().rev().fold(0, |bits, vector| bits << 16 | u64::from(special_bytes(vector)))
+    };
+    input.first_chunk().map_or_else(
+        || {
+            let mut padded = [b' '; 64];
+            padded[..input.len()].copy_from_slice(input);
+            of(&padded)
+        },
+        of,
+    )
+}
+
+#[inline]
+fn special_bytes(bytes: &[u8; 16]) -> u32 {
+    let bytes = u8x16::new(*bytes);
+    let control = bytes.min(u8x16::splat(0x1F)).simd_eq(bytes);
+    (bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | control).to_bitmask()
+}

@@ -1,0 +1,61 @@
+//! A scanned value and its typed views.
+
+use super::string::{Escapes, Str};
+use crate::wire::Text;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Kind {
+    #[default]
+    Absent,
+    Null,
+    Bool,
+    Number,
+    String(Escapes),
+    Array,
+    Object,
+}
+
+/// Valid JSON as it was written. The default is an absent field. Each view is `None` for any other type.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Value<'a> {
+    pub(super) raw: &'a str,
+    pub(super) kind: Kind,
+}
+
+impl<'a> Value<'a> {
+    /// The JSON text; empty if absent.
+    pub fn raw(self) -> &'a str {
+        self.raw
+    }
+
+    /// Whether the field was left out. `null` is not absent.
+    pub fn is_absent(self) -> bool {
+        self.kind == Kind::Absent
+    }
+
+    /// A string, still escaped.
+    pub fn string(self) -> Option<Str<'a>> {
+        let Kind::String(escapes) = self.kind else { return None };
+        Some(Str { raw: self.raw, escapes })
+    }
+
+    /// A string, decoded.
+    pub fn text(self) -> Option<Text<'a>> {
+        self.string().map(Str::text)
+    }
+
+    /// A finite number.
+    pub fn number(self) -> Option<f64> {
+        (self.kind == Kind::Number).then(|| self.raw.parse().ok()).flatten().filter(|number: &f64| number.is_finite())
+    }
+
+    /// A boolean.
+    pub fn boolean(self) -> Option<bool> {
+        (self.kind == Kind::Bool).then(|| self.raw == "true")
+    }
+
+    /// An optional field: `Some(None)` if it is absent, and `None` if it has the wrong type.
+    pub fn optional<T>(self, view: impl FnOnce(Self) -> Option<T>) -> Option<Option<T>> {
+        if self.is_absent() { Some(None) } else { view(self).map(Some) }
+    }
+}

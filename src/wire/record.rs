@@ -1,0 +1,188 @@
+//! Sessions and messages, with the one validator that broker and client share.
+
+use twox_hash::XxHash3_64;
+
+use super::json::{Scanned, Scanner, Str, Value};
+
+/// The refusal of a send whose target or message is malformed.
+pub const INVALID_MESSAGE: &str = "Invalid message format";
+
+/// A valid session record. The `id` is optional because a registration has none yet.
+#[derive(Debug, Clone, Copy)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Session<'a> {
+    /// The whole record, unknown fields included.
+    pub json: Value<'a>,
+    pub id: Option<Str<'a>>,
+    pub name: Option<Str<'a>>,
+    pub cwd: Str<'a>,
+    pub model: Str<'a>,
+    pub pid: f64,
+    pub started_at: f64,
+    pub last_activity: Value<'a>,
+    pub status: Option<Str<'a>>,
+    pub group: Option<Str<'a>>,
+}
+
+impl<'a> Session<'a> {
+    /// Consumes a value; `None` if it is not a valid session.
+    pub fn scan(scanner: &mut Scanner<'a>) -> Scanned<Option<Self>> {
+        let keys = ["id", "name", "cwd", "model", "pid", "startedAt", "lastActivity", "status", "group"];
+        let (json, [id, name, cwd, model, pid, started_at, last_activity, status, group]) = scanner.record(keys)?;
+        Ok((|| {
+            Some(Self {
+                json,
+                id: id.string(),
+                name: name.optional(Value::string)?,
+                cwd: cwd.string()?,
+                model: model.string()?,
+                pid: pid.number()?,
+                started_at: started_at.number()?,
+                last_activity: last_activity.number().and(Some(last_activity))?,
+                status: status.optional(Value::string)?,
+                group: group.optional(Value::string)?,
+            })
+        })())
+    }
+
+    /// Like `scan`, for a session that must have an id.
+    pub fn scan_registered(scanner: &mut Scanner<'a>) -> Scanned<Option<Self>> {
+        Ok(Self::scan(scanner)?.filter(|session| session.id.is_some()))
+    }
+}
+
+/// A valid attachment.
+#[derive(Debug, Clone, Copy)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Attachment<'a> {
+    pub kind: Str<'a>,
+    pub name: Str<'a>,
+    pub content: Str<'a>,
+    pub language: Option<Str<'a>>,
+}
+
+impl<'a> Attachment<'a> {
+    fn check([kind, name, content, language]: [Value<'a>; 4]) -> Option<Self> {
+        Some(Self {
+            kind: kind.string().filter(|kind| matches!(kind.text().as_bytes(), b"file" | b"snippet" | b"context"))?,
+            name: name.string()?,
+            content: content.string()?,
+            language: language.optional(Value::string)?,
+        })
+    }
+
+    fn scan_list(scanner: &mut Scanner<'a>) -> Scanned<Option<Vec<Self>>> {
+        scanner.list(|scanner| scanner.fields(["type", "name", "content", "language"]).map(Self::check))
+    }
+}
+
+/// The valid `content` of a message.
+#[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Content<'a> {
+    /// The whole record, unknown fields included.
+    pub json: Value<'a>,
+    pub text: Str<'a>,
+    pub attachments: Vec<Attachment<'a>>,
+}
+
+impl<'a> Content<'a> {
+    fn scan(scanner: &mut Scanner<'a>) -> Scanned<Option<Self>> {
+        let (mut text, mut attachments) = (None, Some(Vec::new()));
+        let json = scanner.object(|key, scanner| {
+            match key {
+                b"text" => text = scanner.value()?.string(),
+                b"attachments" => attachments = Attachment::scan_list(scanner)?,
+                _ => drop(scanner.value()?),
+            }
+            Ok(())
+        })?;
+        Ok(text.zip(attachments).map(|(text, attachments)| Self { json, text, attachments }))
+    }
+}
+
+/// What a message says: all but its id, time and source.
+#[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Body<'a> {
+    pub reply_to: Option<Str<'a>>,
+    pub expects_reply: Option<bool>,
+    pub reply_error: Option<Str<'a>>,
+    pub content: Content<'a>,
+}
+
+impl Body<'_> {
+    /// Whether the sender waits for an answer.
+    pub fn is_ask(&self) -> bool {
+        self.expects_reply == Some(true)
+    }
+
+    /// A hash that is equal for two sends if they are the same send, however their JSON is spelled.
+    pub fn signature(&self, to: Str<'_>, to_supervisor: bool) -> u64 {
+        let attached = self.content.attachments.iter();
+        let attached = attached.flat_map(|each| [Some(each.kind), Some(each.name), Some(each.content), each.language]);
+        let fields = [Some(to), Some(self.content.text), self.reply_to, self.reply_error].into_iter().chain(attached);
+        fields.fold(u64::from(to_supervisor) << 1 | u64::from(self.is_ask()), |hash, field| {
+            XxHash3_64::oneshot_with_seed(hash, &field.map(Str::canonical).unwrap_or_default())
+        })
+    }
+}
+
+/// What was found where a message belongs. Each part is `None` if it is missing or invalid.
+#[derive(Debug, Clone, Default)]
+pub struct Draft<'a> {
+    /// The whole value.
+    pub json: Value<'a>,
+    /// Its `id`, of whatever type.
+    pub id: Value<'a>,
+    /// Its `timestamp`.
+    pub timestamp: Option<f64>,
+    /// The rest.
+    pub body: Option<Body<'a>>,
+}
+
+impl<'a> Draft<'a> {
+    /// Consumes a value.
+    pub fn scan(scanner: &mut Scanner<'a>) -> Scanned<Self> {
+        let [mut id, mut timestamp, mut reply_to, mut expects_reply, mut reply_error] = [Value::default(); 5];
+        let mut content = None;
+        let json = scanner.object(|key, scanner| {
+            match key {
+                b"id" => id = scanner.value()?,
+                b"timestamp" => timestamp = scanner.value()?,
+                b"replyTo" => reply_to = scanner.value()?,
+                b"expectsReply" => expects_reply = scanner.value()?,
+                b"replyError" => reply_error = scanner.value()?,
+                b"content" => content = Content::scan(scanner)?,
+                _ => drop(scanner.value()?),
+            }
+            Ok(())
+        })?;
+        let body = content.and_then(|content| {
+            Some(Body {
+                reply_to: reply_to.optional(Value::string)?,
+                expects_reply: expects_reply.optional(Value::boolean)?,
+                reply_error: reply_error.optional(Value::string)?,
+                content,
+            })
+        });
+        Ok(Self { json, id, timestamp: timestamp.number(), body })
+    }
+
+    /// The message, if it is whole.
+    pub fn into_message(self) -> Option<Message<'a>> {
+        self.timestamp?;
+        Some(Message { json: self.json, id: self.id.string()?, body: self.body? })
+    }
+}
+
+/// A valid message.
+#[derive(Debug, Clone)]
+pub struct Message<'a> {
+    /// The whole record, unknown fields included.
+    pub json: Value<'a>,
+    /// Its id, which is unique only for its sender.
+    pub id: Str<'a>,
+    /// What it says.
+    pub body: Body<'a>,
+}

@@ -1,0 +1,168 @@
+//! The frames that a client sends.
+
+use super::json::{self, Scanned, Scanner, Str, SyntaxError, Value};
+use super::record::{Draft, Session};
+use super::{Excess, MAX_SESSION_BYTES, Text};
+
+/// A client frame. Fields stay unchecked [`Value`]s where a wrong one is answered rather than fatal.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the names are the protocol's")]
+pub enum Request<'a> {
+    Register(Register<'a>),
+    Unregister,
+    List { request_id: Str<'a>, group: Option<Text<'a>> },
+    Presence { request_id: Option<Str<'a>>, update: PresenceFields<'a> },
+    Send(Send<'a>),
+    Authorize { request_id: Str<'a>, child_name: Text<'a>, capability: Option<Text<'a>> },
+}
+
+/// `register`.
+#[derive(Debug)]
+pub struct Register<'a> {
+    /// What the session says about itself.
+    pub session: Session<'a>,
+    /// The secret that identifies the sender across reconnects and signs its capabilities.
+    pub owner_token: Option<Text<'a>>,
+    /// `Some` if a supervisor is claimed; the capability inside is `None` if the claim is malformed.
+    pub claim: Option<Option<Text<'a>>>,
+    depth: usize,
+}
+
+impl Register<'_> {
+    /// Fails if the session is past a limit.
+    pub fn check_limits(&self) -> Result<(), Excess> {
+        Excess::check_depth("Session", self.depth)?;
+        Excess::check_size("Session", self.session.json.raw().len(), MAX_SESSION_BYTES)
+    }
+}
+
+/// The fields of `presence` that change a session.
+#[derive(Debug, Clone, Copy, Default)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct PresenceFields<'a> {
+    pub name: Value<'a>,
+    pub status: Value<'a>,
+    pub model: Value<'a>,
+    pub group: Value<'a>,
+}
+
+/// `send` or `supervisor_send`.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Send<'a> {
+    pub to_supervisor: bool,
+    pub to: Value<'a>,
+    pub message: Draft<'a>,
+    pub attempt_id: Value<'a>,
+    pub has_channel: bool,
+    /// The deepest nesting in the frame.
+    pub depth: usize,
+}
+
+/// Why a payload is no request.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum BadRequest {
+    /// It is not JSON.
+    #[error(transparent)]
+    Syntax(#[from] SyntaxError),
+    /// It has no `type`, or one that clients do not send.
+    #[error("Unknown client message type")]
+    Unknown,
+    /// A field of this kind of frame is missing or mistyped.
+    #[error("Invalid {0} message")]
+    Invalid(&'static str),
+}
+
+impl<'a> Request<'a> {
+    /// Reads a payload.
+    pub fn parse(payload: &'a str) -> Result<Self, BadRequest> {
+        let frame = json::parse(payload, Frame::scan)?;
+        let (kind, request) = match frame.kind.text().ok_or(BadRequest::Unknown)?.as_bytes() {
+            b"send" => return Ok(frame.send(false)),
+            b"supervisor_send" => return Ok(frame.send(true)),
+            b"unregister" => return Ok(Self::Unregister),
+            b"register" => ("register", frame.register()),
+            b"list" => ("list", frame.list()),
+            b"presence" => ("presence", frame.presence()),
+            b"authorize_supervisor" => ("authorize_supervisor", frame.authorize()),
+            _ => return Err(BadRequest::Unknown),
+        };
+        request.ok_or(BadRequest::Invalid(kind))
+    }
+}
+
+/// Every field of every request: `type` may come last, and the payload is scanned only once.
+#[derive(Default)]
+struct Frame<'a> {
+    kind: Value<'a>,
+    request_id: Value<'a>,
+    session: Option<Session<'a>>,
+    owner_token: Value<'a>,
+    claim: Option<Option<Text<'a>>>,
+    update: PresenceFields<'a>,
+    to: Value<'a>,
+    message: Draft<'a>,
+    attempt_id: Value<'a>,
+    channel: Value<'a>,
+    child_name: Value<'a>,
+    capability: Value<'a>,
+    depth: usize,
+}
+
+impl<'a> Frame<'a> {
+    fn scan(scanner: &mut Scanner<'a>) -> Scanned<Self> {
+        let mut frame = Self::default();
+        scanner.object(|key, scanner| {
+            match key {
+                b"type" => frame.kind = scanner.value()?,
+                b"to" => frame.to = scanner.value()?,
+                b"message" => frame.message = Draft::scan(scanner)?,
+                b"attemptId" => frame.attempt_id = scanner.value()?,
+                b"channel" => frame.channel = scanner.value()?,
+                b"requestId" => frame.request_id = scanner.value()?,
+                b"session" => frame.session = Session::scan(scanner)?,
+                b"supervisorOwnerToken" => frame.owner_token = scanner.value()?,
+                b"supervisor" => {
+                    let [capability, id] = scanner.fields(["capability", "supervisorSessionId"])?;
+                    frame.claim = Some(id.string().and(capability.text()));
+                }
+                b"name" => frame.update.name = scanner.value()?,
+                b"status" => frame.update.status = scanner.value()?,
+                b"model" => frame.update.model = scanner.value()?,
+                b"group" => frame.update.group = scanner.value()?,
+                b"childName" => frame.child_name = scanner.value()?,
+                b"capability" => frame.capability = scanner.value()?,
+                _ => drop(scanner.value()?),
+            }
+            Ok(())
+        })?;
+        frame.depth = scanner.deepest();
+        Ok(frame)
+    }
+
+    fn send(self, to_supervisor: bool) -> Request<'a> {
+        let Self { to, message, attempt_id, channel, depth, .. } = self;
+        Request::Send(Send { to_supervisor, to, message, attempt_id, has_channel: !channel.is_absent(), depth })
+    }
+
+    fn register(self) -> Option<Request<'a>> {
+        let owner_token = self.owner_token.optional(|token| token.text().filter(|token| !token.is_empty()))?;
+        Some(Request::Register(Register { session: self.session?, owner_token, claim: self.claim, depth: self.depth }))
+    }
+
+    fn list(self) -> Option<Request<'a>> {
+        Some(Request::List { request_id: self.request_id.string()?, group: self.update.group.optional(Value::text)? })
+    }
+
+    fn presence(self) -> Option<Request<'a>> {
+        Some(Request::Presence { request_id: self.request_id.optional(Value::string)?, update: self.update })
+    }
+
+    fn authorize(self) -> Option<Request<'a>> {
+        Some(Request::Authorize {
+            request_id: self.request_id.string()?,
+            child_name: self.child_name.text()?,
+            capability: self.capability.optional(Value::text)?,
+        })
+    }
+}
