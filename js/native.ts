@@ -1,0 +1,123 @@
+// The addon's exports, as src/node defines them.
+import type { Message, SessionInfo, SessionTargetResolution } from "../index";
+import { loadAddon } from "./binaries";
+
+export type Variables = Record<string, string>;
+
+export interface Address {
+  id: string;
+  name: string | undefined;
+}
+
+export interface ErrorData {
+  code: string;
+  message: string;
+}
+
+export type LinkEvent =
+  | ["connected", sessionId: string, supervisorSessionId: string | null]
+  | ["resolved", call: number, answer: unknown]
+  | ["rejected", call: number, error: ErrorData]
+  | ["message", from: SessionInfo, message: Message, fromChild: boolean]
+  | ["session_joined" | "presence_update", session: SessionInfo]
+  | ["session_left", sessionId: string]
+  | ["error" | "closed", error: ErrorData];
+
+export interface Link {
+  list(args: string): number;
+  send(args: string, toSupervisor: boolean): number;
+  updatePresence(args: string): boolean;
+  updatePresenceAcked(args: string): number;
+  authorize(args: string): number;
+  disconnect(): void;
+  takeEvents(): string;
+}
+
+interface Claim {
+  slots(): number[];
+}
+
+interface Queue {
+  enqueue(entry: { from: Address; isAsk: boolean; timestamp: number; runId: string | undefined }): number;
+  remove(slot: number): void;
+  drain(): number[];
+  clear(): void;
+  claim(runId: string, targets: readonly string[], terminalAt: number): Claim;
+  rollBack(claim: Claim, delivered: number): number;
+}
+
+export interface Notice {
+  owner: number;
+  runId: string;
+  terminalId: string;
+  terminalAt: number;
+  source: string;
+  targets: string[];
+}
+
+interface Ledger {
+  admit(notice: Notice): { ticket: number; targets?: string[] } | null;
+  finish(ticket: number, drained: boolean): void;
+}
+
+export interface TrackedContext {
+  token: number;
+  from: Address;
+  messageId: string;
+  isAsk: boolean;
+  receivedAt: number;
+}
+
+export interface Tracker {
+  record(context: TrackedContext): void;
+  queueTurn(context: TrackedContext): void;
+  forget(token: number): void;
+  beginTurn(now: number): void;
+  endTurn(): void;
+  reset(): void;
+  markReplied(messageId: string): void;
+  pending(now: number): number[];
+  tokens(): number[];
+  resolve(to: string | undefined, now: number): number;
+}
+
+export interface Launch {
+  executable: string;
+  command?: string | undefined;
+  args?: readonly string[] | undefined;
+  script?: string | undefined;
+}
+
+/** Gets an `ErrorData` as JSON, or `null` on success. */
+export type Done = (error: string | null) => void;
+
+interface Addon {
+  Link: new (socket: string, registration: string, onEvents: () => void) => Link;
+  Queue: new () => Queue;
+  Ledger: new () => Ledger;
+  Tracker: new (askTimeoutMs: number | undefined, idPrefixes: boolean) => Tracker;
+
+  DEFAULT_GROUP: "default";
+  normalizeGroup(name?: string): string;
+  joinableGroup(name?: string): string;
+  homeGroup(env: Variables, policy?: string, orchestration?: string, configured?: string): string;
+  resolveTarget(
+    sessions: Address[],
+    target: string,
+    idPrefixes: boolean,
+  ): { kind: SessionTargetResolution["kind"]; indices: number[] };
+  targetFailureReason(target: string, kind: string, matches: Address[]): string;
+
+  LOG_TAIL_BYTES: number;
+  paths(env: Variables, agentDir?: string): Record<"dir" | "pid" | "spawnLock" | "log" | "socket" | "pipe", string>;
+  logTail(path: string, maxBytes: number): string;
+  describeLog(path: string): string;
+
+  POLL_INITIAL_MS: number;
+  POLL_MAX_MS: number;
+  childVariables(): Variables;
+  ensureBroker(launch: Launch, env: Variables, done: Done): void;
+  waitForBroker(timeoutMs: number | undefined, env: Variables, done: Done): void;
+}
+
+export const native = loadAddon() as Addon;
