@@ -146,3 +146,11 @@ describe("a rollback", () => {
     expect(contents(queue)).toBe(expected);
   });
 });
+
+test("an object that is no whole entry is queued all the same", () => {
+  const queue = new InboundIdleQueue();
+  const partial = { bodyText: "partial" };
+  queue.enqueue(partial);
+  expect(queue.claimOrdinarySourceTargets("run", ["child"]).entries).toEqual([]);
+  expectSameObjects(queue.drain(), [partial]);
+});

@@ -14,12 +14,13 @@ export class InboundIdleQueue {
   }
 
   enqueue(entry: Entry): void {
-    const { from, message } = entry;
+    // Any object can be queued, as in the reference. One without a sender is never claimed.
+    const { from, message }: Partial<Entry> = entry;
     const slot = this.#queue.enqueue({
-      from: addressOf(from),
-      isAsk: Boolean(message.expectsReply),
-      timestamp: Number(message.timestamp),
-      runId: runIdOf(message.source?.subagentRunId),
+      from: from ? addressOf(from) : { id: "", name: undefined },
+      isAsk: Boolean(message?.expectsReply),
+      timestamp: Number(message?.timestamp),
+      runId: runIdOf(message?.source?.subagentRunId),
     });
     this.#put(slot, entry);
   }

@@ -125,7 +125,7 @@ impl ReplyTracker {
         let turn = self.turn.as_ref().filter(|turn| turn.from.id == sender.id);
         let mut asks = self.asks.values().filter(|ask| ask.from.id == sender.id);
         match (turn, asks.next(), asks.next()) {
-            (Some(turn), ask, _) if turn.is_ask || ask.is_none() => Ok(turn),
+            (Some(turn), ask, _) if ask.is_none() || self.asks.contains_key(&turn.message_id) => Ok(turn),
             (_, Some(only), None) => Ok(only),
             _ => Err(quoting("Multiple pending asks")),
         }
