@@ -132,6 +132,8 @@ export const BROKER_POLL_MAX_INTERVAL_MS: number;
  * and then from the extension directory that holds `broker/broker.ts`.
  */
 export function spawnBrokerIfNeeded(command?: string, args?: readonly string[], brokerScript?: string): Promise<void>;
+/** The absolute path of the `intercom` executable. Throws `BAD_INSTALL`, with the fix, if it is missing or cannot run. */
+export function brokerBinaryPath(): string;
 /** Resolves once a broker listens; rejects after `timeoutMs`, 5000 by default. */
 export function waitForBroker(timeoutMs?: number): Promise<void>;
 /** The trimmed end of the log, or `""` if it cannot be read. */

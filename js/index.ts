@@ -1,5 +1,6 @@
 export * from "./address";
 export * from "./barrier";
+export { brokerBinaryPath } from "./binaries";
 export * from "./client";
 export * from "./paths";
 export * from "./queue";

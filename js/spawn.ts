@@ -1,5 +1,5 @@
 import type * as Api from "../index";
-import { executablePath } from "./binaries";
+import { locateExecutable } from "./binaries";
 import { toError, variables } from "./convert";
 import { type Done, native } from "./native";
 import { getBrokerLogPath } from "./paths";
@@ -12,10 +12,17 @@ function whenDone(start: (done: Done) => void): Promise<void> {
   return new Promise((resolve, reject) => start((error) => (error ? reject(toError(JSON.parse(error))) : resolve())));
 }
 
-export function spawnBrokerIfNeeded(command?: string, args?: readonly string[], script?: string): Promise<void> {
-  return whenDone((done) =>
-    native.ensureBroker({ executable: executablePath(), command, args, script }, variables(), done),
-  );
+export async function spawnBrokerIfNeeded(command?: string, args?: readonly string[], script?: string): Promise<void> {
+  // A problem with our executable matters only if it has to run: not for a live broker or a custom command.
+  const { path: executable, problem } = locateExecutable();
+  try {
+    await whenDone((done) => native.ensureBroker({ executable, command, args, script }, variables(), done));
+  } catch (error) {
+    if (problem && error instanceof Error && error.message.includes(executable)) {
+      throw toError({ code: "BROKER_START", message: `Failed to spawn intercom broker: ${problem}` });
+    }
+    throw error;
+  }
 }
 
 export function waitForBroker(timeoutMs?: number): Promise<void> {

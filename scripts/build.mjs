@@ -1,24 +1,68 @@
 // Builds the addon, the executable and the JavaScript facade.
+//
+//   build.mjs                                               for this machine, into the checkout
+//   build.mjs --platform NAME [--zig] [-- CARGO ARGUMENTS]  for a platform package, into npm/NAME
 import { execFileSync } from "node:child_process";
-import { copyFileSync, rmSync } from "node:fs";
-import { fileURLToPath } from "node:url";
-import { build } from "esbuild";
+import { copyFileSync, mkdirSync, renameSync } from "node:fs";
+import { dirname, resolve } from "node:path";
+import { parseArgs } from "node:util";
+import { ADDON, executableName, GLIBC_FLOOR, hostPlatform, libraryName, ROOT, TARGETS } from "./platforms.mjs";
 
-process.chdir(fileURLToPath(new URL("..", import.meta.url)));
+const { values, positionals } = parseArgs({
+  options: { platform: { type: "string" }, zig: { type: "boolean" } },
+  allowPositionals: true,
+});
+const platform = values.platform ?? hostPlatform();
+const targetDir = resolve(ROOT, process.env.CARGO_TARGET_DIR || "target");
+process.chdir(ROOT);
+
+/** The Rust target, or `""` for the toolchain's own. */
+function rustTarget() {
+  if (!values.platform) return "";
+  const target = TARGETS[platform];
+  if (!target) throw new Error(`Unknown platform ${platform}. Choose from: ${Object.keys(TARGETS).join(", ")}`);
+  return values.zig ? target.replace("msvc", "gnu") : target;
+}
+const target = rustTarget();
 
 /** @param {string[]} args */
 function cargo(...args) {
-  execFileSync("cargo", [...args, "--release", "--locked", "--target-dir", "target"], { stdio: "inherit" });
+  const floor = values.zig && platform.endsWith("-gnu") ? `.${GLIBC_FLOOR}` : "";
+  if (target) args.push("--target", target + floor);
+  // A shared library needs a dynamic musl, and Windows users may lack the Visual C++ runtime.
+  const crt = platform.endsWith("-musl") ? "-" : target.endsWith("-msvc") ? "+" : "";
+  const flags = crt ? { RUSTFLAGS: `${process.env.RUSTFLAGS ?? ""} -Ctarget-feature=${crt}crt-static` } : {};
+  const program = values.zig ? "cargo-zigbuild" : "cargo";
+  try {
+    execFileSync(program, [...args, "--release", "--locked", "--target-dir", targetDir, ...positionals], {
+      stdio: "inherit",
+      env: { ...process.env, ...flags },
+    });
+  } catch (error) {
+    const isMissing = error instanceof Error && "code" in error && error.code === "ENOENT";
+    if (isMissing) console.error(`Building intercom-native from source needs ${program}, which is not on PATH.`);
+    process.exit(1);
+  }
 }
 
-/** @type {Record<string, string>} */
-const LIBRARY = { darwin: "libintercom_native.dylib", win32: "intercom_native.dll" };
+/**
+ * Replaces a file in one step: overwriting it in place would crash the processes that use it.
+ * @param {string} built
+ * @param {string} destination
+ */
+function deliver(built, destination) {
+  const source = resolve(targetDir, target, "release", built);
+  if (source === resolve(destination)) return;
+  mkdirSync(dirname(destination), { recursive: true });
+  copyFileSync(source, `${destination}.new`);
+  renameSync(`${destination}.new`, destination);
+}
 
 // Two builds, so that neither binary carries the other's dependencies.
+const executable = executableName(platform);
 cargo("rustc", "--lib", "--crate-type", "cdylib", "--features", "node");
-// Overwriting a loaded library in place would crash the processes that use it.
-rmSync("intercom-native.node", { force: true });
-copyFileSync(`target/release/${LIBRARY[process.platform] ?? "libintercom_native.so"}`, "intercom-native.node");
+deliver(libraryName(platform), target ? `npm/${platform}/${ADDON}` : ADDON);
 cargo("build", "--bin", "intercom", "--features", "cli");
+deliver(executable, target ? `npm/${platform}/${executable}` : `target/release/${executable}`);
 
-await build({ entryPoints: ["js/index.ts"], outfile: "index.js", bundle: true, platform: "node", target: "node20" });
+await import("./bundle.mjs");
