@@ -1,6 +1,9 @@
 //! The `intercom` executable: one module per command.
 
 mod broker;
+mod doctor;
+mod setup;
+mod terminal;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -20,6 +23,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Switch an installed Atomic over to intercom-native, or back
+    Setup(setup::Args),
+    /// Say what is in use and what is wrong, with the fix
+    Doctor(doctor::Args),
     /// Run the broker in the foreground
     Broker(broker::Args),
 }
@@ -32,9 +39,16 @@ pub fn main() -> ExitCode {
     } else {
         Cli::parse_from(args).command
     };
-    match command {
-        Command::Broker(args) => broker::run(&args, &Environment::current()),
-    }
+    let env = Environment::current();
+    let outcome = match command {
+        Command::Setup(args) => setup::run(&args, &env),
+        Command::Doctor(args) => Ok(doctor::run(&args, &env)),
+        Command::Broker(args) => Ok(broker::run(&args, &env)),
+    };
+    outcome.unwrap_or_else(|error| {
+        terminal::complain(&error);
+        ExitCode::FAILURE
+    })
 }
 
 /// The extension runs its `brokerCommand` with its `brokerArgs`, the default ones unless they are set, and then

@@ -56,6 +56,7 @@ impl Client {
         let [session, supervisor, token, source] = arguments(registration, keys)?;
         let frame = Json::of(typed("register", |frame| {
             frame.add("session", session).add("supervisor", supervisor).add("supervisorOwnerToken", token);
+            frame.add("native", object(|_| ()));
         }));
         match Request::parse(&json::decode(frame.as_bytes())) {
             Ok(Request::Register(register)) => register.check_limits()?,
@@ -166,7 +167,7 @@ impl Client {
 
     fn handle_reply(&mut self, reply: Reply<'_>) {
         let event = match reply {
-            Reply::Registered { session_id, supervisor_session_id } => {
+            Reply::Registered { session_id, supervisor_session_id, broker_version } => {
                 self.is_registered = true;
                 if !self.is_leaving() {
                     self.phase = Phase::Open;
@@ -174,6 +175,7 @@ impl Client {
                 Some(Event::Connected {
                     session_id: session_id.owned(),
                     supervisor_session_id: supervisor_session_id.map(|id| id.owned()),
+                    broker_version: broker_version.map(|version| version.owned()),
                 })
             }
             Reply::RegistrationFailed { .. } if self.is_registered => None,

@@ -1,5 +1,7 @@
 //! Everything that touches the machine: the environment, files, sockets, processes and clocks.
 
+#[cfg(feature = "cli")]
+pub mod adoption;
 pub mod clock;
 #[cfg(feature = "cli")]
 pub mod config;
@@ -12,5 +14,5 @@ mod pump;
 #[cfg(feature = "cli")]
 pub mod server;
 pub mod spawn;
-mod spawn_lock;
+pub mod spawn_lock;
 pub mod transport;

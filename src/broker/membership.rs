@@ -22,6 +22,7 @@ impl Broker {
         let registered = typed("registered", |frame| {
             frame.add("sessionId", &session.address.id);
             frame.add("supervisorSessionId", session.supervisor.as_ref().map(|supervisor| &supervisor.id));
+            frame.add("native", register.is_native.then_some(env!("CARGO_PKG_VERSION")));
         });
         self.links.answer(link, registered, now);
         self.directory.insert(link, session);

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use same_file::Handle;
 
+use super::terminal;
 use crate::broker::Settings;
 use crate::error::Error;
 use crate::system::config::Config;
@@ -41,7 +42,7 @@ pub fn run(args: &Args, env: &Environment) -> ExitCode {
     let stderr_is_log =
         Handle::stderr().is_ok_and(|stderr| Handle::from_path(paths.log()).is_ok_and(|log| log == stderr));
     if !stderr_is_log && !io::stderr().is_terminal() {
-        _ = writeln!(io::stderr(), "intercom: {error}");
+        terminal::complain(&error);
     }
     ExitCode::FAILURE
 }
@@ -58,12 +59,11 @@ fn serve(args: &Args, env: &Environment, paths: &Paths) -> Result<(), Error> {
 
 /// A mistake in config.json must not keep agents from talking, so it is logged and the defaults apply.
 fn settings(env: &Environment) -> Settings {
-    let read = Config::read(&Config::path_in_force(env));
-    let (settings, problems) = read.map_or_else(|error| (Settings::default(), vec![error]), |config| config.settings());
-    for problem in problems {
+    let config = Config::read(&Config::path_in_force(env));
+    for problem in config.as_ref().map_or_else(|error| vec![error.clone()], Config::broker_problems) {
         tracing::warn!("ignoring {problem}");
     }
-    settings
+    config.map(|config| config.settings()).unwrap_or_default()
 }
 
 /// Done here because doing it between fork and exec would cost a large host a real fork.

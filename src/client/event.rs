@@ -14,6 +14,8 @@ pub enum Event {
         session_id: Text<'static>,
         /// Its supervisor's id, if it claimed one.
         supervisor_session_id: Option<Text<'static>>,
+        /// The broker's version, if the broker is ours.
+        broker_version: Option<Text<'static>>,
     },
     /// A call has its result.
     Settled(CallId, Result<Answer, Error>),

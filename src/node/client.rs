@@ -93,7 +93,7 @@ impl ToJson for JsEvent<'_> {
     fn write_json(&self, out: &mut Vec<u8>) {
         let mut write = |parts: &[&dyn ToJson]| parts.write_json(out);
         match self.0 {
-            Event::Connected { session_id, supervisor_session_id } => {
+            Event::Connected { session_id, supervisor_session_id, .. } => {
                 write(&[&"connected", session_id, supervisor_session_id]);
             }
             Event::Settled(call, Ok(answer)) => write(&[&"resolved", &call.0, answer]),

@@ -1,5 +1,6 @@
 //! `config.json`, which people type and the extension reads too.
 
+use std::fmt::Display;
 use std::io::{ErrorKind, Read as _};
 use std::path::{Path, PathBuf};
 
@@ -9,14 +10,40 @@ use super::environment::Environment;
 use super::paths::Paths;
 use crate::broker::Settings;
 use crate::error::{Code, Error};
-use crate::wire::{Excess, MIB};
+use crate::wire::MIB;
 
-/// The file's keys and values.
+/// What a key's value must be, in words and as a test.
+type Rule = (&'static str, fn(&Value) -> bool);
+
+const FLAG: Rule = ("true or false", Value::is_boolean);
+const TEXT: Rule = ("a string", Value::is_string);
+const COMMAND: Rule =
+    ("a string that is not blank", |value| value.as_str().is_some_and(|text| !text.trim().is_empty()));
+const TEXTS: Rule =
+    ("an array of strings", |value| value.as_array().is_some_and(|all| all.iter().all(Value::is_string)));
+
+/// If one of the extension's keys is wrong, the extension ignores the whole file.
+const EXTENSION_KEYS: [(&str, Rule); 7] = [
+    ("brokerCommand", COMMAND),
+    ("brokerArgs", TEXTS),
+    ("confirmSend", FLAG),
+    ("enabled", FLAG),
+    ("replyHint", FLAG),
+    ("status", TEXT),
+    ("group", TEXT),
+];
+const BROKER_KEYS: [(&str, Rule); 1] = [("idPrefixes", FLAG)];
+
+/// A config file that parses.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// Where they were read from.
+    /// Where it is.
     pub path: PathBuf,
-    /// All of them, the extension's too.
+    /// Its bytes; `None` if it does not exist.
+    pub bytes: Option<Vec<u8>>,
+    /// Its text, without a byte-order mark.
+    pub text: String,
+    /// All its keys, the extension's too.
     pub values: Map<String, Value>,
 }
 
@@ -31,33 +58,57 @@ impl Config {
 
     /// Reads a file. One that is missing or blank has no keys.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let problem =
-            |cause: &dyn std::fmt::Display| Code::InvalidArgument.error(format!("{}: {cause}", path.display()));
         let mut bytes = Vec::new();
         match std::fs::File::open(path).and_then(|file| file.take(MIB as u64 + 1).read_to_end(&mut bytes)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(Error::at("read", path)(error)),
-            _ => Excess::check_size("the file", bytes.len(), MIB).map_err(|_| problem(&"larger than 1 MiB"))?,
+            Ok(size) if size > MIB => Err(problem(path, "the file is larger than 1 MiB")),
+            Ok(_) => Self::parse(path, Some(bytes)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Self::parse(path, None),
+            Err(error) => Err(Error::at("read", path)(error)),
         }
-        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-        if is_damaged {
-            let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) + 1;
-            return Err(problem(&format!("not UTF-8 text at line {line}")));
-        }
-        let values = if text.trim().is_empty() { Ok(Map::new()) } else { serde_json::from_str(&text) };
-        Ok(Self { path: path.into(), values: values.map_err(|error| problem(&error))? })
     }
 
-    /// The broker's settings. A key with a wrong value keeps its default and is reported.
-    pub fn settings(&self) -> (Settings, Vec<Error>) {
-        let (mut settings, mut problems) = (Settings::default(), Vec::new());
-        match self.values.get("idPrefixes") {
-            None => {}
-            Some(Value::Bool(value)) => settings.id_prefixes = *value,
-            Some(other) => problems.push(
-                Code::InvalidArgument
-                    .error(format!("{}: \"idPrefixes\" must be true or false, not {other}", self.path.display())),
-            ),
+    /// The config that a file at `path` with these bytes would be.
+    pub fn parse(path: &Path, bytes: Option<Vec<u8>>) -> Result<Self, Error> {
+        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes.as_deref().unwrap_or_default());
+        if is_damaged {
+            let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) + 1;
+            return Err(problem(path, format_args!("not UTF-8 text at line {line}")));
         }
-        (settings, problems)
+        let values = if text.trim().is_empty() { Ok(Map::new()) } else { serde_json::from_str(&text) };
+        let values = values.map_err(|error| problem(path, format_args!("not a JSON object: {error}")))?;
+        Ok(Self { path: path.into(), text: text.into_owned(), bytes, values })
     }
+
+    /// Whether the extension, which knows no byte-order marks and no blank files, can parse it too.
+    pub fn is_plain(&self) -> bool {
+        self.bytes.as_ref().is_none_or(|bytes| bytes == self.text.as_bytes() && !self.text.trim().is_empty())
+    }
+
+    /// The extension's keys that have a wrong value.
+    pub fn extension_problems(&self) -> Vec<Error> {
+        self.problems(&EXTENSION_KEYS)
+    }
+
+    /// The broker's keys that have a wrong value.
+    pub fn broker_problems(&self) -> Vec<Error> {
+        self.problems(&BROKER_KEYS)
+    }
+
+    /// The broker's settings. A key with a wrong value keeps its default.
+    pub fn settings(&self) -> Settings {
+        let defaults = Settings::default();
+        Settings { id_prefixes: self.values.get("idPrefixes").and_then(Value::as_bool).unwrap_or(defaults.id_prefixes) }
+    }
+
+    fn problems(&self, keys: &[(&str, Rule)]) -> Vec<Error> {
+        let check = |&(key, (wanted, fits)): &(&str, Rule)| {
+            let value = self.values.get(key).filter(|value| !fits(value))?;
+            Some(problem(&self.path, format_args!("\"{key}\" must be {wanted}, not {value}")))
+        };
+        keys.iter().filter_map(check).collect()
+    }
+}
+
+fn problem(path: &Path, cause: impl Display) -> Error {
+    Code::InvalidArgument.error(format!("{}: {cause}", path.display()))
 }

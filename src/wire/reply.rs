@@ -11,6 +11,7 @@ pub enum Reply<'a> {
     Registered {
         session_id: Text<'a>,
         supervisor_session_id: Option<Text<'a>>,
+        broker_version: Option<Text<'a>>,
     },
     RegistrationFailed {
         reason: Text<'a>,
@@ -111,6 +112,7 @@ struct Frame<'a> {
     child_name: Value<'a>,
     group: Value<'a>,
     error: Value<'a>,
+    native: Value<'a>,
 }
 
 impl<'a> Frame<'a> {
@@ -133,6 +135,7 @@ impl<'a> Frame<'a> {
                 b"capability" => frame.capability = scanner.value()?,
                 b"childName" => frame.child_name = scanner.value()?,
                 b"group" => frame.group = scanner.value()?,
+                b"native" => frame.native = scanner.value()?,
                 b"error" => frame.error = scanner.value()?,
                 _ => drop(scanner.value()?),
             }
@@ -153,7 +156,11 @@ impl<'a> Frame<'a> {
 
     fn registered(self) -> Option<Reply<'a>> {
         let supervisor_session_id = self.supervisor_session_id.optional(Value::text)?;
-        Some(Reply::Registered { session_id: self.session_id.text()?, supervisor_session_id })
+        Some(Reply::Registered {
+            session_id: self.session_id.text()?,
+            supervisor_session_id,
+            broker_version: self.native.text(),
+        })
     }
 
     fn sessions(self) -> Option<Reply<'a>> {

@@ -25,6 +25,8 @@ pub struct Register<'a> {
     pub owner_token: Option<Text<'a>>,
     /// `Some` if a supervisor is claimed; the capability inside is `None` if the claim is malformed.
     pub claim: Option<Option<Text<'a>>>,
+    /// Whether the client is ours.
+    pub is_native: bool,
     depth: usize,
 }
 
@@ -99,6 +101,7 @@ struct Frame<'a> {
     session: Option<Session<'a>>,
     owner_token: Value<'a>,
     claim: Option<Option<Text<'a>>>,
+    native: Value<'a>,
     update: PresenceFields<'a>,
     to: Value<'a>,
     message: Draft<'a>,
@@ -126,6 +129,7 @@ impl<'a> Frame<'a> {
                     let [capability, id] = scanner.fields(["capability", "supervisorSessionId"])?;
                     frame.claim = Some(id.string().and(capability.text()));
                 }
+                b"native" => frame.native = scanner.value()?,
                 b"name" => frame.update.name = scanner.value()?,
                 b"status" => frame.update.status = scanner.value()?,
                 b"model" => frame.update.model = scanner.value()?,
@@ -147,7 +151,8 @@ impl<'a> Frame<'a> {
 
     fn register(self) -> Option<Request<'a>> {
         let owner_token = self.owner_token.optional(|token| token.text().filter(|token| !token.is_empty()))?;
-        Some(Request::Register(Register { session: self.session?, owner_token, claim: self.claim, depth: self.depth }))
+        let (claim, is_native, depth) = (self.claim, !self.native.is_absent(), self.depth);
+        Some(Request::Register(Register { session: self.session?, owner_token, claim, is_native, depth }))
     }
 
     fn list(self) -> Option<Request<'a>> {

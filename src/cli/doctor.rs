@@ -1,0 +1,79 @@
+//! `intercom doctor`. It changes nothing and starts no broker.
+
+mod broker;
+mod installation;
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::terminal::say;
+use crate::system::environment::Environment;
+use crate::system::log;
+use crate::system::paths::Paths;
+
+const LOG_LINES: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// The intercom extension to check, instead of that of the `atomic` on PATH
+    #[arg(long, value_name = "DIR")]
+    extension_dir: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    topic: &'static str,
+    ok: bool,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fix: Option<String>,
+}
+
+#[derive(Default)]
+struct Report(Vec<Finding>);
+
+impl Report {
+    fn fine(&mut self, topic: &'static str, message: impl Display) {
+        self.0.push(Finding { topic, ok: true, message: message.to_string(), fix: None });
+    }
+
+    fn problem(&mut self, topic: &'static str, message: impl Display, fix: impl Display) {
+        self.0.push(Finding { topic, ok: false, message: message.to_string(), fix: Some(fix.to_string()) });
+    }
+}
+
+pub fn run(args: &Args, env: &Environment) -> ExitCode {
+    let paths = Paths::of(env);
+    let tail = log::tail(&paths.log(), log::MAX_BYTES as u64);
+    let tail: Vec<&str> = tail.lines().skip(tail.lines().count().saturating_sub(LOG_LINES)).collect();
+    let mut report = Report::default();
+    installation::check(env, args.extension_dir.as_deref(), &mut report);
+    broker::check(env, &mut report);
+
+    let problems = report.0.iter().filter(|finding| !finding.ok).count();
+    if args.json {
+        let (version, log) = (env!("CARGO_PKG_VERSION"), json!({"path": paths.log().to_string_lossy(), "tail": tail}));
+        say(json!({"ok": problems == 0, "version": version, "findings": report.0, "log": log}));
+    } else {
+        for Finding { topic, ok, message, fix } in &report.0 {
+            say(format_args!("{:<8} {topic:<10} {message}", if *ok { "ok" } else { "PROBLEM" }));
+            fix.iter().for_each(|fix| say(format_args!("{:<19} Fix: {fix}", "")));
+        }
+        if !tail.is_empty() {
+            say(format_args!("\nThe end of {}:\n  {}", paths.log().display(), tail.join("\n  ")));
+        }
+        say(match problems {
+            0 => "\nNo problems found.".into(),
+            1 => "\n1 problem found.".into(),
+            _ => format!("\n{problems} problems found."),
+        });
+    }
+    if problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,123 @@
+//! The intercom directory, and whatever listens in it.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::Report;
+use crate::client::Event;
+use crate::error::{Code, Error};
+use crate::system::adoption::record;
+use crate::system::connection::Connection;
+use crate::system::environment::Environment;
+use crate::system::paths::Paths;
+use crate::system::{spawn_lock, transport};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub fn check(env: &Environment, report: &mut Report) {
+    let paths = Paths::of(env);
+    check_directory(&paths, report);
+    let mut stale = Vec::from_iter(Some(paths.spawn_lock()).filter(|lock| spawn_lock::is_stale(lock)));
+    if transport::is_listening(&paths.socket()) {
+        check_listener(&paths, report);
+    } else {
+        report.fine("broker", "No broker is running. One starts when an agent needs it.");
+        stale.extend([paths.socket(), paths.pid()].into_iter().filter(|file| file.exists()));
+    }
+    for file in stale {
+        let problem = format!("{} is stale: the process that made it did not end cleanly.", file.display());
+        report.problem("files", problem, "Delete it, or leave that to the next broker that starts.");
+    }
+}
+
+fn check_listener(paths: &Paths, report: &mut Report) {
+    let pid = fs::read_to_string(paths.pid()).ok().and_then(|pid| pid.trim().parse::<u32>().ok());
+    let process = pid.map_or("no pid file".into(), |pid| format!("pid {pid}"));
+    let own_version = env!("CARGO_PKG_VERSION");
+    match broker_version(&paths.socket()) {
+        Ok(Some(version)) if version == own_version => {
+            report.fine("broker", format!("Our broker {version} answers ({process})."));
+        }
+        Ok(Some(version)) => {
+            let problem = format!("Our broker {version} answers ({process}), but this package is {own_version}.");
+            report.problem("broker", problem, "End that process. Agents start a new broker by themselves.");
+        }
+        Ok(None) if record::path(paths).exists() => {
+            let problem = format!("The extension's own broker answers ({process}), not ours.");
+            report.problem("broker", problem, "Quit the agents that were started before setup, and wait 5 s.");
+        }
+        Ok(None) => report.fine("broker", format!("The extension's own broker answers ({process}).")),
+        Err(error) => {
+            let problem = format!("Something listens on {} ({process}), but: {error}.", paths.socket().display());
+            report.problem("broker", problem, "End that process. Agents start a new broker by themselves.");
+        }
+    }
+}
+
+/// Registers for a moment, without a name and in a group of its own. `None` is a broker that is not ours.
+fn broker_version(socket: &Path) -> Result<Option<String>, Error> {
+    let session =
+        json!({"group": "intercom-doctor", "cwd": "", "model": "", "pid": 0, "startedAt": 0, "lastActivity": 0});
+    let has_events = Arc::new(Notify::new());
+    let notify = Arc::clone(&has_events);
+    let (connection, task) =
+        Connection::open(socket.into(), &json!({"session": session}).to_string(), move || notify.notify_one())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Error::at("connect to", socket))?;
+    runtime.spawn(task);
+    _ = runtime.block_on(async { tokio::time::timeout(ANSWER_TIMEOUT, has_events.notified()).await });
+    match connection.take_events().into_iter().next() {
+        Some(Event::Connected { broker_version, .. }) => Ok(broker_version.map(|version| version.to_string())),
+        Some(Event::Closed(cause)) => Err(cause),
+        _ => Err(Code::Timeout.error("it does not answer, and may be stopped")),
+    }
+}
+
+fn check_directory(paths: &Paths, report: &mut Report) {
+    let dir = paths.dir();
+    let absolute = std::path::absolute(&dir).unwrap_or_else(|_| dir.clone());
+    let Some(nearest) = absolute.ancestors().find(|place| place.exists()) else { return };
+    if !nearest.is_dir() || !is_writable(nearest) {
+        let problem = format!("{} is not a directory that you can write to.", nearest.display());
+        return report.problem("directory", problem, "Make it one, or set ATOMIC_CODING_AGENT_DIR to another place.");
+    }
+    let Some(mode) = mode_of(&dir) else {
+        let note = if nearest == absolute { "" } else { " (not created yet)" };
+        return report.fine("directory", format!("{}{note}", dir.display()));
+    };
+    // Mode 755 is what the reference leaves. It is harmless unless the socket is open too, and our broker closes it.
+    let socket_is_open = mode & 0o011 != 0 && mode_of(&paths.socket()).is_some_and(|socket| socket & 0o022 != 0);
+    if mode & 0o002 != 0 || socket_is_open {
+        let problem = format!("{} has mode {mode:o}, so other users can reach your agents.", dir.display());
+        report.problem("directory", problem, format!("Run `chmod 700 {dir:?}`."));
+    } else {
+        report.fine("directory", format!("{} (mode {mode:o})", dir.display()));
+    }
+}
+
+#[cfg(unix)]
+fn is_writable(dir: &Path) -> bool {
+    use rustix::fs::Access;
+    rustix::fs::access(dir, Access::WRITE_OK | Access::EXEC_OK).is_ok()
+}
+
+#[cfg(windows)]
+fn is_writable(dir: &Path) -> bool {
+    tempfile::tempfile_in(dir).is_ok()
+}
+
+#[cfg(unix)]
+fn mode_of(path: &Path) -> Option<u32> {
+    use std::os::unix::fs::MetadataExt as _;
+    fs::metadata(path).ok().map(|file| file.mode() & 0o777)
+}
+
+#[cfg(windows)]
+fn mode_of(_: &Path) -> Option<u32> {
+    None
+}

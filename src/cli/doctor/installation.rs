@@ -1,0 +1,118 @@
+//! The package, the host, and config.json.
+
+use std::path::Path;
+use std::process::Command;
+
+use super::Report;
+use crate::error::Error;
+use crate::system::adoption::host::Extension;
+use crate::system::adoption::package::Package;
+use crate::system::adoption::record::Record;
+use crate::system::adoption::{Plan, launcher, shims};
+use crate::system::config::Config;
+use crate::system::environment::Environment;
+use crate::system::paths::Paths;
+
+const RUN_SETUP: &str = "Run `intercom setup`.";
+const REINSTALL: &str = "Run `npm install -g intercom-native` and `intercom setup`.";
+
+pub fn check(env: &Environment, extension_dir: Option<&Path>, report: &mut Report) {
+    let package = match Package::locate(env) {
+        Ok(package) => package,
+        Err(error) => return report.problem("package", error, REINSTALL),
+    };
+    report.fine("package", format!("intercom-native {} ({})", env!("CARGO_PKG_VERSION"), package.executable.display()));
+    if let Some(complaint) = package.root().ok().and_then(load_failure) {
+        report.problem("package", format!("The addon does not load: {complaint}"), REINSTALL);
+    }
+    let record = Record::read(&Paths::of(env)).unwrap_or_else(|error| {
+        report.problem("setup", error, "Do as that says.");
+        None
+    });
+    match Extension::find(extension_dir, env, &package) {
+        Ok(extension) => check_hosts(extension, record.as_ref(), &package, report),
+        Err(error) => report.problem("host", error, "Name the host's builtin/intercom directory."),
+    }
+    match Config::read(&Config::path_in_force(env)) {
+        Ok(config) => check_config(&config, env, record.is_some(), &package, report),
+        Err(error) => report.problem("config", error, "Correct the file. Until then none of its settings apply."),
+    }
+}
+
+/// What Node says when it cannot load the package. Without Node, nothing can be told.
+fn load_failure(root: &Path) -> Option<String> {
+    let script = "try { require(process.argv[1]) } catch (error) { console.log(error.message) }";
+    let output = Command::new("node").args(["-e", script]).arg(root.join("index.js")).output().ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned()).filter(|complaint| !complaint.is_empty())
+}
+
+fn check_hosts(found: Option<Extension>, record: Option<&Record>, package: &Package, report: &mut Report) {
+    let recorded = || record.into_iter().flat_map(|record| &record.extensions);
+    let others = recorded().filter(|&dir| found.as_ref().is_none_or(|found| found.dir != *dir));
+    let extensions: Vec<_> = found.iter().cloned().chain(others.filter_map(|dir| Extension::at(dir))).collect();
+    if extensions.is_empty() {
+        report.fine("host", "No installed Atomic was found on PATH.");
+    }
+    for extension in extensions {
+        let host = format!("Atomic {} ({})", extension.version().unwrap_or_default(), extension.dir.display());
+        let fix = format!("Run `intercom setup --extension-dir {:?}`.", extension.dir);
+        if shims::are_present(&extension.dir) {
+            match is_current(|plan| shims::plan_write(&extension, package.root()?, plan)) {
+                Ok(true) => report.fine("host", format!("{host} runs on our modules.")),
+                Ok(false) => {
+                    let causes = "the host was upgraded, or the package has moved or changed";
+                    report.problem("host", format!("{host} has a setup that is out of date: {causes}."), fix);
+                }
+                Err(error) => report.problem("host", error, "Upgrade intercom-native, or run `intercom setup --undo`."),
+            }
+        } else if recorded().next().is_some() {
+            // Some installers put each version in a directory of its own, so this need not be a recorded one.
+            report.problem("host", format!("{host} has lost its setup, as happens when the host is upgraded."), fix);
+        } else {
+            report.fine("host", format!("{host} runs on its own modules. `intercom setup` switches it over."));
+        }
+    }
+}
+
+fn check_config(config: &Config, env: &Environment, is_set_up: bool, package: &Package, report: &mut Report) {
+    let file = config.path.display();
+    if !config.is_plain() {
+        let problem = format!("{file} is blank or starts with a byte-order mark, so the extension ignores it.");
+        report.problem("config", problem, "Save it as plain UTF-8, as `intercom setup` does.");
+    }
+    for problem in config.extension_problems() {
+        report.problem("config", problem, "Correct the value. Until then the extension ignores the whole file.");
+    }
+    for problem in config.broker_problems() {
+        report.problem("config", problem, "Correct the value. Until then its default applies.");
+    }
+    match config.values.get("brokerCommand").and_then(|command| command.as_str()) {
+        Some(command) if launcher::is_named_by(command) => {
+            let paths = Paths::of(env);
+            let is_this_one = Path::new(command) == launcher::path(&paths);
+            if is_this_one && is_current(|plan| launcher::plan_write(&paths, package, plan)) == Ok(true) {
+                report.fine("config", format!("{file} starts our broker."));
+            } else {
+                report.problem(
+                    "config",
+                    format!("{command} is missing or runs another copy of the broker."),
+                    RUN_SETUP,
+                );
+            }
+        }
+        Some(command) if Path::new(command).is_absolute() && !Path::new(command).exists() => {
+            report.problem("config", format!("{file} names a brokerCommand that does not exist: {command}"), RUN_SETUP);
+        }
+        Some(command) => report.fine("config", format!("{file} starts the broker with {command}.")),
+        None if is_set_up => report.problem("config", format!("{file} no longer names our broker."), RUN_SETUP),
+        None => {
+            report.fine("config", format!("{file} names no brokerCommand, so each host starts its default broker."))
+        }
+    }
+}
+
+/// Whether a step of setup would change nothing.
+fn is_current(step: impl FnOnce(&mut Plan) -> Result<(), Error>) -> Result<bool, Error> {
+    let mut plan = Plan::default();
+    step(&mut plan).map(|()| plan.changes().is_empty())
+}
