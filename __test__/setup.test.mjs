@@ -1,4 +1,4 @@
-import { existsSync, lstatSync, mkdirSync, readFileSync, renameSync, rmSync, symlinkSync } from "node:fs";
+import { chmodSync, existsSync, lstatSync, mkdirSync, readFileSync, renameSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect } from "vitest";
 import { copyPackage, installHost, intercom, LAYOUTS, snapshot, writeTree } from "./support/host.mjs";
@@ -197,4 +197,25 @@ describe("config.json", () => {
     expect(lstatSync(configPath(sandbox)).isSymbolicLink()).toBe(true);
     expect(readConfig(sandbox)).toEqual(ownKeys(sandbox));
   });
+});
+
+test("a directory that may not be written is named, by the broker and by setup, which takes back its changes", async ({
+  sandbox,
+}) => {
+  const host = installHost(sandbox);
+  const executable = copyPackage(join(sandbox.home, "package"));
+  // Root may write anywhere, so under root the commands run as nobody.
+  const user = process.getuid() === 0 ? { uid: 65534, gid: 65534 } : {};
+  const run = (...args) => sandbox.start(executable, args, user).exited;
+  mkdirSync(sandbox.agentDir, { mode: 0o555 });
+  chmodSync(sandbox.home, 0o755);
+  const denied = (path) => ({ code: 1, stderr: expect.stringMatching(new RegExp(`${path}: permission denied`, "i")) });
+  expect(await run("broker")).toMatchObject(denied(sandbox.intercomDir));
+
+  chmodSync(sandbox.agentDir, 0o777);
+  chmodSync(host.dir, 0o555);
+  sandbox.defer(() => chmodSync(host.dir, 0o755));
+  const before = snapshot(sandbox.home);
+  expect(await run("setup", "--extension-dir", host.dir)).toMatchObject(denied(join(host.dir, "intercom-native.cjs")));
+  expect(snapshot(sandbox.home)).toEqual(before);
 });
