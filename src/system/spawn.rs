@@ -1,8 +1,12 @@
 //! Starting a broker when none listens. Everything here blocks.
 
+#[cfg_attr(unix, path = "spawn/unix.rs")]
+#[cfg_attr(windows, path = "spawn/windows.rs")]
+mod platform;
+
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use super::environment::Environment;
@@ -73,7 +77,8 @@ pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
     let first_pause = if matches!(launch, Launch::Native(_)) { Duration::from_millis(1) } else { POLL_INITIAL };
     let exit = poll(&paths, first_pause, START_TIMEOUT, || Ok(child.try_wait().ok().flatten()));
     // Without a wait, the broker would stay behind as a zombie for as long as this process lives.
-    _ = std::thread::Builder::new().name("intercom-reap".into()).stack_size(64 * 1024).spawn(move || child.wait());
+    #[cfg(unix)]
+    let _ = std::thread::Builder::new().name("intercom-reap".into()).stack_size(64 * 1024).spawn(move || child.wait());
     match exit? {
         // A broker that finds another one listening exits at once.
         Some(status) if !transport::is_listening(&paths.socket()) => {
@@ -110,7 +115,7 @@ fn poll<T>(
     Ok(None)
 }
 
-fn start(launch: &Launch, env: &Environment, paths: &Paths) -> Result<Child, Error> {
+fn start(launch: &Launch, env: &Environment, paths: &Paths) -> Result<platform::Child, Error> {
     let mut command = match launch {
         Launch::Native(executable) => {
             let mut command = Command::new(executable);
@@ -131,23 +136,10 @@ fn start(launch: &Launch, env: &Environment, paths: &Paths) -> Result<Child, Err
             command
         }
     };
-    #[cfg(windows)]
-    {
-        use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW};
-        std::os::windows::process::CommandExt::creation_flags(
-            &mut command,
-            CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP,
-        );
-    }
     let stderr = fresh_log(&paths.log()).map_err(Error::at("open", &paths.log()))?;
-    command
-        .env_clear()
-        .envs(env.iter())
-        .envs(CHILD_VARIABLES)
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(stderr);
-    command.spawn().map_err(|cause| Error::syscall("spawn", Path::new(command.get_program()), &cause))
+    command.env_clear().envs(env.iter()).envs(CHILD_VARIABLES);
+    platform::spawn(&mut command, stderr)
+        .map_err(|cause| Error::syscall("spawn", Path::new(command.get_program()), &cause))
 }
 
 fn fresh_log(path: &Path) -> io::Result<std::fs::File> {

@@ -33,7 +33,10 @@ impl Tenancy {
         let listener = transport::listen(&socket).map_err(Error::at("listen on", &socket))?;
         let pid_file = files::options().write(true).create(true).truncate(true).open(&pid);
         pid_file.and_then(|mut file| file.write_all(own_pid().as_bytes())).map_err(Error::at("write", &pid))?;
-        guard.unlock().map_err(Error::at("unlock", &guard_path))?;
+        // On Windows `unlock` releases twice, and Wine answers the second time with an error that it does not expect.
+        guard
+            .unlock()
+            .or_else(|error| if cfg!(windows) { Ok(()) } else { Err(Error::at("unlock", &guard_path)(error)) })?;
         Ok(Some((Self { paths: paths.clone(), guard, inode: inode(&socket) }, listener)))
     }
 }

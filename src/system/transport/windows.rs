@@ -1,5 +1,8 @@
 //! Named pipes.
 
+#[path = "windows/user.rs"]
+mod user;
+
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -14,7 +17,6 @@ use super::{Listener, PROBE_TIMEOUT, Stream};
 pub struct Address(PathBuf);
 
 impl Address {
-    #[expect(clippy::unnecessary_wraps, reason = "on Unix this can fail")]
     pub fn of(path: &Path) -> io::Result<Self> {
         Ok(Self(path.into()))
     }
@@ -24,10 +26,12 @@ impl Address {
     }
 }
 
+/// Only this user may open the pipe, and only from this machine: `interprocess` rejects remote clients.
 pub fn listen_privately(options: ListenerOptions<'_>, _: &Path) -> io::Result<Listener> {
-    options
-        .security_descriptor(SecurityDescriptor::deserialize(widestring::u16cstr!("D:P(A;;GA;;;OW)"))?)
-        .create_tokio()
+    // The user is named, because the default owner of what an elevated process creates is the administrators' group.
+    let sid = user::sid()?;
+    let sddl = widestring::U16CString::from_str_truncate(format!("O:{sid}D:P(A;;GA;;;{sid})"));
+    options.security_descriptor(SecurityDescriptor::deserialize(&sddl)?).create_tokio()
 }
 
 /// Whether a live process listens there. Sends nothing, and blocks for about a second at most.
