@@ -153,13 +153,13 @@ describe("sending", () => {
   });
 
   test.for([
-    ["nobody", "Session not found"],
-    [" ", "Session not found"],
-    ["alice", "Cannot message the current session"],
-    ["Twin", 'Multiple sessions named "Twin" are connected. Use the session ID instead.'],
-  ])("a send to %j resolves as refused", async ([to, reason], { alice, connect }) => {
+    ["nobody", "NOT_FOUND", "Session not found"],
+    [" ", "NOT_FOUND", "Session not found"],
+    ["alice", "SELF", "Cannot message the current session"],
+    ["Twin", "AMBIGUOUS", /^Multiple sessions named "Twin" are connected\. Use the session ID instead\./],
+  ])("a send to %j resolves as refused with %s", async ([to, code, reason], { alice, connect }) => {
     await Promise.all([connect("twin"), connect("twin")]);
-    expect(await alice.send(to, { text: "hi", messageId: "m1" })).toMatchObject({ id: "m1", ...refusal(reason) });
+    expect(await alice.send(to, { text: "hi", messageId: "m1" })).toEqual({ id: "m1", ...refusal(reason, code) });
   });
 
   test.for([
@@ -168,7 +168,7 @@ describe("sending", () => {
     ["bob", { text: "hi", replyError: null }],
     ["bob", { text: "hi", attachments: [{ type: "image", name: "a", content: "b" }] }],
   ])("send(%j, %j) is an invalid message", async ([to, options], { alice, bob }) => {
-    expect(await alice.send(to, options)).toMatchObject(refusal("Invalid message format"));
+    expect(await alice.send(to, options)).toMatchObject(refusal("Invalid message format", "INVALID_ARGUMENT"));
     await alice.send("bob", { text: "valid" });
     expect(await bob.takeTexts()).toEqual(["valid"]);
   });
@@ -177,7 +177,7 @@ describe("sending", () => {
     const red = await connect("red-one", { group: "red" });
     expect(await alice.send("red-one", { text: "hi" })).toMatchObject(refusal("Session not found"));
     expect(await alice.send(red.sessionId, { text: "hi" })).toMatchObject(
-      refusal("Target session is in a different intercom group"),
+      refusal("Target session is in a different intercom group", "OTHER_GROUP"),
     );
     expect(await red.takeEvents()).toEqual([]);
   });
@@ -186,7 +186,7 @@ describe("sending", () => {
     const send = (text) => alice.send("bob", { text, messageId: "m1" });
     expect([await send("once"), await send("once")]).toEqual(Array(2).fill({ id: "m1", delivered: true }));
     expect(await send("other")).toMatchObject(
-      refusal("Intercom message ID 'm1' was already delivered with a different target or payload"),
+      refusal("Intercom message ID 'm1' was already delivered with a different target or payload", "ID_CONFLICT"),
     );
     expect(await bob.takeTexts()).toEqual(["once"]);
   });

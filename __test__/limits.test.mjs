@@ -17,7 +17,7 @@ describe("size", () => {
 
   test("the client refuses more than 40 MiB, counted in bytes, and stays connected", async ({ alice, bob }) => {
     const result = await alice.send("bob", { text: "é".repeat(20 * MiB), messageId: "m1" });
-    expect(result).toMatchObject({ id: "m1", ...refusal(/too large.*40 MiB/) });
+    expect(result).toMatchObject({ id: "m1", ...refusal(/too large.*40 MiB/, "TOO_LARGE") });
     await alice.send("bob", { text: "shorter", messageId: "m1" });
     expect(await bob.takeTexts()).toEqual(["shorter"]);
   });
@@ -68,7 +68,7 @@ describe("unread messages", () => {
     while (results.length < 100 && results.at(-1)?.delivered !== false) {
       results.push(await alice.send("stalled", { text: oneMiB }));
     }
-    expect(results.pop()).toMatchObject(refusal(/not reading/));
+    expect(results.pop()).toMatchObject(refusal(/not reading/, "STALLED"));
     expect(results.length).toBeGreaterThanOrEqual(31);
 
     expect(await alice.send("bob", { text: "unaffected" })).toMatchObject({ delivered: true });

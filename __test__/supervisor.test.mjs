@@ -53,10 +53,10 @@ describe("the supervisor channel", () => {
 
   test("is closed to other senders and other targets", async ({ alice, boss, child }) => {
     expect(await alice.sendToSupervisor(boss.sessionId, { text: "hi" })).toMatchObject(
-      refusal("Supervisor channel is not authorized"),
+      refusal("Supervisor channel is not authorized", "NOT_AUTHORIZED"),
     );
     expect(await child.sendToSupervisor(alice.sessionId, { text: "hi" })).toMatchObject(
-      refusal("Supervisor target does not match the authorized relationship"),
+      refusal("Supervisor target does not match the authorized relationship", "NOT_AUTHORIZED"),
     );
   });
 });

@@ -46,6 +46,15 @@ export function expectSameObjects(actual, expected) {
 }
 
 /** Matches the result of a refused send. */
-export function refusal(reason) {
-  return { delivered: false, reason: reason instanceof RegExp ? expect.stringMatching(reason) : reason };
+export function refusal(reason, code) {
+  const text = reason instanceof RegExp ? expect.stringMatching(reason) : reason;
+  return { delivered: false, reason: text, ...(code && { code }) };
+}
+
+/** Checks that `client` gets one message: the broker's word that `sent`, addressed to `name`, came to nothing. */
+export async function expectNotice(client, sent, replyErrorCode, name) {
+  const notices = await client.awaitMessages(1);
+  const replyError = expect.stringContaining(name);
+  expect(notices).toMatchObject([{ from: { name }, body: { replyTo: sent.id, replyError, replyErrorCode } }]);
+  expect(notices[0].body.content.text).toBe(notices[0].body.replyError);
 }

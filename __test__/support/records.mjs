@@ -22,6 +22,8 @@ export function entry(label, fields, from = session("child-id", "child")) {
 
 export const labels = (entries) => entries.map(({ bodyText }) => bodyText);
 export const names = (sessions) => sessions.map(({ name }) => name);
+export const texts = (received) => received.map(({ body }) => body.content.text);
+export const numbered = (count, prefix = "") => Array.from({ length: count }, (_, index) => `${prefix}${index}`);
 
 /** Arrays within arrays, `depth` levels deep. */
 export function nested(depth) {

@@ -6,6 +6,7 @@ import { fileURLToPath } from "node:url";
 import { IntercomClient } from "intercom-native";
 import { test as base, expect } from "vitest";
 import { eventually } from "./assertions.mjs";
+import { recording } from "./recording.mjs";
 import { registration } from "./records.mjs";
 
 export const projectPath = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
@@ -13,8 +14,6 @@ export const fixturePath = (name) => projectPath(`__test__/fixtures/${name}`);
 
 export const EXECUTABLE = projectPath("target/release/intercom");
 export const RUNTIMES = { Node: process.execPath, Bun: projectPath("node_modules/.bin/bun") };
-
-const CLIENT_EVENTS = ["message", "session_joined", "session_left", "presence_update", "error", "disconnected"];
 
 // The suite may itself be run by an agent, whose settings must not leak into it.
 for (const name of Object.keys(process.env)) if (/^(ATOMIC|PI)_/.test(name)) delete process.env[name];
@@ -26,39 +25,23 @@ export function processState(pid) {
   return stdout.trim();
 }
 
+const isRunning = (pid) => /^[^Z]/.test(processState(pid));
+
 /** The pid of a process that has ended. */
 export function deadPid() {
   return spawnSync("true").pid;
 }
 
-/** A client that keeps the events it emits, as `[name, ...arguments]`. */
-class RecordingClient extends IntercomClient {
-  events = [];
-
-  constructor() {
-    super();
-    for (const name of CLIENT_EVENTS) this.on(name, (...args) => this.events.push([name, ...args]));
-  }
-
-  /** Takes the events so far. The round trip comes back behind all that the broker has queued for this client. */
-  async takeEvents() {
-    await this.listSessions();
-    return this.events.splice(0);
-  }
-
-  async takeMessages() {
-    const events = await this.takeEvents();
-    return events.filter(([name]) => name === "message").map(([, from, body, channel]) => ({ from, body, channel }));
-  }
-
-  async takeTexts() {
-    return (await this.takeMessages()).map(({ body }) => body.content.text);
-  }
+function stop(child) {
+  return child.kill("SIGKILL") && new Promise((resolve) => child.on("exit", resolve));
 }
+
+const RecordingClient = recording(IntercomClient);
 
 /** A temporary home and agent directory, and the owner of all that a test starts in it. */
 class Sandbox {
   #cleanups = [];
+  #brokers = new Set();
 
   constructor(agentDirName = "agent") {
     this.home = realpathSync(mkdtempSync(join(tmpdir(), "intercom-")));
@@ -68,6 +51,7 @@ class Sandbox {
     this.pidPath = join(this.intercomDir, "broker.pid");
     this.lockPath = join(this.intercomDir, "broker.spawn.lock");
     this.logPath = join(this.intercomDir, "broker.log");
+    this.mailPath = join(this.intercomDir, "mail.db");
     this.env = { HOME: this.home, ATOMIC_CODING_AGENT_DIR: this.agentDir };
   }
 
@@ -105,7 +89,7 @@ class Sandbox {
     child.exited = new Promise((resolve, reject) => {
       child.on("error", reject).on("close", (code, signal) => resolve({ code, signal, ...output }));
     });
-    this.defer(() => child.kill("SIGKILL") && new Promise((resolve) => child.on("exit", resolve)));
+    this.defer(() => this.#brokers.has(child) || stop(child));
     return child;
   }
 
@@ -117,8 +101,9 @@ class Sandbox {
   }
 
   /** Starts the executable and waits until it listens. */
-  async startBroker(args = ["broker", "--keep-alive"]) {
-    const broker = this.start(EXECUTABLE, args);
+  async startBroker(args = ["broker", "--keep-alive"], command = EXECUTABLE) {
+    const broker = this.start(command, args);
+    this.#brokers.add(broker);
     await eventually(async () => expect(await this.brokerPid()).toBe(broker.pid));
     return broker;
   }
@@ -129,6 +114,13 @@ class Sandbox {
       expect(text).toMatch(/^[1-9]\d*\n?$/);
       return Number(text);
     });
+  }
+
+  /** Ends the running broker and waits until a client has started the next. */
+  async replaceBroker(signal = "SIGKILL") {
+    const pid = await this.brokerPid();
+    process.kill(pid, signal);
+    await eventually(async () => expect(await this.brokerPid()).not.toBe(pid));
   }
 
   client() {
@@ -145,8 +137,10 @@ class Sandbox {
     return client;
   }
 
+  /** Brokers go last: a client that outlived its broker would start another. */
   async close() {
     for (const cleanup of this.#cleanups.splice(0).reverse()) await cleanup();
+    for (const broker of this.#brokers) await stop(broker);
     await this.#stopDetachedBroker();
     rmSync(this.home, { recursive: true, force: true, maxRetries: 5 });
   }
@@ -154,14 +148,16 @@ class Sandbox {
   /** A broker from `spawnBrokerIfNeeded` is known only by its pid file. One that was killed leaves that behind. */
   async #stopDetachedBroker() {
     const pid = existsSync(this.pidPath) && Number(readFileSync(this.pidPath, "utf8"));
-    const running = () => /^[^Z]/.test(processState(pid));
-    if (!pid || !running()) return;
+    if (!pid || !isRunning(pid)) return;
     process.kill(pid, "SIGKILL");
-    await eventually(() => expect(running()).toBe(false));
+    await eventually(() => expect(isRunning(pid)).toBe(false));
   }
 }
 
-/** `test` with a `sandbox`. `connect`, `alice` and `bob` imply a running `broker`; `bob` joins after `alice`. */
+/**
+ * `test` with a `sandbox`. `connect`, `alice` and `bob` imply a running `broker`, which reads `config` if a test
+ * supplies one. `bob` joins after `alice`.
+ */
 export const test = base.extend({
   // biome-ignore lint/correctness/noEmptyPattern: vitest reads a fixture's dependencies from this pattern
   sandbox: async ({}, use) => {
@@ -170,7 +166,11 @@ export const test = base.extend({
     await use(sandbox);
     await sandbox.close();
   },
-  broker: async ({ sandbox }, use) => use(await sandbox.startBroker()),
+  config: null,
+  broker: async ({ sandbox, config }, use) => {
+    if (config) sandbox.write("config.json", JSON.stringify(config));
+    await use(await sandbox.startBroker());
+  },
   connect: ({ sandbox, broker: _ }, use) => use((name, options) => sandbox.connect(name, options)),
   alice: async ({ connect }, use) => use(await connect("alice")),
   bob: async ({ connect, alice: _ }, use) => use(await connect("bob")),
