@@ -41,6 +41,8 @@ export interface Message {
   expectsReply?: boolean;
   /** Marks a reply as a failure, and says why. */
   replyError?: string;
+  /** Set beside `replyError` when the broker wrote it: `RECIPIENT_LEFT`, `DEADLOCK`, `UNANSWERED` or `MAIL_EXPIRED`. */
+  replyErrorCode?: string;
   source?: MessageSource;
   content: { text: string; attachments?: Attachment[] };
 }
@@ -55,6 +57,28 @@ export interface SendOptions {
   replyError?: string;
   /** Makes a retry safe: one id is delivered once. A new UUID by default. */
   messageId?: string;
+  /** Waits, for up to a minute, until the recipient's listener has had the message. */
+  confirm?: boolean;
+}
+
+export interface AskOptions {
+  text: string;
+  attachments?: Attachment[];
+  /** Ten minutes by default. */
+  timeoutMs?: number;
+  /** Withdraws the ask. */
+  signal?: AbortSignal;
+  /** Says that this session answers nothing while it waits, so that an ask which would deadlock is refused. */
+  blocking?: boolean;
+}
+
+export type ReplyOptions = Omit<SendOptions, "replyTo" | "expectsReply">;
+
+/** What every error of this package has. The codes are listed in docs/api.md. */
+export interface IntercomError extends Error {
+  code: string;
+  /** The reply, if an ask failed because that had a `replyError`. */
+  reply?: Message;
 }
 
 export interface SendResult {
@@ -62,6 +86,12 @@ export interface SendResult {
   delivered: boolean;
   /** Why the message was not delivered. */
   reason?: string;
+  /** The kind of `reason`, for programs. */
+  code?: string;
+  /** The recipient is away. The message is on disk and will be handed over when it returns. */
+  queued?: true;
+  /** `confirm` was asked for, but the recipient or the broker is an old one that gives no receipts. */
+  confirmed?: false;
 }
 
 export interface PresenceUpdates {
@@ -87,7 +117,7 @@ export interface IntercomEvents {
   presence_update: [session: SessionInfo];
   /** A socket or protocol error. With no listener it is not thrown: `disconnected` carries it too. */
   error: [error: Error];
-  /** The link was lost. Not emitted after `disconnect()`. */
+  /** The link was lost and could not be restored. Not emitted after `disconnect()`. */
   disconnected: [error: Error];
 }
 
@@ -110,6 +140,10 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   listSessions(group?: string): Promise<SessionInfo[]>;
   /** Sends to an id, a name or an id prefix. A refusal resolves, with `delivered: false`. */
   send(to: string, options: SendOptions): Promise<SendResult>;
+  /** Resolves with the reply. Rejects if the ask is refused, withdrawn, timed out or answered with a `replyError`. */
+  ask(to: string, options: AskOptions): Promise<Message>;
+  /** Answers a message, given the first two arguments of its `message` event. */
+  reply(from: Pick<SessionInfo, "id">, message: Pick<Message, "id">, options: ReplyOptions): Promise<SendResult>;
   /** Sends to this session's supervisor, in whichever group it is. */
   sendToSupervisor(to: string, options: SendOptions): Promise<SendResult>;
   /** Returns whether the update was queued. Throws on a value that the broker would refuse. */
@@ -119,6 +153,17 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   /** Issues a capability for a child, or restores one that this owner token was issued before. */
   authorizeSupervisorChild(childName: string, capability?: string): Promise<SupervisorAuthorization>;
 }
+
+export interface ConnectOptions {
+  name: string;
+  /** By default the group that the environment names. */
+  group?: string;
+  /** By default the directory that the environment names. */
+  agentDir?: string;
+}
+
+/** Starts a broker if none runs, and resolves with a client that is registered under `name`. */
+export function connect(options: ConnectOptions): Promise<IntercomClient>;
 
 // Starting the broker
 

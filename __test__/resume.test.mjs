@@ -146,12 +146,11 @@ describe.concurrent("after a broker ends", () => {
     }
   });
 
-  test.for(["before", "after"])("it starts by the last command, given %s connect", async (when, { sandbox }) => {
+  test("it starts by the last command given before connect", async ({ sandbox }) => {
     const version = (name) => spawnWith(sandbox, `echo ${name} >> "$HOME/starts"; exec "$0" broker`);
     await version("old");
-    if (when === "before") await version("new");
+    await version("new");
     const alice = await sandbox.connect("alice");
-    if (when === "after") await version("new");
     await sandbox.replaceBroker("SIGTERM");
     await expectListed(alice);
     expect(readFileSync(join(sandbox.home, "starts"), "utf8")).toBe("old\nnew\n");

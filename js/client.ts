@@ -1,17 +1,24 @@
 import { EventEmitter } from "node:events";
 import type {
+  AskOptions,
+  ConnectOptions,
   IntercomEvents,
+  Message,
   MessageSource,
   PresenceUpdates,
+  ReplyOptions,
   SendOptions,
   SendResult,
   SessionInfo,
   SupervisorAuthorization,
   SupervisorRegistration,
 } from "../index";
-import { type Deferred, deferred, toError } from "./convert";
-import { type Link, type LinkEvent, native } from "./native";
-import { getBrokerSocketPath } from "./paths";
+import { resolveHomeGroup } from "./address";
+import { type Deferred, deferred, toError, variables } from "./convert";
+import { ensureBroker, launchFor } from "./launch";
+import { type Link, type LinkEvent, native, type Variables } from "./native";
+
+type MessageEvent = Extract<LinkEvent, { 0: "message" }>;
 
 /** One link's life. The ids change only as its events are dispatched, so listeners see them in step. */
 interface Session {
@@ -20,12 +27,37 @@ interface Session {
   supervisorId: string | null;
   calls: Map<number, Deferred<unknown>>;
   connected: Deferred<void>;
+  /** Held mail that has come while nothing listens. The broker keeps it until it is emitted. */
+  mail: MessageEvent[];
   /** Set by `disconnect()`. */
   left?: Deferred<void>;
 }
 
+/** The environments of clients that `connect()` made. Others go by `process.env`. */
+const environments = new WeakMap<IntercomClient, Variables>();
+
+export async function connect({ name, group, agentDir }: ConnectOptions): Promise<IntercomClient> {
+  if (typeof name !== "string") throw toError({ code: "INVALID_ARGUMENT", message: "connect() needs a name" });
+  const env = agentDir ? { ...variables(), ATOMIC_CODING_AGENT_DIR: agentDir } : variables();
+  const now = Date.now();
+  const session = { name, group: group ?? resolveHomeGroup(undefined), cwd: process.cwd(), model: "script" };
+  const client = new IntercomClient();
+  environments.set(client, env);
+  await ensureBroker(env, launchFor(env));
+  await client.connect({ ...session, pid: process.pid, startedAt: now, lastActivity: now });
+  return client;
+}
+
 export class IntercomClient extends EventEmitter<IntercomEvents> {
   #session: Session | null = null;
+
+  constructor() {
+    super();
+    (this as EventEmitter).on("newListener", (name) => {
+      const session = this.#session;
+      if (name === "message" && session?.mail.length) queueMicrotask(() => this.#emitMail(session));
+    });
+  }
 
   get sessionId(): string | null {
     return this.#session?.id ?? null;
@@ -52,8 +84,9 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
       supervisorOwnerToken: ownerToken || undefined,
       source: source ?? undefined,
     });
-    const link = new native.Link(getBrokerSocketPath(), registration, () => this.#dispatchAll(opened));
-    const opened: Session = { link, id: null, supervisorId: null, calls: new Map(), connected: deferred() };
+    const env = environments.get(this) ?? variables();
+    const link = new native.Link(env, launchFor(env), registration, () => this.#dispatchAll(opened));
+    const opened: Session = { link, id: null, supervisorId: null, calls: new Map(), connected: deferred(), mail: [] };
     this.#session = opened;
     await opened.connected.promise;
   }
@@ -72,6 +105,32 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
 
   send(to: string, options: SendOptions): Promise<SendResult> {
     return this.#call((link) => link.send(draft(to, options), false));
+  }
+
+  async ask(to: string, { text, attachments, timeoutMs, signal, blocking }: AskOptions): Promise<Message> {
+    if (signal?.aborted) throw toError({ code: "ABORTED", message: "The ask was cancelled" });
+    // JSON has no Infinity.
+    const ask = { timeoutMs: timeoutMs === Infinity ? Number.MAX_SAFE_INTEGER : timeoutMs, blocking };
+    let cancel = (): void => {};
+    const onAbort = (): void => cancel();
+    signal?.addEventListener("abort", onAbort);
+    try {
+      const reply = await this.#call<Message>((link) => {
+        const call = link.send(draft(to, { text, attachments, expectsReply: true }, ask), false);
+        cancel = () => link.cancelAsk(call);
+        return call;
+      });
+      if (reply.replyError === undefined) return reply;
+      throw Object.assign(toError({ code: reply.replyErrorCode ?? "REPLY_ERROR", message: reply.replyError }), {
+        reply,
+      });
+    } finally {
+      signal?.removeEventListener("abort", onAbort);
+    }
+  }
+
+  async reply(from: Pick<SessionInfo, "id">, message: Pick<Message, "id">, options: ReplyOptions): Promise<SendResult> {
+    return this.send(from.id, { ...options, replyTo: message.id });
   }
 
   sendToSupervisor(to: string, options: SendOptions): Promise<SendResult> {
@@ -107,21 +166,29 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
 
   #dispatchAll(session: Session): void {
     for (const event of JSON.parse(session.link.takeEvents()) as LinkEvent[]) {
-      try {
-        this.#dispatch(session, event);
-      } catch (error) {
-        // A listener threw. That is an uncaught exception, but it must not cost the events after it.
-        process.nextTick(() => {
-          throw error;
-        });
-      }
+      guarded(() => this.#dispatch(session, event));
+    }
+    session.link.acknowledge();
+  }
+
+  #emitMail(session: Session): void {
+    // Mail that is emitted after `disconnect()` could not be reported as collected, and would come twice.
+    while (session.mail.length > 0 && this.listenerCount("message") > 0 && session === this.#session && !session.left) {
+      const [, from, message, , mail] = session.mail.shift() as MessageEvent;
+      session.link.collect(mail as string);
+      guarded(() => this.emit("message", from, message, undefined));
     }
   }
 
   #dispatch(session: Session, event: LinkEvent): void {
     switch (event[0]) {
       case "message":
-        this.emit("message", event[1], event[2], event[3] ? "supervisor" : undefined);
+        if (event[4] !== null) session.mail.push(event);
+        this.#emitMail(session);
+        if (event[4] === null) this.emit("message", event[1], event[2], event[3] ? "supervisor" : undefined);
+        break;
+      case "supervisor":
+        session.supervisorId = event[1];
         break;
       case "resolved":
         takeCall(session, event[1])?.resolve(event[2]);
@@ -159,7 +226,19 @@ function takeCall({ calls }: Session, number: number): Deferred<unknown> | undef
   return call;
 }
 
-function draft(to: string, { messageId, replyTo, expectsReply, replyError, text, attachments }: SendOptions): string {
+/** A listener that throws causes an uncaught exception, but that must not cost the events after it. */
+function guarded(emit: () => void): void {
+  try {
+    emit();
+  } catch (error) {
+    process.nextTick(() => {
+      throw error;
+    });
+  }
+}
+
+function draft(to: string, options: SendOptions, ask?: Pick<AskOptions, "timeoutMs" | "blocking">): string {
+  const { messageId, replyTo, expectsReply, replyError, text, attachments, confirm } = options;
   const message = { id: messageId ?? undefined, replyTo, expectsReply, replyError, content: { text, attachments } };
-  return JSON.stringify({ to, message });
+  return JSON.stringify({ to, message, confirm, ask });
 }

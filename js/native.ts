@@ -18,9 +18,9 @@ export type LinkEvent =
   | ["connected", sessionId: string, supervisorSessionId: string | null]
   | ["resolved", call: number, answer: unknown]
   | ["rejected", call: number, error: ErrorData]
-  | ["message", from: SessionInfo, message: Message, fromChild: boolean]
+  | ["message", from: SessionInfo, message: Message, fromChild: boolean, mail: string | null]
   | ["session_joined" | "presence_update", session: SessionInfo]
-  | ["session_left", sessionId: string]
+  | ["session_left" | "supervisor", sessionId: string]
   | ["error" | "closed", error: ErrorData];
 
 export interface Link {
@@ -29,6 +29,9 @@ export interface Link {
   updatePresence(args: string): boolean;
   updatePresenceAcked(args: string): number;
   authorize(args: string): number;
+  cancelAsk(call: number): void;
+  acknowledge(): void;
+  collect(mail: string): void;
   disconnect(): void;
   takeEvents(): string;
 }
@@ -92,7 +95,7 @@ export interface Launch {
 export type Done = (error: string | null) => void;
 
 interface Addon {
-  Link: new (socket: string, registration: string, onEvents: () => void) => Link;
+  Link: new (env: Variables, launch: Launch, registration: string, onEvents: () => void) => Link;
   Queue: new () => Queue;
   Ledger: new () => Ledger;
   Tracker: new (askTimeoutMs: number | undefined, idPrefixes: boolean) => Tracker;

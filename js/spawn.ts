@@ -1,28 +1,15 @@
 import type * as Api from "../index";
-import { locateExecutable } from "./binaries";
-import { toError, variables } from "./convert";
-import { type Done, native } from "./native";
+import { variables } from "./convert";
+import { ensureBroker, whenDone } from "./launch";
+import { native } from "./native";
 import { getBrokerLogPath } from "./paths";
 
 export const BROKER_LOG_TAIL_BYTES: number = native.LOG_TAIL_BYTES;
 export const BROKER_POLL_INITIAL_INTERVAL_MS: number = native.POLL_INITIAL_MS;
 export const BROKER_POLL_MAX_INTERVAL_MS: number = native.POLL_MAX_MS;
 
-function whenDone(start: (done: Done) => void): Promise<void> {
-  return new Promise((resolve, reject) => start((error) => (error ? reject(toError(JSON.parse(error))) : resolve())));
-}
-
 export async function spawnBrokerIfNeeded(command?: string, args?: readonly string[], script?: string): Promise<void> {
-  // A problem with our executable matters only if it has to run: not for a live broker or a custom command.
-  const { path: executable, problem } = locateExecutable();
-  try {
-    await whenDone((done) => native.ensureBroker({ executable, command, args, script }, variables(), done));
-  } catch (error) {
-    if (problem && error instanceof Error && error.message.includes(executable)) {
-      throw toError({ code: "BROKER_START", message: `Failed to spawn intercom broker: ${problem}` });
-    }
-    throw error;
-  }
+  await ensureBroker(variables(), { command, args, script });
 }
 
 export function waitForBroker(timeoutMs?: number): Promise<void> {

@@ -3,25 +3,34 @@
 //! A driver opens a link for each connection, hands over its frames one at a time, and writes out whatever
 //! [`Broker::poll_ready`] points to.
 
+mod asks;
 mod directory;
 mod links;
+pub mod mail;
 mod membership;
+mod receipts;
+mod recipient;
+mod resume;
 mod send;
 mod session;
 mod supervisor;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use uuid::Uuid;
 
 use self::directory::Directory;
 pub use self::links::LinkId;
 use self::links::Links;
+use self::mail::{Mailbox, Stored};
+use self::resume::Recovery;
+use self::send::Delivery;
 use self::supervisor::Supervision;
+use crate::error::{Code, Error};
 use crate::time::{Millis, Now, Recent};
-use crate::wire::request::Request;
+use crate::wire::request::{NativeRequest, Request};
 use crate::wire::write::typed;
-use crate::wire::{Excess, json};
+use crate::wire::{Excess, MIB, json};
 
 /// How long a broker without sessions waits for one.
 pub const IDLE_EXIT_MS: Millis = 5000;
@@ -31,11 +40,25 @@ pub const IDLE_EXIT_MS: Millis = 5000;
 pub struct Settings {
     /// Whether the start of an id is a target.
     pub id_prefixes: bool,
+    /// How long an asked session may sit idle after a turn before the ask is ended.
+    pub unanswered_ask_ms: Option<Millis>,
+    /// How long mail is held; 0 holds none.
+    pub mail_ms: Millis,
+    /// How many messages are held for one session.
+    pub mail_per_recipient: usize,
+    /// How many bytes are held in all. One session can have half.
+    pub mail_bytes: usize,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { id_prefixes: true }
+        Self {
+            id_prefixes: true,
+            unanswered_ask_ms: None,
+            mail_ms: 60 * 60 * 1000,
+            mail_per_recipient: 1000,
+            mail_bytes: 64 * MIB,
+        }
     }
 }
 
@@ -59,16 +82,23 @@ pub struct Broker {
     links: Links,
     directory: Directory,
     supervision: Supervision,
-    /// The signature of each delivered message, by sender and message id.
-    deliveries: Recent<u128, u64>,
+    /// What was delivered, by sender and message id.
+    deliveries: Recent<u128, Delivery>,
+    mailbox: Mailbox,
+    recovery: Recovery,
+    /// When asks and mail are next looked over.
+    alarm: Option<Millis>,
     last_departure: Millis,
     new_id: Box<dyn FnMut() -> Uuid>,
 }
 
 impl Broker {
-    /// A broker that takes session ids and nonces from `new_id`.
-    pub fn new(settings: Settings, new_id: Box<dyn FnMut() -> Uuid>, now: Now) -> Self {
-        Self {
+    /// A broker that starts from what the store holds, and takes ids and nonces from `new_id`.
+    pub fn new(settings: Settings, stored: Result<Stored, Error>, new_id: Box<dyn FnMut() -> Uuid>, now: Now) -> Self {
+        let mut broker = Self {
+            mailbox: Mailbox::default(),
+            recovery: Recovery::default(),
+            alarm: None,
             settings,
             links: Links::default(),
             directory: Directory::default(),
@@ -76,7 +106,9 @@ impl Broker {
             deliveries: Recent::default(),
             last_departure: now.steady,
             new_id,
-        }
+        };
+        broker.open_mailbox(stored, now);
+        broker
     }
 
     /// A new connection.
@@ -94,13 +126,13 @@ impl Broker {
 
     /// A link announced a frame that is too large to read.
     pub fn handle_excess(&mut self, link: LinkId, excess: Excess, now: Now) -> Flow {
-        let fault = self.refuse(link, &excess.to_string(), now);
+        let fault = self.refuse(link, &excess.into(), now);
         self.expel(link, &fault, now)
     }
 
     /// A link will bring no more frames.
     pub fn handle_end(&mut self, link: LinkId, now: Now) {
-        self.leave(link, now);
+        self.leave(link, false, now);
     }
 
     /// Forgets a link that has ended, and whatever was still queued for it.
@@ -121,6 +153,22 @@ impl Broker {
     /// This many bytes of `output` have been written.
     pub fn handle_written(&mut self, link: LinkId, bytes: usize, now: Now) {
         self.links.advance(link, bytes, now);
+        if self.links.output(link).is_empty() {
+            self.mail_written(link, now);
+        }
+    }
+
+    /// When to call [`Self::handle_timeout`] next.
+    pub fn poll_timeout(&self) -> Option<Millis> {
+        self.alarm
+    }
+
+    /// Ends the asks and the mail whose time is up.
+    pub fn handle_timeout(&mut self, now: Now) {
+        if self.alarm.take_if(|alarm| *alarm <= now.steady).is_some() {
+            self.review_asks(now);
+            self.expire_mail(now);
+        }
     }
 
     /// When to exit, unless a session registers first.
@@ -129,33 +177,53 @@ impl Broker {
     }
 
     fn dispatch(&mut self, link: LinkId, payload: &str, now: Now) -> Result<Flow, Fault> {
-        match (Request::parse(payload)?, self.directory.contains(link)) {
-            (Request::Send(send), true) => return Ok(self.send(link, send, now)),
-            (Request::Register(register), false) => self.register(link, &register, now)?,
-            (Request::Register(_), true) => return Err("Received a second register".into()),
-            (_, false) => return Err("Received a frame before register".into()),
-            (Request::Unregister, true) => self.leave(link, now),
-            (Request::List { request_id, group }, true) => self.list(link, request_id, group.as_ref(), now),
-            (Request::Presence { request_id, update }, true) => self.presence(link, request_id, update, now)?,
-            (Request::Authorize { request_id, child_name, capability }, true) => {
+        let request = Request::parse(payload)?;
+        let Some(session) = self.directory.get(link) else {
+            let Request::Register(register) = request else { return Err("Received a frame before register".into()) };
+            return self.register(link, &register, now).map(|()| Flow::Next);
+        };
+        let (is_native, is_rewinding) = (session.native.is_some(), session.is_rewinding());
+        match request {
+            Request::Register(_) => return Err("Received a second register".into()),
+            Request::Unregister => self.leave(link, true, now),
+            Request::Native(_) if !is_native => return Err("Unknown client message type".into()),
+            Request::Native(NativeRequest::Ping) => {}
+            Request::Native(NativeRequest::Receipt(sender, seq)) => self.pass_receipt(link, &sender, seq, now),
+            Request::Native(NativeRequest::Collected(mail)) => self.mail_collected(link, &mail, now),
+            Request::Native(NativeRequest::CancelAsk(id)) => self.cancel_ask(link, &id),
+            Request::Native(NativeRequest::Replay(presence)) => self.begin_replay(link, presence, now)?,
+            _ if is_rewinding => {}
+            Request::Native(NativeRequest::CaughtUp) => self.caught_up(link, now),
+            Request::Send(send) => return Ok(self.send(link, send, now)),
+            Request::List { request_id, group } => return Ok(self.list(link, request_id, group.as_ref(), now)),
+            Request::Presence { request_id, update } => self.presence(link, request_id, update, now)?,
+            Request::Authorize { request_id, child_name, capability } => {
                 self.authorize(link, request_id, &child_name.trim(), capability, now)?;
             }
         }
         Ok(Flow::Next)
     }
 
+    /// Makes sure that asks and mail are looked over by this time.
+    fn schedule(&mut self, time: Millis) {
+        // Each look goes through all of them, so times that are close together share one.
+        let time = time.saturating_add(49) / 50 * 50;
+        self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
+    }
+
     /// Tells a link why it is about to be closed, in the one frame that its client can take at this point.
-    fn refuse(&mut self, link: LinkId, reason: &str, now: Now) -> Fault {
+    fn refuse(&mut self, link: LinkId, why: &Error, now: Now) -> Fault {
         let (kind, key) =
             if self.directory.contains(link) { ("error", "error") } else { ("registration_failed", "reason") };
-        self.links.answer(link, typed(kind, |frame| _ = frame.add(key, reason)), now);
-        reason.into()
+        let code = (why.code == Code::IdInUse).then(|| why.code.name());
+        self.links.answer(link, typed(kind, |frame| _ = frame.add(key, &why.message).add("code", code)), now);
+        why.clone().into()
     }
 
     fn expel(&mut self, link: LinkId, fault: &Fault, now: Now) -> Flow {
         let session = self.directory.get(link).map(|session| &session.address.id);
         tracing::warn!(session = session.map(tracing::field::display), "closed a connection: {fault}");
-        self.leave(link, now);
+        self.leave(link, false, now);
         Flow::Close
     }
 }

@@ -16,8 +16,9 @@ pub struct Error {
     pub message: Text<'static>,
 }
 
-/// The kinds of failure.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The kinds of failure. Their names are part of the interface.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
     /// An argument has the wrong type or value.
     InvalidArgument,
@@ -27,17 +28,51 @@ pub enum Code {
     NotConnected,
     /// The link ended first.
     Disconnected,
-    /// The broker did not answer in time.
+    /// No answer came in time.
     Timeout,
-    /// The broker said no.
+    /// The caller withdrew an ask.
+    Aborted,
+    /// The broker said no, for a reason that has no code of its own.
     Refused,
     /// The broker sent something that no broker may send.
     Protocol,
     /// A message id is in use for something else.
     IdConflict,
+    /// A live session has the id that another asks for.
+    IdInUse,
     /// No broker could be started.
     BrokerStart,
+    /// No session matches the target.
+    NotFound,
+    /// Several sessions match the target.
+    Ambiguous,
+    /// The target is the sender.
+    #[strum(serialize = "SELF")]
+    OwnSession,
+    /// The target is in another group.
+    OtherGroup,
+    /// The target is not the sender's supervisor.
+    NotAuthorized,
+    /// The recipient has stopped reading.
+    Stalled,
+    /// An ask would close a ring of waiting sessions.
+    Deadlock,
+    /// The asked session has gone.
+    RecipientLeft,
+    /// The asked session sits idle without having answered.
+    Unanswered,
+    /// No receipt came.
+    Unconfirmed,
+    /// The message is held for a session that is away.
+    Queued,
+    /// There is no room to hold it.
+    MailFull,
+    /// The store could not hold it.
+    MailFailed,
+    /// It was held, and its recipient did not return in time.
+    MailExpired,
     /// The operating system said no.
+    #[strum(disabled)]
     Io(io::ErrorKind),
 }
 
@@ -45,15 +80,6 @@ impl Code {
     /// The `code` that JavaScript sees. System errors have Node's names.
     pub fn name(self) -> &'static str {
         match self {
-            Self::InvalidArgument => "INVALID_ARGUMENT",
-            Self::TooLarge => "TOO_LARGE",
-            Self::NotConnected => "NOT_CONNECTED",
-            Self::Disconnected => "DISCONNECTED",
-            Self::Timeout => "TIMEOUT",
-            Self::Refused => "REFUSED",
-            Self::Protocol => "PROTOCOL",
-            Self::IdConflict => "ID_CONFLICT",
-            Self::BrokerStart => "BROKER_START",
             Self::Io(kind) => match kind {
                 io::ErrorKind::NotFound => "ENOENT",
                 io::ErrorKind::PermissionDenied => "EACCES",
@@ -69,6 +95,7 @@ impl Code {
                 io::ErrorKind::InvalidInput => "EINVAL",
                 _ => "EIO",
             },
+            other => other.into(),
         }
     }
 
@@ -82,6 +109,13 @@ impl Error {
     /// For `map_err`: a system error, with what was being done to which path.
     pub fn at(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Code::Io(cause.kind()).error(format!("Cannot {verb} {}: {cause}", path.display()))
+    }
+
+    /// A message id that, as `state` says, stands for another message.
+    pub fn id_reused(id: &Text<'_>, state: &str) -> Self {
+        let parts: [&dyn AsRef<[u8]>; 5] =
+            [&"Intercom message ID '", id, &"' ", &state, &" with a different target or payload"];
+        Code::IdConflict.error(Text::concat(&parts))
     }
 
     /// A failed system call, worded to start as in Node: `connect ENOENT /some/path`.

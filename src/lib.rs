@@ -26,4 +26,6 @@ pub mod cli;
 #[cfg(feature = "node")]
 pub mod node;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod testing;

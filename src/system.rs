@@ -15,4 +15,6 @@ mod pump;
 pub mod server;
 pub mod spawn;
 pub mod spawn_lock;
+#[cfg(feature = "cli")]
+pub mod store;
 pub mod transport;

@@ -39,6 +39,16 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         (now.steady <= *expiry).then_some(value)
     }
 
+    /// Takes out the value under `key`.
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        self.entries.remove(key).map(|(_, value)| value)
+    }
+
+    /// The entries that have not expired, the oldest first.
+    pub fn iter(&self, now: Now) -> impl Iterator<Item = (&K, &V)> {
+        self.entries.iter().filter(move |(_, (expiry, _))| now.steady <= *expiry).map(|(key, (_, value))| (key, value))
+    }
+
     /// Stores `value` as the newest entry.
     pub fn insert(&mut self, key: K, value: V, now: Now) {
         self.entries.insert(key, (now.steady.saturating_add(self.lifetime), value));

@@ -2,6 +2,7 @@
 
 pub mod frame;
 pub mod json;
+pub mod native;
 pub mod record;
 pub mod reply;
 pub mod request;

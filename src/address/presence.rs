@@ -48,3 +48,39 @@ impl Presence {
         fields.add("name", &self.name).add("status", &self.status).add("model", &self.model).add("group", &self.group);
     }
 }
+
+/// What a new status says about the asks that a session made before. The extension sends nothing when its user
+/// cancels one, but its status is `tool:<the oldest running tool>`, `thinking` or `idle`, then maybe ` · <note>`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// It still waits.
+    Waiting,
+    /// It may not be waiting any more, so it must cause no refusal; but it may, so it is still told of failures.
+    Doubtful,
+    /// The tool call that asked is over.
+    Over,
+}
+
+impl Patience {
+    /// The meaning of an update that sets the status to `new`, or leaves it.
+    pub fn after(old: Option<&Text<'_>>, new: Option<&Text<'_>>) -> Self {
+        match (activity(old).starts_with(b"tool:"), activity(new)) {
+            _ if new.is_none() || old == new => Self::Waiting,
+            (true, b"idle" | b"thinking") => Self::Over,
+            // A tool that ran beside the ask has finished.
+            (true, asking @ (b"tool:intercom" | b"tool:contact_supervisor")) if asking != activity(old) => {
+                Self::Waiting
+            }
+            _ => Self::Doubtful,
+        }
+    }
+}
+
+/// Whether a status says that the agent is between turns.
+pub fn is_idle(status: Option<&Text<'_>>) -> bool {
+    activity(status) == b"idle"
+}
+
+fn activity<'a>(status: Option<&'a Text<'_>>) -> &'a [u8] {
+    status.and_then(|status| status.as_bytes().split(|&byte| byte == b' ').next()).unwrap_or_default()
+}

@@ -1,6 +1,9 @@
 //! From what a sender wrote to the session that it meant.
 
+use crate::error::{Code, Error};
 use crate::wire::Text;
+use crate::wire::json::Str;
+use crate::wire::record::Session;
 
 /// The names by which a session can be reached.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -9,6 +12,29 @@ pub struct Address {
     pub id: Text<'static>,
     /// Its name, as it registered it.
     pub name: Option<Text<'static>>,
+}
+
+impl Address {
+    /// The address in a registered session's record.
+    pub fn of(session: &Session<'_>) -> Self {
+        let owned = |field: Str<'_>| field.text().owned();
+        Self { id: session.id.map(owned).unwrap_or_default(), name: session.name.map(owned) }
+    }
+
+    /// An error whose message is a sentence about the session.
+    pub fn error(&self, code: Code, predicate: &str) -> Error {
+        code.error(Text::concat(&[&"Session \"", self.label(), &"\" ", &predicate]))
+    }
+
+    /// The end of an ask to this session, when it goes.
+    pub fn left_unanswered(&self) -> Error {
+        self.error(Code::RecipientLeft, "left before it answered")
+    }
+
+    /// What to call the session in a sentence.
+    pub fn label(&self) -> &Text<'static> {
+        self.name.as_ref().filter(|name| !name.trim().is_empty()).unwrap_or(&self.id)
+    }
 }
 
 /// Why a target names no single session.
@@ -53,11 +79,29 @@ pub fn resolve<'a, T>(
     if found.len() > 1 { Err(several(found)) } else { found.pop().ok_or(Unresolved::NotFound) }
 }
 
+/// The name that a target was most likely meant to be, if any is close.
+pub fn nearest_name<'a>(names: impl Iterator<Item = &'a Text<'a>>, target: &Text<'_>) -> Option<&'a Text<'a>> {
+    // The distance takes quadratic time, and nobody types a longer name.
+    let short_key = |name: &Text<'_>| (name.as_bytes().len() <= 128).then(|| name_key(name).to_string());
+    let target = short_key(target)?;
+    let scored =
+        names.filter_map(|name| Some((strsim::normalized_damerau_levenshtein(&short_key(name)?, &target), name)));
+    scored.filter(|(likeness, _)| *likeness > 0.65).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
 impl<T> Unresolved<T> {
+    /// The refusal of a target that matches nothing.
+    pub const NOT_FOUND: &str = "Session not found";
+
+    /// The kind of refusal.
+    pub fn code(&self) -> Code {
+        if matches!(self, Self::NotFound) { Code::NotFound } else { Code::Ambiguous }
+    }
+
     /// The refusal, quoting `target` as it was written.
     pub fn reason<'a>(&'a self, target: &Text<'_>, address: impl Fn(&'a T) -> &'a Address) -> Text<'static> {
         match self {
-            Self::NotFound => "Session not found".into(),
+            Self::NotFound => Self::NOT_FOUND.into(),
             Self::SharedName(_) => {
                 Text::concat(&[&"Multiple sessions named \"", target, &"\" are connected. Use the session ID instead."])
             }

@@ -1,7 +1,7 @@
 //! The registered sessions, indexed so that a send by id or name costs the same however many there are.
 
 use std::collections::BTreeMap;
-use std::ops::Index;
+use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
 
@@ -21,7 +21,7 @@ struct Group {
 
 #[derive(Default)]
 pub struct Directory {
-    sessions: HashMap<LinkId, (Rank, Box<Session>)>,
+    sessions: std::collections::HashMap<LinkId, (Rank, Box<Session>), foldhash::fast::FixedState>,
     by_id: HashMap<Text<'static>, LinkId>,
     groups: HashMap<Text<'static>, Group>,
     registrations: Rank,
@@ -49,9 +49,20 @@ impl Directory {
         self.groups.get(group.as_bytes()).into_iter().flat_map(|group| group.members.values().copied())
     }
 
-    /// Every session, for changes that leave its address and group alone.
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Session> {
-        self.sessions.values_mut().map(|(_, session)| &mut **session)
+    /// The sessions of a group that have this name.
+    pub fn named(&self, group: &Text<'_>, name: &Text<'_>) -> &[LinkId] {
+        self.groups
+            .get(group.as_bytes())
+            .and_then(|group| group.by_name.get(&name_key(name)))
+            .map_or(&[], Vec::as_slice)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (LinkId, &Session)> {
+        self.sessions.iter().map(|(&link, (_, session))| (link, &**session))
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = (LinkId, &mut Session)> {
+        self.sessions.iter_mut().map(|(&link, (_, session))| (link, &mut **session))
     }
 
     pub fn insert(&mut self, link: LinkId, session: Session) {
@@ -73,7 +84,7 @@ impl Directory {
         if moves {
             self.unindex(link);
         }
-        self.sessions.get_mut(&link).expect("the link has a session").1.apply(change);
+        self[link].apply(change);
         if moves {
             self.index(link);
         }
@@ -91,8 +102,10 @@ impl Directory {
             return Ok(link);
         }
         // The index only narrows the candidates: a name beats a prefix, so the rest of the group cannot matter.
-        let named = self.groups.get(group.as_bytes()).and_then(|group| group.by_name.get(&name_key(target)));
-        let mut candidates = named.cloned().unwrap_or_else(|| self.members(group).collect());
+        let mut candidates = match self.named(group, target) {
+            [] => self.members(group).collect(),
+            named => named.to_vec(),
+        };
         if !guests.is_empty() {
             candidates.extend(guests.iter().filter(|&&guest| self[guest].group() != group));
             candidates.sort_by_key(|link| self.sessions[link].0);
@@ -132,5 +145,12 @@ impl Index<LinkId> for Directory {
 
     fn index(&self, link: LinkId) -> &Session {
         self.get(link).expect("the link has a session")
+    }
+}
+
+/// A session's name and group change only through [`Directory::apply`], which keeps the indexes right.
+impl IndexMut<LinkId> for Directory {
+    fn index_mut(&mut self, link: LinkId) -> &mut Session {
+        &mut self.sessions.get_mut(&link).expect("the link has a session").1
     }
 }

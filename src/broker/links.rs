@@ -23,7 +23,7 @@ const MAX_NOTICE_BYTES: usize = 4 * MIB;
 pub const STALL_MS: Millis = 1000;
 
 /// Names one connection until it is released.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(usize);
 
 impl LinkId {
@@ -68,6 +68,8 @@ struct Link {
 pub struct Links {
     links: Slab<Link>,
     ready: VecDeque<LinkId>,
+    /// Links whose next frame waits for a session to return or for the store.
+    parked: Vec<LinkId>,
 }
 
 impl Links {
@@ -77,6 +79,7 @@ impl Links {
 
     pub fn release(&mut self, id: LinkId) {
         self.stop_waiting(id);
+        self.parked.retain(|&parked| parked != id);
         self.links.remove(id.0);
     }
 
@@ -161,6 +164,21 @@ impl Links {
         }
         self.stop_waiting(id);
         None
+    }
+
+    /// Has a link wait until the next `unpark`, or until this time.
+    pub fn park(&mut self, id: LinkId, until: Option<Millis>) -> Flow {
+        if !self.parked.contains(&id) {
+            self.parked.push(id);
+        }
+        Flow::Wait(until)
+    }
+
+    /// Something has changed for the links that are parked.
+    pub fn unpark(&mut self) {
+        for id in std::mem::take(&mut self.parked) {
+            self.set_ready(id);
+        }
     }
 
     /// Ends the wait of all who wait for room on this link.

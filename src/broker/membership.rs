@@ -1,7 +1,7 @@
 //! Registering, leaving, listing and presence.
 
 use super::session::{Change, Session};
-use super::{Broker, Fault, LinkId};
+use super::{Broker, Fault, Flow, LinkId, resume};
 use crate::address::group;
 use crate::address::presence::Presence;
 use crate::error::{Code, Error};
@@ -9,39 +9,73 @@ use crate::time::Now;
 use crate::wire::Text;
 use crate::wire::json::Str;
 use crate::wire::request::{PresenceFields, Register};
-use crate::wire::write::{Json, typed};
+use crate::wire::write::{Json, object, typed};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 impl Broker {
     pub(super) fn register(&mut self, link: LinkId, register: &Register<'_>, now: Now) -> Result<(), Fault> {
-        register.check_limits().map_err(|excess| self.refuse(link, &excess.to_string(), now))?;
-        let supervisor = register.claim.as_ref().map(|capability| {
-            let claimed = self.claim(capability.as_ref(), register.session.name.map(Str::text), now);
-            claimed.ok_or_else(|| self.refuse(link, "Invalid supervisor authorization", now))
-        });
-        let session = Session::new((self.new_id)().to_string().into(), register, supervisor.transpose()?);
+        let session = self.admit(register, now).map_err(|why| self.refuse(link, &why, now))?;
+        let about = object(|about| _ = about.add("version", VERSION).add("mailProblem", self.mailbox.problem()));
         let registered = typed("registered", |frame| {
             frame.add("sessionId", &session.address.id);
             frame.add("supervisorSessionId", session.supervisor.as_ref().map(|supervisor| &supervisor.id));
-            frame.add("native", register.is_native.then_some(env!("CARGO_PKG_VERSION")));
+            frame.add("native", session.native.as_ref().map(|_| &about));
         });
         self.links.answer(link, registered, now);
+        drop(about);
         self.directory.insert(link, session);
-        self.announce(link, "session_joined", now);
+        match register.native.as_ref().and_then(|hello| hello.resume.as_ref()) {
+            Some(resume) => self.resume(link, resume, now),
+            None => self.announce(link, "session_joined", |_| true, now),
+        }
+        self.arrive(link, now);
         Ok(())
     }
 
-    pub(super) fn leave(&mut self, link: LinkId, now: Now) {
+    fn admit(&mut self, register: &Register<'_>, now: Now) -> Result<Session, Error> {
+        register.check_limits()?;
+        let uuid = register.native.as_ref().map_or_else(&mut self.new_id, |hello| resume::id_for(&hello.key));
+        if self.directory.find(&uuid.to_string().into()).is_some() {
+            return Err(Code::IdInUse.error(format!("Session ID {uuid} is in use by a connected session")));
+        }
+        let resume = register.native.as_ref().and_then(|hello| hello.resume.as_ref());
+        let supervisor = register.claim.as_ref().map(|capability| {
+            let (name, known_id) =
+                (register.session.name.map(Str::text), resume.and_then(|to| to.supervisor_id.as_ref()));
+            let claimed = self.claim(capability.as_ref(), name, known_id, now);
+            claimed.ok_or_else(|| Code::Refused.error("Invalid supervisor authorization"))
+        });
+        let mut session = Session::new(uuid, register, supervisor.transpose()?);
+        if let Some((resume, unix)) = resume.and_then(|resume| Some((resume, resume.last_activity?))) {
+            session.apply(session.prepare(Presence::check(resume.presence)?, Now { unix, ..now })?);
+        }
+        Ok(session)
+    }
+
+    /// A session that did not say goodbye may only have lost its link.
+    pub(super) fn leave(&mut self, link: LinkId, said_goodbye: bool, now: Now) {
         let Some(session) = self.directory.remove(link) else { return };
         self.last_departure = now.steady;
         self.links.wake_waiters(link, false);
-        self.broadcast(session.group(), link, session_left(&session.address.id), now);
+        self.broadcast(session.group(), |_| true, session_left(&session.address.id), now);
+        self.end_asks_to(&session, now);
+        if session.native.is_some() {
+            self.recovery.note_departure(session.uuid, now);
+            self.part_from_senders(&session, said_goodbye, now);
+        }
+        self.depart(link, &session, now);
     }
 
-    pub(super) fn list(&mut self, link: LinkId, request_id: Str<'_>, group: Option<&Text<'_>>, now: Now) {
+    pub(super) fn list(&mut self, link: LinkId, request_id: Str<'_>, group: Option<&Text<'_>>, now: Now) -> Flow {
+        if let Some(settled) = self.recovery.settles_at(now) {
+            return Flow::Wait(Some(settled));
+        }
         let group = group::normalize(group.or(Some(self.directory[link].group())));
         let sessions: Vec<&Json> = self.directory.members(&group).map(|member| &self.directory[member].json).collect();
         let listing = typed("sessions", |frame| _ = frame.add("requestId", request_id).add("sessions", &sessions[..]));
         self.links.answer(link, listing, now);
+        Flow::Next
     }
 
     pub(super) fn presence(
@@ -57,7 +91,7 @@ impl Broker {
             (Ok(()), Some(_)) => ("presence_ack", "group", self.directory[link].group().clone()),
             (Err(error), Some(_)) => ("presence_failed", "reason", error.message),
             (Err(error @ Error { code: Code::TooLarge, .. }), None) => {
-                return Err(self.refuse(link, &error.to_string(), now));
+                return Err(self.refuse(link, &error, now));
             }
             (Err(error), None) => return Err(error.into()),
         };
@@ -65,26 +99,33 @@ impl Broker {
         Ok(())
     }
 
-    fn apply_presence(&mut self, link: LinkId, change: Change, now: Now) {
-        let old_group = self.directory[link].group().clone();
+    pub(super) fn apply_presence(&mut self, link: LinkId, change: Change, now: Now) {
+        let old = &self.directory[link];
+        let (old_group, old_status, moves) = (old.group().clone(), old.status().cloned(), !old.keeps_address(&change));
         self.directory.apply(link, change);
         let session = &self.directory[link];
         if *session.group() == old_group {
-            return self.announce(link, "presence_update", now);
+            self.announce(link, "presence_update", |_| true, now);
+        } else {
+            self.broadcast(&old_group, |_| true, session_left(&session.address.id), now);
+            self.announce(link, "session_joined", |_| true, now);
+            self.review_asks(now);
         }
-        self.broadcast(&old_group, link, session_left(&session.address.id), now);
-        self.announce(link, "session_joined", now);
+        self.asks_after_status(link, old_status.as_ref(), now);
+        if moves {
+            self.arrive(link, now);
+        }
     }
 
-    /// Sends a session's record to the rest of its group.
-    fn announce(&mut self, link: LinkId, kind: &'static str, now: Now) {
+    /// Sends a session's record to those of the rest of its group that `wants` picks.
+    pub(super) fn announce(&mut self, link: LinkId, kind: &'static str, wants: impl Fn(LinkId) -> bool, now: Now) {
         let session = &self.directory[link];
         let frame = Json::of(typed(kind, |frame| _ = frame.add("session", &session.json)));
-        self.broadcast(&session.group().clone(), link, frame, now);
+        self.broadcast(&session.group().clone(), |member| member != link && wants(member), frame, now);
     }
 
-    fn broadcast(&mut self, group: &Text<'_>, except: LinkId, frame: Json, now: Now) {
-        for member in self.directory.members(group).filter(|&member| member != except) {
+    fn broadcast(&mut self, group: &Text<'_>, wants: impl Fn(LinkId) -> bool, frame: Json, now: Now) {
+        for member in self.directory.members(group).filter(|&member| wants(member)) {
             self.links.notify(member, &frame, now);
         }
     }

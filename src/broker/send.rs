@@ -1,130 +1,211 @@
 //! Routing one message.
 
 use twox_hash::XxHash3_128;
+use uuid::Uuid;
 
 use super::links::{MAX_UNREAD_BYTES, Room};
+use super::recipient::Recipient;
 use super::{Broker, Flow, LinkId};
-use crate::address::target::Unresolved;
+use crate::address::target::Address;
+use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::json::{Str, Value};
+use crate::wire::native::{Extras, Wait};
 use crate::wire::record::{INVALID_MESSAGE, Message};
 use crate::wire::request::Send;
 use crate::wire::write::typed;
 use crate::wire::{Excess, MIB, Text};
 
 /// Why a send has not been delivered.
-enum Setback {
-    Refused(Text<'static>),
-    Wait(Flow),
+pub enum Setback {
+    Refused(Error),
+    /// It gets no answer now: it waits, or its sender starts again.
+    Deferred(Flow),
 }
 
-impl<T: Into<Text<'static>>> From<T> for Setback {
-    fn from(reason: T) -> Self {
-        Self::Refused(reason.into())
+impl From<Error> for Setback {
+    fn from(why: Error) -> Self {
+        Self::Refused(why)
     }
+}
+
+/// What is remembered of a delivered message.
+#[derive(Clone, Copy)]
+pub struct Delivery {
+    pub signature: u64,
+    /// Present if our own client sent it to a live session.
+    pub route: Option<Route>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Route {
+    /// Tells the same call, sent again after a lost link, from a later one with the same message id.
+    call: u64,
+    to: Uuid,
+    is_numbered: bool,
 }
 
 /// A well-formed send.
-struct Envelope<'a> {
-    sender: LinkId,
-    to: Str<'a>,
-    to_supervisor: bool,
-    message: Message<'a>,
-}
-
-impl<'a> Envelope<'a> {
-    fn check(sender: LinkId, send: Send<'a>) -> Result<Self, Setback> {
-        send.attempt_id.optional(Value::string).ok_or("Invalid attemptId format")?;
-        let (to, message) = send.to.string().zip(send.message.into_message()).ok_or(INVALID_MESSAGE)?;
-        if send.has_channel {
-            return Err("Invalid channel".into());
-        }
-        Excess::check_depth("Message", send.depth).map_err(|excess| excess.to_string())?;
-        Ok(Self { sender, to, to_supervisor: send.to_supervisor, message })
-    }
+pub struct Envelope<'a> {
+    pub sender: LinkId,
+    pub to: Str<'a>,
+    pub to_supervisor: bool,
+    pub message: Message<'a>,
+    /// The number of the call, if the sender's client is ours.
+    seq: Option<u64>,
+    extras: Extras<'a>,
 }
 
 impl Broker {
     pub(super) fn send(&mut self, sender: LinkId, send: Send<'_>, now: Now) -> Flow {
-        let (message_id, attempt_id) = (send.message.id.string(), send.attempt_id.string());
-        let refusal = match Envelope::check(sender, send).and_then(|envelope| self.route(&envelope, now)) {
-            Ok(()) => None,
-            Err(Setback::Refused(reason)) => Some(reason),
-            Err(Setback::Wait(flow)) => return flow,
+        let (message_id, attempt_id, is_ask) =
+            (send.message.id.string(), send.attempt_id.string(), send.extras.wait.is_some());
+        let is_native = self.directory[sender].native.is_some();
+        let seq = attempt_id.filter(|_| is_native).and_then(|attempt| attempt.text().parse());
+        let outcome = check(sender, send, seq).map_err(Setback::from).and_then(|envelope| self.route(&envelope, now));
+        let (route, refusal) = match outcome {
+            Ok(route) => (route, None),
+            Err(Setback::Refused(why)) => (None, Some(why)),
+            Err(Setback::Deferred(flow)) => return flow,
         };
+        if let (Some(why), Some(native)) = (&refusal, &mut self.directory[sender].native)
+            && why.code != Code::Queued
+        {
+            native.last_refused = seq;
+        }
         let answer = typed(if refusal.is_some() { "delivery_failed" } else { "delivered" }, |frame| {
             match message_id {
                 Some(id) => frame.add("messageId", id),
                 None => frame.add("messageId", "unknown"),
             };
-            frame.add("attemptId", attempt_id).add("reason", &refusal);
+            frame.add("attemptId", attempt_id);
+            if let Some(why) = &refusal {
+                frame.add("reason", &why.message).add("code", is_native.then(|| why.code.name()));
+            }
+            if let Some(Route { to, is_numbered, .. }) = route {
+                let mut buffer = Uuid::encode_buffer();
+                let to = Text::from(&*to.hyphenated().encode_lower(&mut buffer));
+                let asked = is_ask.then(|| self.directory.find(&to)).flatten();
+                frame.add("name", asked.and_then(|asked| self.directory[asked].address.name.as_ref()));
+                frame.add("to", to).add("numbered", is_numbered);
+            }
         });
         self.links.answer(sender, answer, now);
         Flow::Next
     }
 
-    fn route(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<(), Setback> {
-        let &Envelope { sender, to, to_supervisor, ref message } = envelope;
+    fn route(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<Option<Route>, Setback> {
+        let &Envelope { sender, to, to_supervisor, ref message, seq, ref extras } = envelope;
+        if let Some(recipient) = extras.copy_for.as_ref().filter(|_| seq.is_some()).and_then(Text::parse) {
+            self.resend(envelope, recipient, now)?;
+            return Err(Setback::Deferred(Flow::Next));
+        }
         let key = XxHash3_128::oneshot(&message.id.canonical()) ^ self.directory[sender].sender_key;
         let signature = message.body.signature(to, to_supervisor);
-        match self.deliveries.get(&key, now) {
-            Some(earlier) if *earlier == signature => return Ok(()),
-            Some(_) => {
-                let problem = "' was already delivered with a different target or payload";
-                return Err(Text::concat(&[&"Intercom message ID '", &message.id.text(), &problem]).into());
+        let call = seq.map(|seq| seq ^ self.directory[sender].uuid.as_u64_pair().0);
+        if let Some(earlier) = self.deliveries.get(&key, now).copied() {
+            check_signature(message, earlier.signature == signature)?;
+            let Some(route) = earlier.route.filter(|route| Some(route.call) == call) else { return Ok(None) };
+            if route.is_numbered {
+                self.resend(envelope, route.to, now)?;
             }
-            None => {}
+            let id = Text::from(route.to.to_string());
+            let asked = self.directory.find(&id).map(|asked| self.directory[asked].address.clone());
+            self.track(envelope, asked.unwrap_or(Address { id, name: None }), now);
+            return Ok(Some(route));
+        }
+        if let Some(fate) = self.fate_of_mail(envelope, key, signature, now) {
+            return fate.map(|()| None);
         }
 
-        let recipient = if to_supervisor { self.supervisor_of(envelope)? } else { self.peer_for(envelope, now)? };
+        let recipient = self.recipient_for(envelope, now)?;
+        // Were the refusal's answer lost, that send would come again, and might then succeed behind this one.
+        let last_refused = self.directory[sender].native.as_ref().and_then(|native| native.last_refused);
+        if last_refused.is_some_and(|refused| refused >= extras.oldest) {
+            self.rewind(sender, false, now);
+            return Err(Setback::Deferred(Flow::Next));
+        }
+        let recipient = match recipient {
+            Recipient::Live(recipient) => recipient,
+            Recipient::Away(known) => return Err(self.hold(envelope, known, key, signature, now)),
+        };
+        if self.wait_of(envelope).is_some_and(|wait| wait.blocking) {
+            self.check_ring(sender, recipient, message.body.reply_to.map(Str::text).as_ref(), now)?;
+        }
         match self.links.room(sender, recipient, now) {
             Room::Free => {}
-            Room::Soon(flow) => return Err(Setback::Wait(flow)),
+            Room::Soon(flow) => return Err(Setback::Deferred(flow)),
             Room::Stalled => {
                 let problem = format!("\" is not reading its messages: {} MiB wait for it", MAX_UNREAD_BYTES / MIB);
-                return Err(Text::concat(&[&"Session \"", &to.text(), &problem]).into());
+                return Err(Code::Stalled.error(Text::concat(&[&"Session \"", &to.text(), &problem])).into());
             }
         }
-        let frame = typed("message", |frame| {
-            frame.add("from", &self.directory[sender].json).add("message", message.json);
-            frame.add("channel", to_supervisor.then_some("supervisor"));
-        });
-        self.links.push(recipient, frame, now);
-        self.deliveries.insert(key, signature, now);
-        if to_supervisor {
-            self.record_crossing(message.id, sender, recipient, now);
+        let is_numbered = self.forward(envelope, recipient, now);
+        let route = call.map(|call| Route { call, to: self.directory[recipient].uuid, is_numbered });
+        self.deliveries.insert(key, Delivery { signature, route }, now);
+        if to_supervisor || message.body.is_ask() {
+            self.track(envelope, self.directory[recipient].address.clone(), now);
+        }
+        Ok(route)
+    }
+
+    /// Queues the message, and returns whether it is numbered.
+    fn forward(&mut self, envelope: &Envelope<'_>, recipient: LinkId, now: Now) -> bool {
+        let &Envelope { sender, to_supervisor, ref message, ref extras, .. } = envelope;
+        let seq = envelope.seq.filter(|_| self.directory[recipient].native.is_some());
+        if seq.is_none_or(|seq| self.note_numbered(sender, self.directory[recipient].uuid, seq)) {
+            let frame = typed("message", |frame| {
+                frame.add("from", &self.directory[sender].json).add("message", message.json);
+                frame.add("channel", to_supervisor.then_some("supervisor"));
+                frame.add("seq", seq).add("confirm", seq.and(extras.confirm.then_some(true)));
+            });
+            self.links.push(recipient, frame, now);
+        }
+        if let Some(ask) = message.body.reply_to {
+            self.close_ask(recipient, &ask.text(), &self.directory[sender].address.id.clone());
+        }
+        seq.is_some()
+    }
+
+    /// Passes on a message that was called delivered before. Having been let in once, it is never refused.
+    fn resend(&mut self, envelope: &Envelope<'_>, recipient: Uuid, now: Now) -> Result<(), Setback> {
+        match (self.directory.find(&recipient.to_string().into()), self.recovery.settles_at(now)) {
+            (Some(recipient), _) => _ = self.forward(envelope, recipient, now),
+            (None, Some(settled)) => return Err(Setback::Deferred(self.links.park(envelope.sender, Some(settled)))),
+            (None, None) => self.part(envelope.sender, recipient, false, now),
         }
         Ok(())
     }
 
-    fn supervisor_of(&self, &Envelope { sender, to, .. }: &Envelope<'_>) -> Result<LinkId, Setback> {
-        let tie = self.directory[sender].supervisor.as_ref().ok_or("Supervisor channel is not authorized")?;
-        if !tie.is_named_by(&to.text().trim()) {
-            return Err("Supervisor target does not match the authorized relationship".into());
+    /// Notes what a reply to this message will need.
+    fn track(&mut self, envelope: &Envelope<'_>, recipient: Address, now: Now) {
+        let id = envelope.message.id.text();
+        if envelope.to_supervisor {
+            self.record_crossing(&id, envelope.sender, now);
         }
-        let found = self.directory.find(&tie.id).ok_or(Unresolved::NotFound);
-        self.other_than(sender, found, &to.text())
+        if let Some(wait) = self.wait_of(envelope) {
+            self.open_ask(envelope.sender, &id, recipient, wait, now);
+        }
     }
 
-    fn peer_for(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<LinkId, Setback> {
-        let (sender, to) = (envelope.sender, envelope.to.text());
-        let guests = envelope.message.body.reply_to.map(|id| self.crossed_from(id, sender, now)).unwrap_or_default();
-        let group = self.directory[sender].group();
-        let found = self.directory.resolve(&to, group, &guests, self.settings.id_prefixes);
-        let recipient = self.other_than(sender, found, &to)?;
-        if self.directory[recipient].group() != group && !guests.contains(&recipient) {
-            return Err("Target session is in a different intercom group".into());
-        }
-        Ok(recipient)
+    fn wait_of(&self, envelope: &Envelope<'_>) -> Option<Wait> {
+        let is_native = self.directory[envelope.sender].native.is_some();
+        if is_native { envelope.extras.wait } else { envelope.message.body.is_ask().then_some(Wait::IMPLIED) }
     }
+}
 
-    fn other_than(
-        &self,
-        sender: LinkId,
-        found: Result<LinkId, Unresolved<LinkId>>,
-        to: &Text<'_>,
-    ) -> Result<LinkId, Setback> {
-        let recipient = found.map_err(|problem| problem.reason(to, |&link| &self.directory[link].address))?;
-        if recipient == sender { Err("Cannot message the current session".into()) } else { Ok(recipient) }
+fn check(sender: LinkId, send: Send<'_>, seq: Option<u64>) -> Result<Envelope<'_>, Error> {
+    let invalid = |reason| Code::InvalidArgument.error(reason);
+    send.attempt_id.optional(Value::string).ok_or_else(|| invalid("Invalid attemptId format"))?;
+    let (to, message) = send.to.string().zip(send.message.into_message()).ok_or_else(|| invalid(INVALID_MESSAGE))?;
+    if send.has_channel {
+        return Err(invalid("Invalid channel"));
     }
+    Excess::check_depth("Message", send.depth)?;
+    Ok(Envelope { sender, to, to_supervisor: send.to_supervisor, message, seq, extras: send.extras })
+}
+
+/// Fails unless a message whose id has been used is the same as the one that used it.
+pub fn check_signature(message: &Message<'_>, is_same: bool) -> Result<(), Error> {
+    is_same.then_some(()).ok_or_else(|| Error::id_reused(&message.id.text(), "was already delivered"))
 }

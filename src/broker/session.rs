@@ -1,7 +1,12 @@
 //! One registered session.
 
-use twox_hash::XxHash3_128;
+use std::collections::BTreeMap;
 
+use twox_hash::XxHash3_128;
+use uuid::Uuid;
+
+use super::asks::Ask;
+use super::resume::Native;
 use super::supervisor::SupervisorLink;
 use crate::address::group;
 use crate::address::presence::Presence;
@@ -13,13 +18,19 @@ use crate::wire::write::{Json, ToJson, object};
 use crate::wire::{Excess, MAX_SESSION_BYTES, Text};
 
 pub struct Session {
+    pub uuid: Uuid,
     pub address: Address,
+    pub cwd: Text<'static>,
     /// The record as others get it.
     pub json: Json,
     pub owner_token: Option<Text<'static>>,
     pub supervisor: Option<SupervisorLink>,
     /// Who this is for duplicate detection. Unlike the id, it lasts across reconnects.
     pub sender_key: u128,
+    /// Its open asks, by message id.
+    pub asks: BTreeMap<Text<'static>, Ask>,
+    /// Present if its client is ours.
+    pub native: Option<Native>,
     presence: Presence,
     /// The fields that never change, unknown ones included.
     fixed: Json,
@@ -32,7 +43,8 @@ pub struct Change {
 }
 
 impl Session {
-    pub fn new(id: Text<'static>, register: &Register<'_>, supervisor: Option<SupervisorLink>) -> Self {
+    pub fn new(uuid: Uuid, register: &Register<'_>, supervisor: Option<SupervisorLink>) -> Self {
+        let id = Text::from(uuid.to_string());
         let record = &register.session;
         let owned = |field: Str<'_>| field.text().owned();
         let presence = Presence {
@@ -65,6 +77,10 @@ impl Session {
         Self {
             json: render(&fixed, &presence, record.last_activity),
             address: Address { id, name: presence.name.clone() },
+            uuid,
+            cwd: owned(record.cwd),
+            asks: BTreeMap::new(),
+            native: register.native.as_ref().map(|hello| Native::new(hello.resume.is_some())),
             owner_token: register.owner_token.as_ref().map(Text::owned),
             supervisor,
             sender_key: XxHash3_128::oneshot(sender.as_bytes()),
@@ -75,6 +91,25 @@ impl Session {
 
     pub fn group(&self) -> &Text<'static> {
         self.presence.group.as_ref().expect("a session always has a group")
+    }
+
+    pub fn status(&self) -> Option<&Text<'static>> {
+        self.presence.status.as_ref()
+    }
+
+    /// Whether `update` would change nothing.
+    pub fn has(&self, update: &Presence) -> bool {
+        update.clone().over(&self.presence) == self.presence
+    }
+
+    /// Whether its calls are ignored until it starts them again.
+    pub fn is_rewinding(&self) -> bool {
+        self.native.as_ref().is_some_and(|native| native.rewinds > 0)
+    }
+
+    /// Whether replies or cancellations that it has already made may be still to come.
+    pub fn is_catching_up(&self) -> bool {
+        self.native.as_ref().is_some_and(|native| native.early_replies.is_some())
     }
 
     /// What `update` would make of this session.

@@ -18,9 +18,16 @@ pub struct SupervisorLink {
     /// The id that the child was told when it registered, and may go on using.
     first_id: Text<'static>,
     capability: Text<'static>,
+    /// The child's name while its claim is unchecked, because it came back to a new broker before its supervisor.
+    unchecked_name: Option<Text<'static>>,
 }
 
 impl SupervisorLink {
+    /// The supervisor's id, once the claim has been checked.
+    pub fn checked_id(&self) -> Option<&Text<'static>> {
+        self.unchecked_name.is_none().then_some(&self.id)
+    }
+
     pub fn is_named_by(&self, target: &Text<'_>) -> bool {
         *target == self.id || *target == self.first_id
     }
@@ -30,6 +37,13 @@ struct Grant {
     supervisor: Text<'static>,
     /// `None` for a `*` capability that no child has claimed yet.
     child_name: Option<Text<'static>>,
+}
+
+impl Grant {
+    /// Whether a child of this name may claim it. The first to claim a `*` binds it.
+    fn admits(&mut self, name: &Text<'static>) -> bool {
+        self.child_name.get_or_insert_with(|| name.clone()) == name
+    }
 }
 
 pub struct Supervision {
@@ -56,51 +70,78 @@ impl Broker {
         let session = &self.directory[link];
         let token = session.owner_token.as_ref().filter(|_| !child_name.is_empty());
         let token = token.ok_or("Invalid authorize_supervisor message")?;
-        let supervisor = session.address.id.clone();
         let capability = match restored {
             None => issue(token, &(self.new_id)().to_string(), child_name),
-            Some(capability) if verifies(&capability, token, child_name) => {
-                let children = self.directory.all_mut().filter_map(|session| session.supervisor.as_mut());
-                children.filter(|tie| tie.capability == capability).for_each(|tie| tie.id = supervisor.clone());
-                capability.owned()
-            }
+            Some(capability) if verifies(&capability, token, child_name) => capability.owned(),
             Some(_) => return Err("Invalid supervisor capability owner".into()),
         };
         let authorized = typed("supervisor_authorized", |frame| {
             frame.add("requestId", request_id).add("capability", &capability);
-            frame.add("supervisorSessionId", &supervisor).add("childName", child_name);
+            frame.add("supervisorSessionId", &session.address.id).add("childName", child_name);
         });
         self.links.answer(link, authorized, now);
-
-        let grants = &mut self.supervision.grants;
-        let child_name = match grants.get(&capability, now) {
-            Some(earlier) => earlier.child_name.take(),
-            None => (child_name != "*").then(|| child_name.owned()),
-        };
-        grants.insert(capability, Grant { supervisor, child_name }, now);
+        self.grant(link, capability, child_name, now);
         Ok(())
     }
 
-    /// The link that a registering child gets for its capability, if it gets one.
+    /// Restores a capability that a resuming session had, if it is that session's.
+    pub(super) fn regrant(&mut self, link: LinkId, capability: &Text<'_>, child_name: &Text<'_>, now: Now) {
+        if self.directory[link].owner_token.as_ref().is_some_and(|token| verifies(capability, token, child_name)) {
+            self.grant(link, capability.owned(), child_name, now);
+        }
+    }
+
+    /// Points a capability, and the children that hold it, at this session.
+    fn grant(&mut self, link: LinkId, capability: Text<'static>, child_name: &Text<'_>, now: Now) {
+        let child_name = match self.supervision.grants.remove(&capability) {
+            Some(earlier) => earlier.child_name,
+            None => (child_name != "*").then(|| child_name.owned()),
+        };
+        let mut grant = Grant { supervisor: self.directory[link].address.id.clone(), child_name };
+        for (child_link, child) in self.directory.all_mut() {
+            let Some(tie) = child.supervisor.as_mut().filter(|tie| tie.capability == capability) else { continue };
+            tie.unchecked_name.take_if(|name| grant.admits(name));
+            if tie.checked_id().is_some_and(|id| *id != grant.supervisor) {
+                tie.id = grant.supervisor.clone();
+                if child.native.is_some() {
+                    self.links.push(
+                        child_link,
+                        typed("supervisor", |frame| _ = frame.add("supervisorSessionId", &tie.id)),
+                        now,
+                    );
+                }
+            }
+        }
+        self.supervision.grants.insert(capability, grant, now);
+        self.links.unpark();
+    }
+
+    /// The link that a registering child gets for its capability. One that resumes gives the id that it knew.
     pub(super) fn claim(
         &mut self,
         capability: Option<&Text<'_>>,
         name: Option<Text<'_>>,
+        known_id: Option<&Text<'_>>,
         now: Now,
     ) -> Option<SupervisorLink> {
         let (capability, name) = (capability?.owned(), name?.trim().owned());
-        let grant = self.supervision.grants.get(&capability, now)?;
-        self.directory.find(&grant.supervisor).filter(|_| !name.is_empty())?;
-        let id = grant.supervisor.clone();
-        (*grant.child_name.get_or_insert_with(|| name.clone()) == name).then(|| SupervisorLink {
-            first_id: id.clone(),
-            id,
+        let grant = self.supervision.grants.get(&capability, now);
+        let grant = grant.filter(|grant| self.directory.find(&grant.supervisor).is_some() && !name.is_empty());
+        let checked_id = grant.and_then(|grant| grant.admits(&name).then(|| grant.supervisor.clone()));
+        let first_id = known_id.map(Text::owned).or_else(|| checked_id.clone())?;
+        let unchecked_name = checked_id.is_none().then_some(name);
+        Some(SupervisorLink {
+            id: checked_id.unwrap_or_else(|| first_id.clone()),
+            first_id,
             capability,
+            unchecked_name,
         })
     }
 
-    pub(super) fn record_crossing(&mut self, message_id: Str<'_>, child: LinkId, supervisor: LinkId, now: Now) {
-        let key = (message_id.text().owned(), self.directory[supervisor].address.id.clone());
+    /// A child has sent its supervisor this message.
+    pub(super) fn record_crossing(&mut self, message_id: &Text<'_>, child: LinkId, now: Now) {
+        let Some(tie) = &self.directory[child].supervisor else { return };
+        let key = (message_id.owned(), tie.id.clone());
         let mut children = self.supervision.crossings.get(&key, now).map(std::mem::take).unwrap_or_default();
         children.retain(|earlier| self.directory.find(earlier).is_some_and(|earlier| earlier != child));
         children.push(self.directory[child].address.id.clone());
@@ -111,7 +152,9 @@ impl Broker {
     pub(super) fn crossed_from(&mut self, reply_to: Str<'_>, supervisor: LinkId, now: Now) -> Vec<LinkId> {
         let key = (reply_to.text().owned(), self.directory[supervisor].address.id.clone());
         let children = self.supervision.crossings.get(&key, now).into_iter().flatten();
-        children.filter_map(|child| self.directory.find(child)).collect()
+        let is_checked =
+            |&child: &LinkId| self.directory[child].supervisor.as_ref().is_some_and(|tie| tie.checked_id().is_some());
+        children.filter_map(|child| self.directory.find(child)).filter(is_checked).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Whole conversations with a broker on a fake clock.
 
-mod harness;
+pub mod harness;
 mod limits;
 mod routing;
 mod supervisor;

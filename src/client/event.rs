@@ -1,8 +1,9 @@
 //! What a client reports. Results and events share one queue, so their order is the order of the frames.
 
 use super::CallId;
-use crate::error::Error;
+use crate::error::{Code, Error};
 use crate::wire::Text;
+use crate::wire::json::Value;
 use crate::wire::write::{Json, ToJson, object};
 
 /// Something that happened to a session. Records are the JSON text that the broker sent.
@@ -14,9 +15,11 @@ pub enum Event {
         session_id: Text<'static>,
         /// Its supervisor's id, if it claimed one.
         supervisor_session_id: Option<Text<'static>>,
-        /// The broker's version, if the broker is ours.
-        broker_version: Option<Text<'static>>,
+        /// Present if the broker is ours.
+        broker: Option<BrokerInfo>,
     },
+    /// The supervisor has come back under this id.
+    Supervisor(Text<'static>),
     /// A call has its result.
     Settled(CallId, Result<Answer, Error>),
     /// A message has arrived.
@@ -27,6 +30,8 @@ pub enum Event {
         message: Json,
         /// Whether it came over the supervisor channel.
         from_child: bool,
+        /// Present if it was held for this session. It stays held until this is passed to `Client::collect`.
+        mail: Option<Text<'static>>,
     },
     /// A session has entered the group.
     SessionJoined(Json),
@@ -40,11 +45,30 @@ pub enum Event {
     Closed(Error),
 }
 
+/// What our broker says about itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BrokerInfo {
+    /// Its version.
+    pub version: String,
+    /// Why it cannot hold mail, if it cannot.
+    pub mail_problem: Option<String>,
+}
+
+impl BrokerInfo {
+    pub(super) fn read(about: Value<'_>) -> Option<Self> {
+        let [version, mail_problem] =
+            about.fields(["version", "mailProblem"]).map(|it| it.text().map(|it| it.to_string()));
+        Some(Self { version: version?, mail_problem })
+    }
+}
+
 /// The result of a call.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Answer {
     /// Of a send.
     Sent(SendResult),
+    /// Of an ask: the reply, which may carry a `replyError`.
+    Reply(Json),
     /// Of a listing.
     Sessions(Vec<Json>),
     /// Of an acknowledged presence update: the group now in force.
@@ -59,19 +83,28 @@ pub struct SendResult {
     /// The message's id.
     pub id: Text<'static>,
     /// Why it was not delivered, if it was not.
-    pub refusal: Option<Text<'static>>,
+    pub refusal: Option<Error>,
+    /// A receipt was asked for, and the recipient or the broker gives none.
+    pub lacks_receipt: bool,
 }
 
 impl ToJson for Answer {
     fn write_json(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Sent(SendResult { id, refusal }) => {
-                object(|fields| _ = fields.add("id", id).add("delivered", refusal.is_none()).add("reason", refusal))
-                    .write_json(out);
-            }
+            Self::Sent(SendResult { id, refusal, lacks_receipt }) => object(|result| {
+                result
+                    .add("id", id)
+                    .add("delivered", refusal.is_none())
+                    .add("confirmed", lacks_receipt.then_some(false));
+                if let Some(Error { code, message }) = refusal {
+                    result.add("queued", (*code == Code::Queued).then_some(true));
+                    result.add("reason", message).add("code", code.name());
+                }
+            })
+            .write_json(out),
             Self::Sessions(sessions) => sessions.write_json(out),
             Self::Group(group) => group.write_json(out),
-            Self::Authorization(authorization) => authorization.write_json(out),
+            Self::Reply(record) | Self::Authorization(record) => record.write_json(out),
         }
     }
 }

@@ -1,24 +1,20 @@
-//! Calls that wait for the broker's answer.
+//! The log of calls that the broker has not been seen to handle. Whatever is in it can be sent again, in order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
-use twox_hash::XxHash3_128;
-
+use crate::address::presence::Presence;
 use crate::error::{Code, Error};
-use crate::time::{Millis, Now, Recent};
-use crate::wire::Text;
-use crate::wire::write::ToJson;
+use crate::time::{Millis, Now};
+use crate::wire::write::{Json, ToJson};
+use crate::wire::{MIB, Text};
 
-/// Names a call. Its digits are the frame's `requestId` or `attemptId`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// How many calls, and how many bytes of them, are written ahead of their answers.
+const MAX_WINDOW: usize = 1024;
+const MAX_WINDOW_BYTES: usize = 8 * MIB;
+
+/// Names a call. Its digits are the frame's `requestId` or `attemptId`, and a message's number.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId(pub u64);
-
-impl CallId {
-    fn parse(text: &Text<'_>) -> Option<Self> {
-        str::from_utf8(text.as_bytes()).ok()?.parse().ok().map(Self)
-    }
-}
 
 impl ToJson for CallId {
     fn write_json(&self, out: &mut Vec<u8>) {
@@ -29,111 +25,161 @@ impl ToJson for CallId {
 }
 
 /// What a call waits for.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Awaited {
     List,
-    Presence,
+    /// A listing that says whom the ask with this id went to, which an old broker does not.
+    Asked {
+        ask: Text<'static>,
+        target: Text<'static>,
+    },
+    PresenceAck(Presence),
+    /// Nothing: a presence update that gets no answer, or whose answer is overdue.
+    Nothing(Presence),
     Authorization,
-    Delivery(Text<'static>),
+    Delivery(Outgoing),
+}
+
+#[derive(Debug)]
+pub struct Outgoing {
+    pub id: Text<'static>,
+    pub to_supervisor: bool,
+    pub confirm: bool,
+    /// Whether the call's result is the reply, not the delivery.
+    pub is_ask_call: bool,
 }
 
 impl Awaited {
-    fn timeout(&self) -> (Millis, &'static str) {
+    fn timeout(&self) -> Option<(Millis, &'static str)> {
         match self {
-            Self::List => (5000, "List sessions timeout"),
-            Self::Presence => (5000, "Presence update timeout"),
-            Self::Authorization => (5000, "Supervisor authorization timeout"),
-            Self::Delivery(_) => (10_000, "Send timeout"),
+            Self::List | Self::Asked { .. } => Some((5000, "List sessions timeout")),
+            Self::PresenceAck(_) => Some((5000, "Presence update timeout")),
+            Self::Nothing(_) => None,
+            Self::Authorization => Some((5000, "Supervisor authorization timeout")),
+            Self::Delivery(_) => Some((10_000, "Send timeout")),
         }
     }
 }
 
-pub struct OpenSend {
-    pub call: CallId,
-    pub signature: u64,
-    is_first_use: bool,
+pub struct Call {
+    pub awaited: Awaited,
+    pub frame: Json,
+    deadline: Option<Millis>,
 }
 
-#[derive(Default)]
 pub struct Pending {
-    last_id: u64,
-    calls: BTreeMap<CallId, (Millis, Awaited)>,
+    last_id: CallId,
+    calls: BTreeMap<CallId, Call>,
     deadlines: BTreeSet<(Millis, CallId)>,
-    sends: HashMap<Text<'static>, OpenSend>,
-    /// Sends that stay in `sends` until the caller has their result, as to the caller they are still open.
-    settled_sends: Vec<Text<'static>>,
-    used_message_ids: Recent<u128, ()>,
+    /// Calls up to this one have been written.
+    written: CallId,
+    /// How many of those are in the log, and their size.
+    in_flight: (usize, usize),
+    window: usize,
+}
+
+impl Default for Pending {
+    fn default() -> Self {
+        let (calls, deadlines, zero) = (BTreeMap::new(), BTreeSet::new(), CallId(0));
+        Self { last_id: zero, calls, deadlines, written: zero, in_flight: (0, 0), window: MAX_WINDOW }
+    }
 }
 
 impl Pending {
-    /// An id for a call that is settled without the broker.
     pub fn next_id(&mut self) -> CallId {
-        self.last_id += 1;
-        CallId(self.last_id)
+        self.last_id.0 += 1;
+        self.last_id
     }
 
-    pub fn start(&mut self, awaited: Awaited, now: Now) -> CallId {
-        let (call, deadline) = (self.next_id(), now.steady + awaited.timeout().0);
-        self.calls.insert(call, (deadline, awaited));
-        self.deadlines.insert((deadline, call));
-        call
+    pub fn insert(&mut self, call: CallId, awaited: Awaited, frame: Json, now: Now) {
+        let deadline = awaited.timeout().map(|(limit, _)| now.steady + limit);
+        self.deadlines.extend(deadline.map(|deadline| (deadline, call)));
+        self.calls.insert(call, Call { awaited, frame, deadline });
     }
 
-    pub fn start_send(&mut self, message_id: &Text<'_>, signature: u64, now: Now) -> CallId {
-        let key = XxHash3_128::oneshot(message_id.as_bytes());
-        let is_first_use = self.used_message_ids.get(&key, now).is_none();
-        self.used_message_ids.insert(key, (), now);
-        let call = self.start(Awaited::Delivery(message_id.owned()), now);
-        self.sends.insert(message_id.owned(), OpenSend { call, signature, is_first_use });
-        call
+    /// Takes out the call that an answer names, unless the answer is late or of the wrong kind.
+    pub fn finish(&mut self, call: CallId, fits: impl FnOnce(&Awaited) -> bool) -> Option<Call> {
+        self.calls.get(&call).filter(|open| fits(&open.awaited))?;
+        self.window = MAX_WINDOW.min(self.window + 1);
+        self.remove(call)
     }
 
-    pub fn open_send(&self, message_id: &Text<'_>) -> Option<&OpenSend> {
-        self.sends.get(message_id.as_bytes())
+    /// The oldest call in the log.
+    pub fn oldest(&self) -> Option<CallId> {
+        self.calls.keys().next().copied()
     }
 
-    /// The call that an answer belongs to. `None` for one that is late or of the wrong kind.
-    pub fn finish(&mut self, request_id: &Text<'_>, kind: &Awaited) -> Option<CallId> {
-        let call = CallId::parse(request_id).filter(|call| self.calls.get(call).is_some_and(|open| open.1 == *kind))?;
-        self.remove(call).map(|_| call)
+    pub fn last_written(&self) -> CallId {
+        self.written
     }
 
-    /// Older brokers echo no attempt id. Their answer could be a late one, unless the message id is new.
-    pub fn finish_send(&mut self, message_id: &Text<'_>, attempt_id: Option<&Text<'_>>) -> Option<CallId> {
-        let &OpenSend { call, is_first_use, .. } = self.open_send(message_id)?;
-        let matches = attempt_id.map_or(is_first_use, |attempt| CallId::parse(attempt) == Some(call));
-        matches.then(|| self.remove(call)).flatten().map(|_| call)
+    /// The first call that has not been written.
+    pub fn next_unwritten(&self) -> Option<CallId> {
+        self.calls.range(CallId(self.written.0 + 1)..).next().map(|(&call, _)| call)
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.in_flight.0 < self.window && self.in_flight.1 < MAX_WINDOW_BYTES
+    }
+
+    /// Counts the first unwritten call as written.
+    pub fn write(&mut self, call: CallId) -> &Call {
+        let open = &self.calls[&call];
+        self.written = call;
+        self.in_flight = (self.in_flight.0 + 1, self.in_flight.1 + open.frame.as_bytes().len());
+        open
+    }
+
+    /// Counts every call as unwritten. Starting `cautiously` keeps a run of rewinds from costing a window each.
+    pub fn rewind(&mut self, cautiously: bool) {
+        (self.written, self.in_flight) = (CallId(0), (0, 0));
+        if cautiously {
+            self.window = 2;
+        }
+    }
+
+    /// Takes out a written update that no open call precedes: sending it again is the same as starting from it.
+    pub fn pop_update(&mut self) -> Option<Presence> {
+        let (&call, open) = self.calls.first_key_value().filter(|(call, _)| **call <= self.written)?;
+        let Awaited::Nothing(update) = &open.awaited else { return None };
+        let update = update.clone();
+        self.remove(call).map(|_| update)
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
         self.deadlines.first().map(|&(deadline, _)| deadline)
     }
 
-    pub fn pop_expired(&mut self, now: Now) -> Option<(CallId, Error)> {
-        let &(_, call) = self.deadlines.first().filter(|&&(deadline, _)| deadline <= now.steady)?;
-        Some((call, Code::Timeout.error(self.remove(call)?.timeout().1)))
-    }
-
-    /// The caller has been given all results so far.
-    pub fn forget_settled(&mut self) {
-        for message_id in self.settled_sends.drain(..) {
-            self.sends.remove(&message_id);
-        }
+    /// A call whose time is up, what it waited for, and its error.
+    pub fn pop_expired(&mut self, now: Now) -> Option<(CallId, Awaited, Error)> {
+        let (_, call) =
+            self.next_deadline().filter(|&due| due <= now.steady).and_then(|_| self.deadlines.pop_first())?;
+        let open = self.calls.get_mut(&call)?;
+        let error = Code::Timeout.error(open.awaited.timeout()?.1);
+        let awaited = match &open.awaited {
+            // The broker may still apply it, so a later broker must too.
+            Awaited::PresenceAck(update) => {
+                let stays = Awaited::Nothing(update.clone());
+                std::mem::replace(&mut open.awaited, stays)
+            }
+            _ => self.remove(call)?.awaited,
+        };
+        Some((call, awaited, error))
     }
 
     /// Gives up every call, the oldest first.
-    pub fn drain(&mut self) -> impl Iterator<Item = CallId> + use<> {
+    pub fn drain(&mut self) -> impl Iterator<Item = (CallId, Awaited)> + use<> {
         self.deadlines.clear();
-        self.sends.clear();
-        std::mem::take(&mut self.calls).into_keys()
+        self.in_flight = (0, 0);
+        std::mem::take(&mut self.calls).into_iter().map(|(call, open)| (call, open.awaited))
     }
 
-    fn remove(&mut self, call: CallId) -> Option<Awaited> {
-        let (deadline, awaited) = self.calls.remove(&call)?;
-        self.deadlines.remove(&(deadline, call));
-        if let Awaited::Delivery(message_id) = &awaited {
-            self.settled_sends.push(message_id.clone());
+    fn remove(&mut self, call: CallId) -> Option<Call> {
+        let open = self.calls.remove(&call)?;
+        open.deadline.map(|deadline| self.deadlines.remove(&(deadline, call)));
+        if call <= self.written {
+            self.in_flight = (self.in_flight.0 - 1, self.in_flight.1 - open.frame.as_bytes().len());
         }
-        Some(awaited)
+        Some(open)
     }
 }

@@ -8,9 +8,6 @@ use crate::address::target::{self, Address, Unresolved};
 use crate::error::{Code, Error};
 use crate::wire::Text;
 
-/// How long the extension waits for the answer to an ask.
-pub const ASK_TIMEOUT_MS: u64 = 10 * 60 * 1000;
-
 /// A message that could be answered.
 #[derive(Debug, Clone)]
 pub struct Context {

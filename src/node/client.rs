@@ -1,17 +1,20 @@
 //! One connection. Calls take JSON text and return a number, under which the result comes back among the events.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 
 use napi::Env;
 use napi::bindgen_prelude::{Function, Object};
 use napi_derive::napi;
 
-use super::convert::{Result, callback, error_json};
+use super::convert::{Result, callback, environment, error_json};
 use super::io_thread;
+use super::spawn::JsLaunch;
 use crate::client::{CallId, Client, Event};
 use crate::error::Error;
-use crate::system::connection::Connection;
+use crate::system::connection::{Connection, Destination};
+use crate::system::paths::Paths;
 use crate::time::Now;
 use crate::wire::write::{Json, ToJson};
 
@@ -33,9 +36,16 @@ pub struct Link(Rc<Connection>);
 #[napi]
 impl Link {
     #[napi(constructor, catch_unwind)]
-    pub fn new(socket: String, registration: String, on_events: Function<(), ()>) -> Result<Self> {
+    pub fn new(
+        env: HashMap<String, String>,
+        launch: JsLaunch,
+        registration: String,
+        on_events: Function<(), ()>,
+    ) -> Result<Self> {
+        let env = environment(env);
+        let destination = Destination { socket: Paths::of(&env).socket(), restart: Some((launch.into(), env)) };
         let notify = callback(&on_events)?;
-        let (connection, task) = Connection::open(socket.into(), &registration, move || notify(()))?;
+        let (connection, task) = Connection::open(destination, &registration, move || notify(()))?;
         io_thread::spawn(task)?;
         let connection = Rc::new(connection);
         OPENED.with_borrow_mut(|opened| {
@@ -57,7 +67,7 @@ impl Link {
 
     #[napi(catch_unwind)]
     pub fn update_presence(&self, args: String) -> Result<bool> {
-        Ok(self.0.call(|client, _| client.update_presence(&args))?)
+        Ok(self.0.call(|client, now| client.update_presence(&args, now))?)
     }
 
     #[napi(catch_unwind)]
@@ -73,6 +83,21 @@ impl Link {
     #[napi(catch_unwind)]
     pub fn disconnect(&self) {
         self.0.call(Client::disconnect);
+    }
+
+    #[napi(catch_unwind)]
+    pub fn cancel_ask(&self, call: f64) {
+        self.0.call(|client, _| client.cancel_ask(CallId(call as u64)));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn acknowledge(&self) {
+        self.0.call(Client::acknowledge);
+    }
+
+    #[napi(catch_unwind)]
+    pub fn collect(&self, mail: String) {
+        self.0.call(|client, _| client.collect(&mail.into()));
     }
 
     /// A JSON array of events, each an array that starts with its name.
@@ -98,7 +123,8 @@ impl ToJson for JsEvent<'_> {
             }
             Event::Settled(call, Ok(answer)) => write(&[&"resolved", &call.0, answer]),
             Event::Settled(call, Err(error)) => write(&[&"rejected", &call.0, &error_json(error)]),
-            Event::Message { from, message, from_child } => write(&[&"message", from, message, from_child]),
+            Event::Message { from, message, from_child, mail } => write(&[&"message", from, message, from_child, mail]),
+            Event::Supervisor(id) => write(&[&"supervisor", id]),
             Event::SessionJoined(session) => write(&[&"session_joined", session]),
             Event::SessionLeft(id) => write(&[&"session_left", id]),
             Event::PresenceUpdate(session) => write(&[&"presence_update", session]),

@@ -18,7 +18,7 @@ pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Result<(), Erro
 }
 
 fn start() -> io::Result<()> {
-    let runtime = Builder::new_current_thread().enable_io().enable_time().build()?;
+    let runtime = Builder::new_current_thread().enable_io().enable_time().max_blocking_threads(4).build()?;
     let thread = std::thread::Builder::new().name("intercom-io".into()).spawn(move || {
         // Two workers may get here at once. The loser's thread just ends.
         if RUNTIME.set(runtime.handle().clone()).is_ok() {

@@ -4,7 +4,8 @@ use napi::bindgen_prelude::Utf16String;
 use napi_derive::napi;
 
 use super::convert::{JsAddress, Result, text};
-use crate::client::reply_tracker::{ASK_TIMEOUT_MS, Context, ReplyTracker};
+use crate::client::reply_tracker::{Context, ReplyTracker};
+use crate::wire::native::Wait;
 
 #[napi(object, object_to_js = false)]
 pub struct JsContext {
@@ -28,7 +29,7 @@ pub struct Tracker(ReplyTracker);
 impl Tracker {
     #[napi(constructor, catch_unwind)]
     pub fn new(ask_timeout_ms: Option<f64>, id_prefixes: bool) -> Self {
-        Self(ReplyTracker::new(ask_timeout_ms.unwrap_or(ASK_TIMEOUT_MS as f64), id_prefixes))
+        Self(ReplyTracker::new(ask_timeout_ms.unwrap_or(Wait::DEFAULT_MS as f64), id_prefixes))
     }
 
     #[napi(catch_unwind)]

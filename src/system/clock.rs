@@ -20,7 +20,8 @@ pub fn now() -> Now {
 
 /// The instant at which the steady clock reads `steady`.
 pub fn instant(steady: Millis) -> tokio::time::Instant {
-    (*START + Duration::from_millis(steady)).into()
+    // A deadline that is decades away is as good as none, and one that is further could overflow.
+    (*START + Duration::from_millis(steady.min(1 << 40))).into()
 }
 
 /// Wakes a task by a deadline, and possibly sooner: a later deadline does not move the timer until it has rung.

@@ -16,6 +16,7 @@ use crate::wire::MIB;
 type Rule = (&'static str, fn(&Value) -> bool);
 
 const FLAG: Rule = ("true or false", Value::is_boolean);
+const AMOUNT: Rule = ("a number that is not negative", |value| value.as_f64().is_some_and(|number| number >= 0.0));
 const TEXT: Rule = ("a string", Value::is_string);
 const COMMAND: Rule =
     ("a string that is not blank", |value| value.as_str().is_some_and(|text| !text.trim().is_empty()));
@@ -32,7 +33,14 @@ const EXTENSION_KEYS: [(&str, Rule); 7] = [
     ("status", TEXT),
     ("group", TEXT),
 ];
-const BROKER_KEYS: [(&str, Rule); 1] = [("idPrefixes", FLAG)];
+const BROKER_KEYS: [(&str, Rule); 6] = [
+    ("idPrefixes", FLAG),
+    ("unansweredAskSeconds", AMOUNT),
+    ("mail", FLAG),
+    ("mailSeconds", AMOUNT),
+    ("mailPerRecipient", AMOUNT),
+    ("mailMegabytes", AMOUNT),
+];
 
 /// A config file that parses.
 #[derive(Debug, Clone)]
@@ -96,8 +104,20 @@ impl Config {
 
     /// The broker's settings. A key with a wrong value keeps its default.
     pub fn settings(&self) -> Settings {
+        let flag = |key: &str| self.values.get(key)?.as_bool();
+        // The cap is far past any use, and keeps sums of times from overflowing.
+        let amount = |key: &str, unit: usize| {
+            self.values.get(key).filter(|value| AMOUNT.1(value))?.as_f64().map(|it| (it * unit as f64).min(1e15) as u64)
+        };
         let defaults = Settings::default();
-        Settings { id_prefixes: self.values.get("idPrefixes").and_then(Value::as_bool).unwrap_or(defaults.id_prefixes) }
+        let mail_ms = amount("mailSeconds", 1000).unwrap_or(defaults.mail_ms);
+        Settings {
+            id_prefixes: flag("idPrefixes").unwrap_or(defaults.id_prefixes),
+            unanswered_ask_ms: amount("unansweredAskSeconds", 1000).filter(|&ms| ms > 0),
+            mail_ms: if flag("mail") == Some(false) { 0 } else { mail_ms },
+            mail_per_recipient: amount("mailPerRecipient", 1).map_or(defaults.mail_per_recipient, |it| it as usize),
+            mail_bytes: amount("mailMegabytes", MIB).map_or(defaults.mail_bytes, |it| it as usize),
+        }
     }
 
     fn problems(&self, keys: &[(&str, Rule)]) -> Vec<Error> {

@@ -6,23 +6,40 @@
 use std::future::poll_fn;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::clock::{self, Alarm};
+use super::environment::Environment;
+use super::paths::Paths;
 use super::pump;
+use super::spawn::{self, Launch};
 use super::transport::{self, Stream};
 use crate::client::{Client, Event};
-use crate::error::Error;
+use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::frame::FrameReader;
 use crate::wire::{MAX_REPLY_BYTES, MIB};
 
 /// With this much read and not yet taken, the task stops reading, and the broker's limits take over.
 const MAX_UNTAKEN_BYTES: usize = 4 * MIB;
+
+/// How often a client that is not reading checks that the broker is still there.
+const PING_MS: Millis = 250;
+/// The pause before each further attempt to get a broker back.
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
+
+/// Where a broker is.
+pub struct Destination {
+    /// Its socket.
+    pub socket: PathBuf,
+    /// How to start another when it goes, and in which environment. Without this, losing it ends the session.
+    pub restart: Option<(Launch, Environment)>,
+}
 
 /// A session on a broker. Dropping it closes the socket at once.
 pub struct Connection(Arc<Mutex<State>>);
@@ -45,7 +62,7 @@ impl Connection {
     /// Connects and registers; `registration` is as for [`Client::new`]. The returned task does the work, and
     /// calls `notify` when [`Self::take_events`] has something.
     pub fn open(
-        socket: PathBuf,
+        destination: Destination,
         registration: &str,
         notify: impl Fn() + Send + 'static,
     ) -> Result<(Self, impl Future<Output = ()> + Send + 'static), Error> {
@@ -59,7 +76,7 @@ impl Connection {
             is_half_closed: false,
             write_error: None,
         }));
-        Ok((Self(Arc::clone(&state)), drive(state, socket, notify)))
+        Ok((Self(Arc::clone(&state)), drive(state, destination, notify)))
     }
 
     /// Makes a call on the client and writes out what it queued.
@@ -69,7 +86,7 @@ impl Connection {
         let task = state.task.clone();
         state.write(&mut Context::from_waker(&task));
         let needs_alarm = state.client.poll_timeout().is_some_and(|due| state.alarm_at.is_none_or(|set| due < set));
-        if needs_alarm || state.has_news() || state.write_error.is_some() {
+        if needs_alarm || state.has_news() || state.client.is_closed() || state.write_error.is_some() {
             task.wake();
         }
         result
@@ -79,16 +96,17 @@ impl Connection {
     pub fn take_events(&self) -> Vec<Event> {
         let mut state = lock(&self.0);
         state.is_notified = false;
-        if std::mem::take(&mut state.untaken_bytes) >= MAX_UNTAKEN_BYTES {
+        let events = state.client.take_events();
+        if std::mem::take(&mut state.untaken_bytes) >= MAX_UNTAKEN_BYTES || state.client.has_events() {
             state.task.wake_by_ref();
         }
-        state.client.take_events()
+        events
     }
 
     /// Closes the socket without a word to the broker.
     pub fn abort(&self) {
         let mut state = lock(&self.0);
-        state.client.handle_end(None);
+        state.client.close(None);
         state.task.wake_by_ref();
     }
 }
@@ -103,26 +121,51 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
     state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-async fn drive(state: Arc<Mutex<State>>, socket: PathBuf, notify: impl Fn()) {
-    let mut connecting = pin!(transport::connect(&socket));
-    let (mut reader, mut alarm) = (FrameReader::new(MAX_REPLY_BYTES), Alarm::default());
-    let socket = socket.as_path();
+type Connecting = Pin<Box<dyn Future<Output = Result<Stream, Error>> + Send>>;
+
+async fn drive(state: Arc<Mutex<State>>, destination: Destination, notify: impl Fn()) {
+    let destination = Arc::new(destination);
+    let mut connecting: Option<Connecting> = Some(Box::pin(connect(Arc::clone(&destination))));
+    let (mut reader, mut alarm, mut is_retry) = (FrameReader::new(MAX_REPLY_BYTES), Alarm::default(), false);
     poll_fn(move |cx| {
         let mut state = lock(&state);
         state.task.clone_from(cx.waker());
-        if state.stream.is_none() {
-            match connecting.as_mut().poll(cx) {
-                Poll::Ready(Ok(stream)) => state.stream = Some(stream),
-                Poll::Ready(Err(error)) => state.client.handle_end(Some(Error::syscall("connect", socket, &error))),
-                Poll::Pending => {}
+        if let Some(Poll::Ready(connected)) = connecting.as_mut().map(|connecting| connecting.as_mut().poll(cx)) {
+            connecting = None;
+            match connected {
+                Ok(stream) => {
+                    state.stream = Some(stream);
+                    state.client.handle_new_link(clock::now());
+                }
+                Err(error) => state.client.handle_end(Some(error), clock::now()),
             }
         }
         state.write(cx);
         // An answer may be among what is unread, so nothing times out until reading has caught up.
-        if state.read(&mut reader, socket, cx) {
+        let deadline = if state.read(&mut reader, &destination.socket, cx) {
             state.client.handle_timeout(clock::now());
-            state.alarm_at = alarm.wake_by(state.client.poll_timeout(), cx);
+            state.client.poll_timeout()
+        } else {
+            state.client.ping();
+            Some(clock::now().steady + PING_MS)
+        };
+        state.alarm_at = alarm.wake_by(deadline, cx);
+        state.write(cx);
+
+        is_retry &= !state.client.is_open();
+        if connecting.is_none() && state.client.needs_link() {
+            // Whoever deleted the directory wants no broker in it.
+            if destination.restart.as_ref().is_some_and(|(_, env)| Paths::of(env).dir().is_dir()) {
+                connecting =
+                    Some(Box::pin(reconnect(Arc::clone(&destination), std::mem::replace(&mut is_retry, true))));
+                cx.waker().wake_by_ref();
+            } else {
+                state.client.close(None);
+            }
+        } else if state.write_error.is_some() {
+            cx.waker().wake_by_ref();
         }
+
         let (has_news, is_closed) = (state.has_news(), state.client.is_closed());
         state.is_notified |= has_news;
         if is_closed {
@@ -132,9 +175,29 @@ async fn drive(state: Arc<Mutex<State>>, socket: PathBuf, notify: impl Fn()) {
         if has_news {
             notify();
         }
-        if is_closed { Poll::Ready(()) } else { Poll::Pending }
+        if is_closed {
+            // `Connected` is taken alone, and no task will be left to announce what follows it.
+            notify();
+            return Poll::Ready(());
+        }
+        Poll::Pending
     })
     .await;
+}
+
+async fn connect(destination: Arc<Destination>) -> Result<Stream, Error> {
+    let socket = &destination.socket;
+    transport::connect(socket).await.map_err(|error| Error::syscall("connect", socket, &error))
+}
+
+async fn reconnect(destination: Arc<Destination>, is_retry: bool) -> Result<Stream, Error> {
+    if is_retry {
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+    let target = Arc::clone(&destination);
+    let start = move || target.restart.iter().try_for_each(|(launch, env)| spawn::ensure_broker(launch, env));
+    tokio::task::spawn_blocking(start).await.map_err(|failure| Code::BrokerStart.error(failure.to_string()))??;
+    connect(destination).await
 }
 
 impl State {
@@ -164,7 +227,8 @@ impl State {
     fn read(&mut self, reader: &mut FrameReader, socket: &Path, cx: &mut Context<'_>) -> bool {
         let Some(stream) = &mut self.stream else { return true };
         for _ in 0..=pump::READS_PER_TURN {
-            if self.untaken_bytes >= MAX_UNTAKEN_BYTES {
+            // What a broker that has gone left behind is little, and its successor must be heard.
+            if self.untaken_bytes >= MAX_UNTAKEN_BYTES && self.client.is_open() && self.write_error.is_none() {
                 return false;
             }
             let fault = match pump::poll_read(stream, reader, cx) {
@@ -180,7 +244,9 @@ impl State {
                     None => return true,
                 },
             };
-            self.client.handle_end(fault);
+            self.client.handle_end(fault, clock::now());
+            (self.stream, self.write_error) = (None, None);
+            reader.clear();
             return true;
         }
         cx.waker().wake_by_ref();
@@ -190,9 +256,9 @@ impl State {
 
 /// Hands over every whole frame, and returns their size.
 fn feed(reader: &mut FrameReader, client: &mut Client) -> usize {
-    let mut bytes = 0;
+    let (mut bytes, now) = (0, clock::now());
     while let Some(payload) = reader.peek().inspect_err(|excess| client.handle_garbage(excess)).ok().flatten() {
-        client.handle_frame(payload);
+        client.handle_frame(payload, now);
         bytes += payload.len();
         reader.advance();
     }

@@ -63,6 +63,11 @@ impl Paths {
         self.dir().join("config.json")
     }
 
+    /// Held mail, and the sessions that it can be held for.
+    pub fn mail(&self) -> PathBuf {
+        self.dir().join("mail.db")
+    }
+
     /// Exists while a client, old or new, starts a broker.
     pub fn spawn_lock(&self) -> PathBuf {
         self.dir().join("broker.spawn.lock")

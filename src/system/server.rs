@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use interprocess::local_socket::traits::tokio::Listener as _;
 use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until, timeout};
 use uuid::Uuid;
@@ -17,9 +18,11 @@ use uuid::Uuid;
 use self::tenancy::Tenancy;
 use super::clock;
 use super::paths::Paths;
+use super::store::{self, Store};
 use super::transport::Listener;
-use crate::broker::{Broker, Settings};
+use crate::broker::{Broker, LinkId, Settings};
 use crate::error::Error;
+use crate::time::Millis;
 
 /// How long an exiting broker goes on writing what it has called delivered.
 const FINAL_FLUSH: Duration = Duration::from_secs(1);
@@ -31,8 +34,36 @@ struct Hub {
     broker: RefCell<Broker>,
     /// Each link's task, by the link's index.
     wakers: RefCell<Vec<Waker>>,
-    became_idle: Notify,
+    store: Store,
+    /// The deadline that `keep_time` waits for, and how to tell it of an earlier one.
+    alarm_at: Cell<Option<Millis>>,
+    reschedule: Notify,
+    keep_alive: bool,
     is_stopping: Cell<bool>,
+}
+
+impl Hub {
+    /// Acts on what the broker has just done. The link in `running` needs no waking.
+    fn follow_up(&self, broker: &mut Broker, running: Option<LinkId>) {
+        let wakers = self.wakers.borrow();
+        while let Some(ready) = broker.poll_ready() {
+            if Some(ready) != running {
+                wakers[ready.index()].wake_by_ref();
+            }
+        }
+        self.store.submit(broker.take_writes());
+        if self.next_deadline(broker).is_some_and(|due| self.alarm_at.get().is_none_or(|set| due < set)) {
+            self.reschedule.notify_one();
+        }
+    }
+
+    fn idle_deadline(&self, broker: &Broker) -> Option<Millis> {
+        broker.idle_deadline().filter(|_| !self.keep_alive)
+    }
+
+    fn next_deadline(&self, broker: &Broker) -> Option<Millis> {
+        self.idle_deadline(broker).into_iter().chain(broker.poll_timeout()).min()
+    }
 }
 
 /// Serves until `stop` is ready or, unless `keep_alive`, until no session has been there for a while.
@@ -42,10 +73,18 @@ pub async fn run(paths: &Paths, settings: Settings, keep_alive: bool, stop: impl
         tracing::info!("another broker is listening on {}", paths.socket().display());
         return Ok(());
     };
+    let stored = if settings.mail_ms > 0 { store::load(&paths.mail(), clock::now()) } else { Ok(Default::default()) };
+    if let Err(problem) = &stored {
+        tracing::warn!("{problem}");
+    }
+    let (store, mut outcomes) = Store::start(paths.mail(), stored.is_ok())?;
     let hub = Rc::new(Hub {
-        broker: RefCell::new(Broker::new(settings, Box::new(Uuid::new_v4), clock::now())),
+        broker: RefCell::new(Broker::new(settings, stored, Box::new(Uuid::new_v4), clock::now())),
         wakers: RefCell::default(),
-        became_idle: Notify::new(),
+        store,
+        alarm_at: Cell::new(None),
+        reschedule: Notify::new(),
+        keep_alive,
         is_stopping: Cell::new(false),
     });
     tracing::info!(pid = std::process::id(), version = env!("CARGO_PKG_VERSION"), "listening");
@@ -53,9 +92,12 @@ pub async fn run(paths: &Paths, settings: Settings, keep_alive: bool, stop: impl
     let mut links = JoinSet::new();
     let why = tokio::select! {
         never = accept(&listener, &hub, &mut links) => never,
-        () = idle(&hub), if !keep_alive => "no sessions",
+        () = keep_time(&hub) => "no sessions",
+        () = report_stored(&hub, &mut outcomes) => "the store has stopped",
         _ = stop => "signal",
     };
+    // The next broker reads the store as soon as it has the socket.
+    hub.store.finish();
     drop((tenancy, listener));
     tracing::info!("exiting: {why}");
     hub.is_stopping.set(true);
@@ -83,13 +125,30 @@ async fn accept(listener: &Listener, hub: &Rc<Hub>, links: &mut JoinSet<()>) -> 
     }
 }
 
-async fn idle(hub: &Hub) {
+/// Returns when the broker has been idle for long enough.
+async fn keep_time(hub: &Hub) {
     loop {
-        let deadline = hub.broker.borrow().idle_deadline();
-        match deadline {
-            Some(deadline) if deadline <= clock::now().steady => return,
-            Some(deadline) => sleep_until(clock::instant(deadline)).await,
-            None => hub.became_idle.notified().await,
+        let deadline = {
+            let (mut broker, now) = (hub.broker.borrow_mut(), clock::now());
+            if hub.idle_deadline(&broker).is_some_and(|deadline| deadline <= now.steady) {
+                return;
+            }
+            broker.handle_timeout(now);
+            hub.alarm_at.set(hub.next_deadline(&broker));
+            hub.follow_up(&mut broker, None);
+            hub.alarm_at.get()
+        };
+        tokio::select! {
+            () = sleep_until(clock::instant(deadline.unwrap_or(Millis::MAX))) => {}
+            () = hub.reschedule.notified() => {}
         }
+    }
+}
+
+async fn report_stored(hub: &Hub, outcomes: &mut UnboundedReceiver<store::Outcome>) {
+    while let Some((held, outcome)) = outcomes.recv().await {
+        let mut broker = hub.broker.borrow_mut();
+        broker.handle_stored(&held, outcome, clock::now());
+        hub.follow_up(&mut broker, None);
     }
 }

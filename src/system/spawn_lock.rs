@@ -37,7 +37,8 @@ impl SpawnLock {
         }
         let contents = format!("{}\n{}\n", std::process::id(), clock::now().unix);
         let created = files::options().write(true).create_new(true).open(&lock_file);
-        match created.and_then(|mut file| file.write_all(contents.as_bytes())) {
+        // On a full disk the file stays empty, which must not keep a broker from starting.
+        match created.map(|mut file| _ = file.write_all(contents.as_bytes())) {
             Ok(()) => Ok(Some(Self { guard, lock_file })),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
             Err(error) => Err(Error::at("create", &lock_file)(error)),

@@ -7,14 +7,16 @@ use super::record::{Draft, Message, Session};
 /// A valid broker frame.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the names are the protocol's")]
+#[expect(clippy::large_enum_variant, reason = "a reply lives on the stack for one call, and boxing would allocate")]
 pub enum Reply<'a> {
     Registered {
         session_id: Text<'a>,
         supervisor_session_id: Option<Text<'a>>,
-        broker_version: Option<Text<'a>>,
+        broker: Value<'a>,
     },
     RegistrationFailed {
         reason: Text<'a>,
+        code: Option<Text<'a>>,
     },
     Sessions {
         request_id: Text<'a>,
@@ -26,17 +28,8 @@ pub enum Reply<'a> {
         supervisor_session_id: Text<'a>,
         child_name: Text<'a>,
     },
-    Message {
-        from: Session<'a>,
-        message: Message<'a>,
-        from_child: bool,
-    },
-    /// `delivered`, or `delivery_failed` with its reason.
-    Delivery {
-        message_id: Text<'a>,
-        attempt_id: Option<Text<'a>>,
-        refusal: Option<Text<'a>>,
-    },
+    Message(Incoming<'a>),
+    Delivery(Delivery<'a>),
     SessionJoined(Session<'a>),
     SessionLeft(Text<'a>),
     PresenceUpdate(Session<'a>),
@@ -46,6 +39,66 @@ pub enum Reply<'a> {
         outcome: Result<Text<'a>, Text<'a>>,
     },
     Error(Text<'a>),
+    /// This recipient's listener has had the messages up to this number.
+    Receipt(Text<'a>, u64),
+    /// A recipient that owes receipts has gone; unless `for_good`, it may come back.
+    Parted {
+        session_id: Text<'a>,
+        for_good: bool,
+    },
+    /// Calls are being ignored. Send all unanswered ones again, after the copies if `copies`.
+    Rewind {
+        copies: bool,
+    },
+    /// The supervisor is now the session with this id.
+    Supervisor(Text<'a>),
+}
+
+/// `message`.
+#[derive(Debug)]
+pub struct Incoming<'a> {
+    /// The sender.
+    pub from: Session<'a>,
+    /// The message.
+    pub message: Message<'a>,
+    /// Whether it came over the supervisor channel.
+    pub from_child: bool,
+    /// Its number, which grows with each message of this sender, if the sender keeps a copy.
+    pub seq: Option<u64>,
+    /// Whether the sender waits for the receipt.
+    pub confirm: bool,
+    /// Names it, if it is held mail.
+    pub mail: Option<Text<'a>>,
+}
+
+/// `delivered` or `delivery_failed`.
+#[derive(Debug)]
+pub struct Delivery<'a> {
+    /// The message's id.
+    pub message_id: Text<'a>,
+    /// The call that sent it.
+    pub attempt_id: Option<Text<'a>>,
+    /// Why it was not delivered, if it was not.
+    pub refusal: Option<Text<'a>>,
+    /// The kind of refusal.
+    pub code: Option<Text<'a>>,
+    /// The recipient's id.
+    pub to: Option<Text<'a>>,
+    /// The recipient's name, for an ask.
+    pub name: Option<Text<'a>>,
+    /// Whether a receipt will follow.
+    pub numbered: bool,
+}
+
+/// How far a session has come, which decides what a broker may send it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Before `registered`.
+    Registering,
+    /// Registered with a broker that knows only the reference's frames.
+    Plain,
+    /// Registered with our broker.
+    Native,
 }
 
 /// Why a payload is no broker frame.
@@ -60,8 +113,9 @@ pub enum BadReply {
 }
 
 impl<'a> Reply<'a> {
-    /// Reads a payload that arrived before or after `registered`.
-    pub fn parse(payload: &'a str, registered: bool) -> Result<Self, BadReply> {
+    /// Reads a payload.
+    pub fn parse(payload: &'a str, stage: Stage) -> Result<Self, BadReply> {
+        let (registered, native) = (stage != Stage::Registering, stage == Stage::Native);
         let unfit = |problem| Err(BadReply::Unfit(problem));
         let frame = json::parse(payload, Frame::scan)?;
         let Some(kind) = frame.kind.text() else { return unfit("Invalid broker message".into()) };
@@ -73,7 +127,9 @@ impl<'a> Reply<'a> {
             b"delivered" => frame.delivery(None),
             b"delivery_failed" => frame.reason.text().and_then(|reason| frame.delivery(Some(reason))),
             b"registered" => frame.registered(),
-            b"registration_failed" => frame.reason.text().map(|reason| Self::RegistrationFailed { reason }),
+            b"registration_failed" => {
+                frame.reason.text().map(|reason| Self::RegistrationFailed { reason, code: frame.code.text() })
+            }
             b"sessions" => frame.sessions(),
             b"supervisor_authorized" => frame.authorized(),
             b"session_joined" => frame.session.map(Self::SessionJoined),
@@ -82,6 +138,15 @@ impl<'a> Reply<'a> {
             b"presence_ack" => frame.presence(frame.group.text().map(Ok)),
             b"presence_failed" => frame.presence(frame.reason.text().map(Err)),
             b"error" => frame.error.text().map(Self::Error),
+            b"receipt" if native => {
+                frame.session_id.text().zip(frame.seq.count()).map(|(by, seq)| Self::Receipt(by, seq))
+            }
+            b"parted" if native => frame
+                .session_id
+                .text()
+                .map(|session_id| Self::Parted { session_id, for_good: frame.for_good.is_true() }),
+            b"rewind" if native => Some(Self::Rewind { copies: frame.copies.is_true() }),
+            b"supervisor" if native => frame.supervisor_session_id.text().map(Self::Supervisor),
             _ => return unfit(format!("Unknown broker message type: {kind}")),
         };
         match reply {
@@ -113,6 +178,15 @@ struct Frame<'a> {
     group: Value<'a>,
     error: Value<'a>,
     native: Value<'a>,
+    code: Value<'a>,
+    to: Value<'a>,
+    name: Value<'a>,
+    numbered: Value<'a>,
+    seq: Value<'a>,
+    confirm: Value<'a>,
+    mail: Value<'a>,
+    for_good: Value<'a>,
+    copies: Value<'a>,
 }
 
 impl<'a> Frame<'a> {
@@ -136,6 +210,16 @@ impl<'a> Frame<'a> {
                 b"childName" => frame.child_name = scanner.value()?,
                 b"group" => frame.group = scanner.value()?,
                 b"native" => frame.native = scanner.value()?,
+                b"code" => frame.code = scanner.value()?,
+                b"to" => frame.to = scanner.value()?,
+                b"name" => frame.name = scanner.value()?,
+                b"numbered" => frame.numbered = scanner.value()?,
+                b"seq" => frame.seq = scanner.value()?,
+                b"confirm" => frame.confirm = scanner.value()?,
+                b"mail" => frame.mail = scanner.value()?,
+                b"forGood" => frame.for_good = scanner.value()?,
+                b"copies" => frame.copies = scanner.value()?,
+
                 b"error" => frame.error = scanner.value()?,
                 _ => drop(scanner.value()?),
             }
@@ -146,21 +230,33 @@ impl<'a> Frame<'a> {
 
     fn message(self) -> Option<Reply<'a>> {
         let channel = self.channel.optional(|channel| channel.text().filter(|channel| channel == "supervisor"))?;
-        Some(Reply::Message { from: self.from?, message: self.message?, from_child: channel.is_some() })
+        Some(Reply::Message(Incoming {
+            from: self.from?,
+            message: self.message?,
+            from_child: channel.is_some(),
+            seq: self.seq.count(),
+            confirm: self.confirm.is_true(),
+            mail: self.mail.text(),
+        }))
     }
 
     fn delivery(&self, refusal: Option<Text<'a>>) -> Option<Reply<'a>> {
         let attempt_id = self.attempt_id.optional(Value::text)?;
-        Some(Reply::Delivery { message_id: self.message_id.text()?, attempt_id, refusal })
+        let (code, to, name, numbered) = (self.code.text(), self.to.text(), self.name.text(), self.numbered.is_true());
+        Some(Reply::Delivery(Delivery {
+            message_id: self.message_id.text()?,
+            attempt_id,
+            refusal,
+            code,
+            to,
+            name,
+            numbered,
+        }))
     }
 
     fn registered(self) -> Option<Reply<'a>> {
         let supervisor_session_id = self.supervisor_session_id.optional(Value::text)?;
-        Some(Reply::Registered {
-            session_id: self.session_id.text()?,
-            supervisor_session_id,
-            broker_version: self.native.text(),
-        })
+        Some(Reply::Registered { session_id: self.session_id.text()?, supervisor_session_id, broker: self.native })
     }
 
     fn sessions(self) -> Option<Reply<'a>> {

@@ -1,6 +1,7 @@
 //! The frames that a client sends.
 
 use super::json::{self, Scanned, Scanner, Str, SyntaxError, Value};
+use super::native::{Extras, Hello};
 use super::record::{Draft, Session};
 use super::{Excess, MAX_SESSION_BYTES, Text};
 
@@ -14,6 +15,24 @@ pub enum Request<'a> {
     Presence { request_id: Option<Str<'a>>, update: PresenceFields<'a> },
     Send(Send<'a>),
     Authorize { request_id: Str<'a>, child_name: Text<'a>, capability: Option<Text<'a>> },
+    Native(NativeRequest<'a>),
+}
+
+/// A frame that only our client sends.
+#[derive(Debug)]
+pub enum NativeRequest<'a> {
+    /// The session's listener has had this sender's messages up to this number.
+    Receipt(Text<'a>, u64),
+    /// It has had this piece of held mail.
+    Collected(Text<'a>),
+    /// It no longer waits for a reply to this message.
+    CancelAsk(Text<'a>),
+    /// The answer to `rewind`, with the presence that the frames after it start from.
+    Replay(PresenceFields<'a>),
+    /// All that an earlier broker may have seen has been sent again.
+    CaughtUp,
+    /// Nothing. A client that is not reading finds out by writing whether the broker is still there.
+    Ping,
 }
 
 /// `register`.
@@ -25,8 +44,8 @@ pub struct Register<'a> {
     pub owner_token: Option<Text<'a>>,
     /// `Some` if a supervisor is claimed; the capability inside is `None` if the claim is malformed.
     pub claim: Option<Option<Text<'a>>>,
-    /// Whether the client is ours.
-    pub is_native: bool,
+    /// Present if the client is ours.
+    pub native: Option<Box<Hello<'a>>>,
     depth: usize,
 }
 
@@ -57,6 +76,7 @@ pub struct Send<'a> {
     pub message: Draft<'a>,
     pub attempt_id: Value<'a>,
     pub has_channel: bool,
+    pub extras: Extras<'a>,
     /// The deepest nesting in the frame.
     pub depth: usize,
 }
@@ -84,6 +104,19 @@ impl<'a> Request<'a> {
             b"supervisor_send" => return Ok(frame.send(true)),
             b"unregister" => return Ok(Self::Unregister),
             b"register" => ("register", frame.register()),
+            b"receipt" => (
+                "receipt",
+                frame
+                    .session_id
+                    .text()
+                    .zip(frame.seq.count())
+                    .map(|(from, seq)| Self::Native(NativeRequest::Receipt(from, seq))),
+            ),
+            b"collected" => ("collected", frame.mail.text().map(NativeRequest::Collected).map(Self::Native)),
+            b"cancel_ask" => ("cancel_ask", frame.message_id.text().map(NativeRequest::CancelAsk).map(Self::Native)),
+            b"replay" => return Ok(Self::Native(NativeRequest::Replay(frame.update))),
+            b"caught_up" => return Ok(Self::Native(NativeRequest::CaughtUp)),
+            b"ping" => return Ok(Self::Native(NativeRequest::Ping)),
             b"list" => ("list", frame.list()),
             b"presence" => ("presence", frame.presence()),
             b"authorize_supervisor" => ("authorize_supervisor", frame.authorize()),
@@ -101,7 +134,12 @@ struct Frame<'a> {
     session: Option<Session<'a>>,
     owner_token: Value<'a>,
     claim: Option<Option<Text<'a>>>,
-    native: Value<'a>,
+    native: Option<Box<Hello<'a>>>,
+    extras: Extras<'a>,
+    session_id: Value<'a>,
+    seq: Value<'a>,
+    mail: Value<'a>,
+    message_id: Value<'a>,
     update: PresenceFields<'a>,
     to: Value<'a>,
     message: Draft<'a>,
@@ -129,7 +167,12 @@ impl<'a> Frame<'a> {
                     let [capability, id] = scanner.fields(["capability", "supervisorSessionId"])?;
                     frame.claim = Some(id.string().and(capability.text()));
                 }
-                b"native" => frame.native = scanner.value()?,
+                b"native" => frame.native = Hello::scan(scanner)?.map(Box::new),
+                b"extras" => frame.extras = Extras::scan(scanner)?,
+                b"sessionId" => frame.session_id = scanner.value()?,
+                b"seq" => frame.seq = scanner.value()?,
+                b"mail" => frame.mail = scanner.value()?,
+                b"messageId" => frame.message_id = scanner.value()?,
                 b"name" => frame.update.name = scanner.value()?,
                 b"status" => frame.update.status = scanner.value()?,
                 b"model" => frame.update.model = scanner.value()?,
@@ -145,14 +188,14 @@ impl<'a> Frame<'a> {
     }
 
     fn send(self, to_supervisor: bool) -> Request<'a> {
-        let Self { to, message, attempt_id, channel, depth, .. } = self;
-        Request::Send(Send { to_supervisor, to, message, attempt_id, has_channel: !channel.is_absent(), depth })
+        let Self { to, message, attempt_id, channel, extras, depth, .. } = self;
+        Request::Send(Send { to_supervisor, to, message, attempt_id, has_channel: !channel.is_absent(), extras, depth })
     }
 
     fn register(self) -> Option<Request<'a>> {
         let owner_token = self.owner_token.optional(|token| token.text().filter(|token| !token.is_empty()))?;
-        let (claim, is_native, depth) = (self.claim, !self.native.is_absent(), self.depth);
-        Some(Request::Register(Register { session: self.session?, owner_token, claim, is_native, depth }))
+        let Self { session, claim, native, depth, .. } = self;
+        Some(Request::Register(Register { session: session?, owner_token, claim, native, depth }))
     }
 
     fn list(self) -> Option<Request<'a>> {

@@ -48,6 +48,11 @@ impl<'a> Text<'a> {
         &self.0
     }
 
+    /// The value of a string of digits.
+    pub fn parse<T: std::str::FromStr>(&self) -> Option<T> {
+        str::from_utf8(&self.0).ok()?.parse().ok()
+    }
+
     /// Whether this is the empty string.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -26,7 +26,12 @@ pub struct Json(Vec<u8>);
 impl Json {
     /// The JSON text of `value`.
     pub fn of(value: impl ToJson) -> Self {
-        let mut out = Vec::new();
+        Self::with_capacity(0, value)
+    }
+
+    /// Like `of`, for a value whose size is roughly known.
+    pub fn with_capacity(bytes: usize, value: impl ToJson) -> Self {
+        let mut out = Vec::with_capacity(bytes);
         value.write_json(&mut out);
         Self(out)
     }

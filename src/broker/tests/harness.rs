@@ -37,7 +37,7 @@ pub fn with(mut value: Value, changes: Value) -> Value {
 
 impl Rig {
     pub fn new() -> Self {
-        Self { broker: Broker::new(Settings::default(), ids(0), at(0)), clock: 0 }
+        Self { broker: Broker::new(Settings::default(), Ok(Default::default()), ids(0), at(0)), clock: 0 }
     }
 
     pub fn write(&mut self, link: LinkId, frame: &impl ToString) -> Flow {

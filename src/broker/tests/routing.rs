@@ -17,7 +17,8 @@ proptest! {
         steps in prop::collection::vec((0..8u8, any::<prop::sample::Index>(), 0..NAMES.len(), 0..GROUPS.len()), 0..60),
     ) {
         let mut rig = Rig::new();
-        let mut present: Vec<(Peer, &str, &str)> = Vec::new();
+rig.broker.settings.mail_ms = 0;
+let mut present: Vec<(Peer, &str, &str)> = Vec::new();
         for (number, (action, actor, name, group)) in steps.into_iter().enumerate() {
             let (name, group) = (NAMES[name], GROUPS[group]);
             if action < 2 || present.is_empty() {

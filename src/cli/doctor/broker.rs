@@ -1,6 +1,7 @@
 //! The intercom directory, and whatever listens in it.
 
 use std::fs;
+use std::io::{ErrorKind, Write as _};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,13 +10,13 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use super::Report;
-use crate::client::Event;
+use crate::client::{BrokerInfo, Event};
 use crate::error::{Code, Error};
 use crate::system::adoption::record;
-use crate::system::connection::Connection;
+use crate::system::connection::{Connection, Destination};
 use crate::system::environment::Environment;
 use crate::system::paths::Paths;
-use crate::system::{spawn_lock, transport};
+use crate::system::{clock, spawn_lock, store, transport};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -23,27 +24,32 @@ pub fn check(env: &Environment, report: &mut Report) {
     let paths = Paths::of(env);
     check_directory(&paths, report);
     let mut stale = Vec::from_iter(Some(paths.spawn_lock()).filter(|lock| spawn_lock::is_stale(lock)));
+    let mut mail_problem = None;
     if transport::is_listening(&paths.socket()) {
-        check_listener(&paths, report);
+        mail_problem = check_listener(&paths, report);
     } else {
         report.fine("broker", "No broker is running. One starts when an agent needs it.");
         stale.extend([paths.socket(), paths.pid()].into_iter().filter(|file| file.exists()));
     }
+    check_mail(&paths, mail_problem, report);
     for file in stale {
         let problem = format!("{} is stale: the process that made it did not end cleanly.", file.display());
         report.problem("files", problem, "Delete it, or leave that to the next broker that starts.");
     }
 }
 
-fn check_listener(paths: &Paths, report: &mut Report) {
+/// Returns what the broker says is wrong with its store.
+fn check_listener(paths: &Paths, report: &mut Report) -> Option<String> {
     let pid = fs::read_to_string(paths.pid()).ok().and_then(|pid| pid.trim().parse::<u32>().ok());
     let process = pid.map_or("no pid file".into(), |pid| format!("pid {pid}"));
     let own_version = env!("CARGO_PKG_VERSION");
-    match broker_version(&paths.socket()) {
-        Ok(Some(version)) if version == own_version => {
+    let broker = ask_broker(&paths.socket());
+    let mail_problem = broker.as_ref().ok().and_then(|broker| broker.as_ref()?.mail_problem.clone());
+    match broker {
+        Ok(Some(BrokerInfo { version, .. })) if version == own_version => {
             report.fine("broker", format!("Our broker {version} answers ({process})."));
         }
-        Ok(Some(version)) => {
+        Ok(Some(BrokerInfo { version, .. })) => {
             let problem = format!("Our broker {version} answers ({process}), but this package is {own_version}.");
             report.problem("broker", problem, "End that process. Agents start a new broker by themselves.");
         }
@@ -57,22 +63,43 @@ fn check_listener(paths: &Paths, report: &mut Report) {
             report.problem("broker", problem, "End that process. Agents start a new broker by themselves.");
         }
     }
+    mail_problem
+}
+
+fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
+    let file = paths.mail();
+    let fix = "Free some space if the disk is full, upgrade if the file is newer, or else move the file away and end \
+        the broker. Live messages flow meanwhile.";
+    let has_room = || tempfile::tempfile_in(paths.dir()).and_then(|mut probe| probe.write_all(&[1; 16 * 1024]));
+    match (store::load(&file, clock::now()), reported) {
+        (Err(problem), _) => report.problem("mail", format!("No mail can be held. {problem}"), fix),
+        (_, Some(problem)) => report.problem("mail", format!("The broker's last write failed. {problem}"), fix),
+        _ if has_room()
+            .is_err_and(|error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) =>
+        {
+            report.problem("mail", format!("No mail can be held: the disk of {} is full.", file.display()), fix);
+        }
+        (Ok(stored), None) => report.fine("mail", format!("{} held in {}.", stored.letters.len(), file.display())),
+    }
 }
 
 /// Registers for a moment, without a name and in a group of its own. `None` is a broker that is not ours.
-fn broker_version(socket: &Path) -> Result<Option<String>, Error> {
+fn ask_broker(socket: &Path) -> Result<Option<BrokerInfo>, Error> {
     let session =
         json!({"group": "intercom-doctor", "cwd": "", "model": "", "pid": 0, "startedAt": 0, "lastActivity": 0});
     let has_events = Arc::new(Notify::new());
     let notify = Arc::clone(&has_events);
-    let (connection, task) =
-        Connection::open(socket.into(), &json!({"session": session}).to_string(), move || notify.notify_one())?;
+    let (connection, task) = Connection::open(
+        Destination { socket: socket.into(), restart: None },
+        &json!({"session": session}).to_string(),
+        move || notify.notify_one(),
+    )?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::at("connect to", socket))?;
     runtime.spawn(task);
     _ = runtime.block_on(async { tokio::time::timeout(ANSWER_TIMEOUT, has_events.notified()).await });
     match connection.take_events().into_iter().next() {
-        Some(Event::Connected { broker_version, .. }) => Ok(broker_version.map(|version| version.to_string())),
+        Some(Event::Connected { broker, .. }) => Ok(broker),
         Some(Event::Closed(cause)) => Err(cause),
         _ => Err(Code::Timeout.error("it does not answer, and may be stopped")),
     }

@@ -61,15 +61,7 @@ impl Link {
         if ended.is_ready() {
             broker.handle_end(self.id, now);
         }
-        let wakers = hub.wakers.borrow();
-        while let Some(ready) = broker.poll_ready() {
-            if ready != self.id {
-                wakers[ready.index()].wake_by_ref();
-            }
-        }
-        if broker.idle_deadline().is_some() {
-            hub.became_idle.notify_one();
-        }
+        hub.follow_up(&mut broker, Some(self.id));
         ended
     }
 

@@ -32,7 +32,10 @@ impl Tenancy {
         }
         let listener = transport::listen(&socket).map_err(Error::at("listen on", &socket))?;
         let pid_file = files::options().write(true).create(true).truncate(true).open(&pid);
-        pid_file.and_then(|mut file| file.write_all(own_pid().as_bytes())).map_err(Error::at("write", &pid))?;
+        // A full disk must not stop live messages.
+        if let Err(error) = pid_file.and_then(|mut file| file.write_all(own_pid().as_bytes())) {
+            tracing::warn!("{}", Error::at("write", &pid)(error));
+        }
         // On Windows `unlock` releases twice, and Wine answers the second time with an error that it does not expect.
         guard
             .unlock()

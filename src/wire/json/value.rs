@@ -49,6 +49,21 @@ impl<'a> Value<'a> {
         (self.kind == Kind::Number).then(|| self.raw.parse().ok()).flatten().filter(|number: &f64| number.is_finite())
     }
 
+    /// A whole number that is not negative. One that is too large is the largest.
+    pub fn count(self) -> Option<u64> {
+        self.raw.parse().ok().or_else(|| self.number().filter(|number| *number >= 0.0).map(|number| number as u64))
+    }
+
+    /// Whether this is `true`.
+    pub fn is_true(self) -> bool {
+        self.raw == "true"
+    }
+
+    /// The fields of a small object, at the cost of scanning it again. All are absent for any other value.
+    pub fn fields<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
+        super::parse(self.raw, |scanner| scanner.fields(keys)).unwrap_or([Self::default(); N])
+    }
+
     /// A boolean.
     pub fn boolean(self) -> Option<bool> {
         (self.kind == Kind::Bool).then(|| self.raw == "true")

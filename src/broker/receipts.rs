@@ -1,0 +1,71 @@
+//! Messages between two of our clients are numbered. The sender keeps a copy of each until the recipient's receipt
+//! comes, and the recipient drops a number that it has had. The broker only notes who owes whom.
+
+use uuid::Uuid;
+
+use super::session::Session;
+use super::{Broker, LinkId};
+use crate::time::{Millis, Now, RECENT_MS};
+use crate::wire::Text;
+use crate::wire::write::typed;
+
+/// Where a recipient stands with one sender's messages.
+#[derive(Debug, Clone, Copy)]
+pub enum Owed {
+    /// Those up to this number have been queued on its present link.
+    Queued(u64),
+    /// It has had no link since this time, and needs the copies if it comes back.
+    Away(Millis),
+}
+
+impl Broker {
+    /// Notes that a numbered message goes to a recipient. False if it is already on its way.
+    pub(super) fn note_numbered(&mut self, sender: LinkId, recipient: Uuid, seq: u64) -> bool {
+        let Some(native) = &mut self.directory[sender].native else { return true };
+        let owed = native.owed.entry(recipient).or_insert(Owed::Queued(0));
+        let is_new = !matches!(*owed, Owed::Queued(queued) if queued >= seq);
+        if is_new {
+            *owed = Owed::Queued(seq);
+        }
+        is_new
+    }
+
+    pub(super) fn pass_receipt(&mut self, recipient: LinkId, sender: &Text<'_>, seq: u64, now: Now) {
+        let (uuid, Some(sender)) = (self.directory[recipient].uuid, self.directory.find(sender)) else { return };
+        let Some(native) = &mut self.directory[sender].native else { return };
+        if matches!(native.owed.get(&uuid), Some(&Owed::Queued(queued)) if queued <= seq) {
+            native.owed.remove(&uuid);
+        }
+        let id = &self.directory[recipient].address.id;
+        self.links.push(sender, typed("receipt", |frame| _ = frame.add("sessionId", id).add("seq", seq)), now);
+    }
+
+    /// The sessions to which this one owes receipts.
+    pub(super) fn senders_to(&self, recipient: Uuid) -> Vec<LinkId> {
+        let is_owed = |sender: &Session| sender.native.as_ref().is_some_and(|own| own.owed.contains_key(&recipient));
+        self.directory.all().filter(|(_, sender)| is_owed(sender)).map(|(link, _)| link).collect()
+    }
+
+    pub(super) fn part_from_senders(&mut self, recipient: &Session, for_good: bool, now: Now) {
+        for sender in self.senders_to(recipient.uuid) {
+            self.part(sender, recipient.uuid, for_good, now);
+        }
+    }
+
+    /// Tells a sender that no receipts will come from this recipient, unless it resumes.
+    pub(super) fn part(&mut self, sender: LinkId, recipient: Uuid, for_good: bool, now: Now) {
+        let Some(native) = &mut self.directory[sender].native else { return };
+        native.owed.retain(|_, owed| !matches!(*owed, Owed::Away(since) if since + RECENT_MS < now.steady));
+        if for_good {
+            native.owed.remove(&recipient);
+        } else if let Some(Owed::Away(_)) = native.owed.insert(recipient, Owed::Away(now.steady)) {
+            return;
+        }
+        let id = recipient.to_string();
+        self.links.push(
+            sender,
+            typed("parted", |frame| _ = frame.add("sessionId", &*id).add("forGood", for_good)),
+            now,
+        );
+    }
+}

@@ -1,0 +1,80 @@
+//! Whom a message is for.
+
+use super::mail::Known;
+use super::send::{Envelope, Setback};
+use super::{Broker, LinkId};
+use crate::address::target::{Unresolved, nearest_name};
+use crate::error::{Code, Error};
+use crate::time::Now;
+use crate::wire::Text;
+
+pub enum Recipient {
+    Live(LinkId),
+    /// A session that has left, and for which the message can be held.
+    Away(Known),
+}
+
+impl Broker {
+    pub(super) fn recipient_for(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<Recipient, Setback> {
+        let found = if envelope.to_supervisor { self.supervisor_of(envelope) } else { self.peer_for(envelope, now) };
+        let recipient = match (found, self.recovery.ends_at(now)) {
+            (Ok(recipient), _) => Recipient::Live(recipient),
+            // The session, or the crossing that lets a reply out of the group, may be about to come back.
+            (Err(Error { code: Code::NotFound | Code::OtherGroup, .. }), Some(end)) => {
+                return Err(Setback::Deferred(self.links.park(envelope.sender, Some(end))));
+            }
+            (Err(why), _)
+                if why.code == Code::NotFound && !envelope.to_supervisor && !envelope.message.body.is_ask() =>
+            {
+                let known = self.absentee(envelope.sender, &envelope.to.text(), now)?.ok_or(why)?;
+                self.successor_of(&known).map_or(Recipient::Away(known), Recipient::Live)
+            }
+            (Err(why), _) => return Err(why.into()),
+        };
+        if matches!(recipient, Recipient::Live(recipient) if recipient == envelope.sender) {
+            return Err(Code::OwnSession.error("Cannot message the current session").into());
+        }
+        Ok(recipient)
+    }
+
+    fn supervisor_of(&self, &Envelope { sender, to, .. }: &Envelope<'_>) -> Result<LinkId, Error> {
+        let tie = self.directory[sender].supervisor.as_ref();
+        let tie = tie.ok_or_else(|| Code::NotAuthorized.error("Supervisor channel is not authorized"))?;
+        if !tie.is_named_by(&to.text().trim()) {
+            return Err(Code::NotAuthorized.error("Supervisor target does not match the authorized relationship"));
+        }
+        let found = tie.checked_id().and_then(|id| self.directory.find(id));
+        found.ok_or_else(|| self.explain(sender, &Unresolved::NotFound, &to.text()))
+    }
+
+    fn peer_for(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<LinkId, Error> {
+        let (sender, to) = (envelope.sender, envelope.to.text());
+        let guests = envelope.message.body.reply_to.map(|id| self.crossed_from(id, sender, now)).unwrap_or_default();
+        let group = self.directory[sender].group();
+        let found = self.directory.resolve(&to, group, &guests, self.settings.id_prefixes);
+        let recipient = found.map_err(|problem| self.explain(sender, &problem, &to))?;
+        if self.directory[recipient].group() != group && !guests.contains(&recipient) {
+            return Err(Code::OtherGroup.error("Target session is in a different intercom group"));
+        }
+        Ok(recipient)
+    }
+
+    /// The reference's refusal. Our own client also gets what the sender needs to put it right.
+    fn explain(&self, sender: LinkId, problem: &Unresolved<LinkId>, to: &Text<'_>) -> Error {
+        let address = |&link: &LinkId| &self.directory[link].address;
+        let hint = match problem {
+            _ if self.directory[sender].native.is_none() => None,
+            Unresolved::NotFound => {
+                let peers = self.directory.members(self.directory[sender].group()).filter(|&peer| peer != sender);
+                let nearest = nearest_name(peers.filter_map(|peer| address(&peer).name.as_ref()), to);
+                nearest.map(|name| Text::concat(&[&". Did you mean \"", name, &"\"?"]))
+            }
+            Unresolved::SharedName(namesakes) => {
+                let ids: Vec<_> = namesakes.iter().map(|namesake| address(namesake).id.as_bytes()).collect();
+                Some(Text::concat(&[&" Their IDs: ", &ids.join(&b", "[..])]))
+            }
+            Unresolved::SharedPrefix(_) => None,
+        };
+        problem.code().error(Text::concat(&[&problem.reason(to, address), &hint.unwrap_or_default()]))
+    }
+}

@@ -1,0 +1,127 @@
+//! Sessions that come back after losing their link, usually because the last broker crashed.
+//!
+//! No broker stores live state. Each of our clients brings its own back, and then sends again whatever it cannot
+//! be sure of.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sha2::{Digest as _, Sha256};
+use uuid::{Builder, Uuid};
+
+use super::receipts::Owed;
+use super::{Broker, Fault, LinkId};
+use crate::address::presence::Presence;
+use crate::address::target::Address;
+use crate::time::{Millis, Now, Recent};
+use crate::wire::Text;
+use crate::wire::native::Resume;
+use crate::wire::request::PresenceFields;
+use crate::wire::write::typed;
+
+/// After a session resumes, the others usually follow within this time, so listings wait for it.
+const SETTLE_MS: Millis = 250;
+/// For this long, nobody is taken to be gone.
+const RECOVERY_MS: Millis = 3000;
+
+/// What the broker keeps for a session of our own client.
+pub struct Native {
+    /// The recipients that owe it receipts.
+    pub owed: BTreeMap<Uuid, Owed>,
+    /// How many `rewind` frames it has not answered yet.
+    pub rewinds: u32,
+    /// Its latest call that was refused.
+    pub last_refused: Option<u64>,
+    /// While it catches up: the ids of its asks that were answered before it sent them again.
+    pub early_replies: Option<BTreeSet<Text<'static>>>,
+    has_resumed: bool,
+}
+
+impl Native {
+    pub fn new(has_resumed: bool) -> Self {
+        let early_replies = has_resumed.then(BTreeSet::new);
+        Self { owed: BTreeMap::new(), rewinds: 0, last_refused: None, early_replies, has_resumed }
+    }
+}
+
+/// Whether more sessions may be about to come back.
+#[derive(Default)]
+pub struct Recovery {
+    last_resume: Option<Millis>,
+    /// The sessions whose departure this broker has announced.
+    departed: Recent<Uuid, ()>,
+}
+
+impl Recovery {
+    pub fn settles_at(&self, now: Now) -> Option<Millis> {
+        self.last_resume.map(|time| time + SETTLE_MS).filter(|&end| now.steady < end)
+    }
+
+    pub fn ends_at(&self, now: Now) -> Option<Millis> {
+        self.last_resume.map(|time| time + RECOVERY_MS).filter(|&end| now.steady < end)
+    }
+
+    pub fn note_departure(&mut self, session: Uuid, now: Now) {
+        self.departed.insert(session, (), now);
+    }
+}
+
+/// The id of the session that holds this key. It looks like any other, and does not give the key away.
+pub fn id_for(key: &Text<'_>) -> Uuid {
+    let digest = Sha256::digest(key.as_bytes());
+    Builder::from_random_bytes(*digest.first_chunk().expect("a digest has 32 bytes")).into_uuid()
+}
+
+impl Broker {
+    pub(super) fn resume(&mut self, link: LinkId, resume: &Resume<'_>, now: Now) {
+        self.recovery.last_resume = Some(now.steady);
+        // A session that came through the same crash never saw this one leave.
+        let was_missed = self.recovery.departed.remove(&self.directory[link].uuid).is_some();
+        let has_resumed = |member: &LinkId| self.directory[*member].native.as_ref().is_some_and(|own| own.has_resumed);
+        let unaware: BTreeSet<_> = self.directory.members(self.directory[link].group()).filter(has_resumed).collect();
+        self.announce(link, "session_joined", |member| was_missed || !unaware.contains(&member), now);
+
+        for (capability, child_name) in &resume.grants {
+            self.regrant(link, capability, child_name, now);
+        }
+        for message_id in &resume.crossings {
+            self.record_crossing(message_id, link, now);
+        }
+        for ask in &resume.asks {
+            let to = Address { id: ask.to.owned(), name: ask.name.as_ref().map(Text::owned) };
+            self.open_ask(link, &ask.id, to, ask.wait, now);
+        }
+        for sender in self.senders_to(self.directory[link].uuid) {
+            self.rewind(sender, true, now);
+        }
+    }
+
+    /// Ignores a session's calls until it has started again from its oldest unanswered one, or from its copies.
+    pub(super) fn rewind(&mut self, link: LinkId, copies: bool, now: Now) {
+        let Some(native) = &mut self.directory[link].native else { return };
+        native.rewinds += 1;
+        if copies {
+            native.early_replies.get_or_insert_default();
+        }
+        self.links.push(link, typed("rewind", |frame| _ = frame.add("copies", copies)), now);
+    }
+
+    pub(super) fn begin_replay(&mut self, link: LinkId, presence: PresenceFields<'_>, now: Now) -> Result<(), Fault> {
+        let session = &mut self.directory[link];
+        if let Some(native) = &mut session.native {
+            native.rewinds = native.rewinds.saturating_sub(1);
+        }
+        // An update gets no answer, so the client cannot know which of them were ignored.
+        let presence = Presence::check(presence)?;
+        if !session.has(&presence) {
+            let change = session.prepare(presence, now)?;
+            self.apply_presence(link, change, now);
+        }
+        Ok(())
+    }
+
+    pub(super) fn caught_up(&mut self, link: LinkId, now: Now) {
+        if self.directory[link].native.as_mut().and_then(|native| native.early_replies.take()).is_some() {
+            self.break_rings_through(link, now);
+        }
+    }
+}

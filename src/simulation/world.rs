@@ -1,0 +1,192 @@
+//! A broker, a store and clients, joined by links that move one frame at a time.
+
+use std::collections::VecDeque;
+
+use crate::broker::mail::{Stored, Write};
+use crate::broker::{Broker, Flow, LinkId, Settings};
+use crate::client::Client;
+use crate::testing::{at, ids};
+use crate::time::{Millis, Now};
+use crate::wire::frame::FrameReader;
+
+/// Rewrites or drops a frame on its way.
+pub type Sabotage = fn(&str) -> Option<String>;
+
+/// One connection. Each end learns of a break only once it has read what is in flight to it.
+struct Link {
+    /// `None` once the broker has let go of it.
+    broker_end: Option<LinkId>,
+    /// `None` once the client has.
+    client: Option<usize>,
+    is_broken: bool,
+    up: VecDeque<String>,
+    down: VecDeque<String>,
+}
+
+pub struct World {
+    pub clients: Vec<Client>,
+    pub clock: Millis,
+    broker: Broker,
+    stored: Stored,
+    unwritten: Vec<Write>,
+    links: Vec<Link>,
+    sabotage: Option<Sabotage>,
+}
+
+impl World {
+    pub fn new(sabotage: Option<Sabotage>) -> Self {
+        let broker = Broker::new(Settings::default(), Ok(Stored::default()), ids(0), at(0));
+        let (clients, unwritten, links) = (Vec::new(), Vec::new(), Vec::new());
+        Self { clients, clock: 0, broker, stored: Stored::default(), unwritten, links, sabotage }
+    }
+
+    pub fn now(&self) -> Now {
+        at(self.clock)
+    }
+
+    pub fn add_client(&mut self, name: &str) {
+        let session = format!(r#"{{"name":"{name}","cwd":"/","model":"","pid":1,"startedAt":1,"lastActivity":1}}"#);
+        let seed = self.clients.len() as u64 + 1;
+        self.clients.push(Client::new(&format!(r#"{{"session":{session}}}"#), ids(seed), self.now()).unwrap());
+        self.connect(self.clients.len() - 1);
+    }
+
+    pub fn link_count(&self) -> usize {
+        self.links.len()
+    }
+
+    pub fn reconnect(&mut self, client: usize) -> bool {
+        let (needs_link, now) = (self.clients[client].needs_link(), self.now());
+        if needs_link {
+            self.connect(client);
+            self.clients[client].handle_new_link(now);
+        }
+        needs_link
+    }
+
+    /// All that the broker had not written, and the store not committed, is gone.
+    pub fn crash(&mut self) {
+        self.broker = Broker::new(Settings::default(), Ok(self.stored.clone()), ids(self.clock << 8), self.now());
+        self.unwritten.clear();
+        for link in &mut self.links {
+            (link.broker_end, link.is_broken) = (None, true);
+        }
+    }
+
+    /// Breaks a link. In each direction, only the first `spared` frames in flight still arrive.
+    pub fn cut(&mut self, link: usize, spared: [usize; 2]) {
+        let link = &mut self.links[link];
+        link.is_broken = true;
+        link.up.truncate(spared[0]);
+        link.down.truncate(spared[1]);
+    }
+
+    /// Has the broker take a link's next frame. Returns whether anything happened.
+    pub fn broker_reads(&mut self, link: usize) -> bool {
+        let (now, link) = (self.now(), &mut self.links[link]);
+        if let Some(client) = link.client.filter(|_| !link.is_broken) {
+            let output = self.clients[client].output();
+            let mut reader = FrameReader::new(usize::MAX);
+            while !output.is_empty() {
+                reader.input().extend_from_slice(output.front());
+                output.advance(output.front().len());
+            }
+            link.up.extend(frames(reader, self.sabotage));
+            link.is_broken = self.clients[client].is_leaving() || self.clients[client].is_closed();
+        }
+        let Some(id) = link.broker_end else { return false };
+        match link.up.front().map(|frame| self.broker.handle_frame(id, frame.as_bytes(), now)) {
+            Some(Flow::Next) => drop(link.up.pop_front()),
+            Some(Flow::Wait(_)) => return false,
+            None if !link.is_broken => return false,
+            Some(Flow::Close) | None => {
+                self.broker.handle_end(id, now);
+                self.broker.release(id);
+                (link.broker_end, link.is_broken) = (None, true);
+            }
+        }
+        true
+    }
+
+    pub fn broker_writes(&mut self, link: usize) -> bool {
+        let (now, link) = (self.now(), &mut self.links[link]);
+        let Some(id) = link.broker_end.filter(|&id| !self.broker.output(id).is_empty()) else { return false };
+        let mut reader = FrameReader::new(usize::MAX);
+        while let output @ [_, ..] = self.broker.output(id) {
+            reader.input().extend_from_slice(output);
+            self.broker.handle_written(id, output.len(), now);
+        }
+        if !link.is_broken {
+            link.down.extend(frames(reader, self.sabotage));
+        }
+        true
+    }
+
+    pub fn client_reads(&mut self, link: usize) -> bool {
+        let (now, link) = (self.now(), &mut self.links[link]);
+        let Some(client) = link.client.map(|client| &mut self.clients[client]) else { return false };
+        match link.down.pop_front() {
+            Some(frame) => client.handle_frame(frame.as_bytes(), now),
+            None if link.is_broken => {
+                client.handle_end(None, now);
+                link.client = None;
+            }
+            None => return false,
+        }
+        true
+    }
+
+    pub fn commit(&mut self) -> bool {
+        self.unwritten.extend(self.broker.take_writes());
+        let (has_writes, mut held) = (!self.unwritten.is_empty(), Vec::new());
+        let Stored { known, letters, collected } = &mut self.stored;
+        for write in self.unwritten.drain(..) {
+            match write {
+                Write::Remember(session) => {
+                    known.retain(|other| other.address.id != session.address.id);
+                    known.push(session);
+                }
+                Write::Forget(id) => known.retain(|other| other.address.id != id),
+                Write::Hold(letter) => {
+                    held.push(letter.postmark.key);
+                    letters.push((*letter).clone());
+                }
+                Write::Collect(postmark, _) | Write::Discard(postmark) => {
+                    letters.retain(|letter| letter.postmark != postmark);
+                    collected.push((postmark.key, postmark.signature));
+                }
+            }
+        }
+        self.broker.handle_stored(&held, Ok(()), at(self.clock));
+        has_writes
+    }
+
+    pub fn wait(&mut self, time: Millis) {
+        self.clock += time;
+        let now = self.now();
+        self.broker.handle_timeout(now);
+        self.clients.iter_mut().for_each(|client| client.handle_timeout(now));
+        self.links.retain(|link| link.broker_end.is_some() || link.client.is_some());
+    }
+
+    fn connect(&mut self, client: usize) {
+        let (up, down) = Default::default();
+        self.links.push(Link {
+            broker_end: Some(self.broker.open()),
+            client: Some(client),
+            is_broken: false,
+            up,
+            down,
+        });
+    }
+}
+
+fn frames(mut reader: FrameReader, sabotage: Option<Sabotage>) -> Vec<String> {
+    let mut frames = Vec::new();
+    while let Some(payload) = reader.peek().unwrap() {
+        let frame = str::from_utf8(payload).unwrap();
+        frames.extend(sabotage.map_or_else(|| Some(frame.into()), |sabotage| sabotage(frame)));
+        reader.advance();
+    }
+    frames
+}

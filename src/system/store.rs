@@ -1,0 +1,118 @@
+//! Held mail on disk, in SQLite. It is read once when a broker starts, and written on a thread of its own.
+
+mod sql;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+use rusqlite::{Connection, OpenFlags};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use super::{clock, files};
+use crate::broker::mail::{Stored, Write};
+use crate::error::{Code, Error};
+use crate::time::{Now, RECENT_ENTRIES};
+
+/// The keys of the letters in a batch of writes, and whether the batch was committed.
+pub type Outcome = (Vec<u128>, Result<(), Error>);
+
+/// Reads the store without changing it. One that is damaged, or of a newer format, is an error.
+pub fn load(path: &Path, now: Now) -> Result<Stored, Error> {
+    if !path.exists() {
+        return Ok(Stored::default());
+    }
+    let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+    db.map_err(Into::into).and_then(|mut db| sql::read(&mut db, now)).map_err(failure("read", path))
+}
+
+/// The writing thread.
+pub struct Store(RefCell<Option<Running>>);
+
+type Running = (mpsc::Sender<Vec<Write>>, JoinHandle<()>);
+
+impl Store {
+    /// Starts the thread. The file is opened, or created, at the first write; unless it `is_checked`, only once
+    /// it can be read.
+    pub fn start(path: PathBuf, is_checked: bool) -> Result<(Self, UnboundedReceiver<Outcome>), Error> {
+        let ((batches, inbox), (report, outcomes)) = (mpsc::channel::<Vec<Write>>(), unbounded_channel());
+        let mut writer = Writer { path: path.clone(), db: None, is_checked, backlog: Vec::new(), is_failing: false };
+        let run = move || {
+            while let Ok(first) = inbox.recv() {
+                _ = report.send(writer.commit(first.into_iter().chain(inbox.try_iter().flatten())));
+            }
+        };
+        let thread = std::thread::Builder::new().name("store".into()).spawn(run).map_err(Error::at("write", &path))?;
+        Ok((Self(RefCell::new(Some((batches, thread)))), outcomes))
+    }
+
+    /// Queues writes. Their outcome follows.
+    pub fn submit(&self, writes: Vec<Write>) {
+        if let Some((batches, _)) = self.0.borrow().as_ref().filter(|_| !writes.is_empty()) {
+            _ = batches.send(writes);
+        }
+    }
+
+    /// Waits until all that was queued is written, and closes the file.
+    pub fn finish(&self) {
+        if let Some((batches, thread)) = self.0.take() {
+            drop(batches);
+            _ = thread.join();
+        }
+    }
+}
+
+struct Writer {
+    path: PathBuf,
+    db: Option<Connection>,
+    is_checked: bool,
+    /// Writes that failed and that nobody waits for. They go again with the next batch.
+    backlog: Vec<Write>,
+    is_failing: bool,
+}
+
+impl Writer {
+    fn commit(&mut self, writes: impl Iterator<Item = Write>) -> Outcome {
+        let mut batch = std::mem::take(&mut self.backlog);
+        batch.extend(writes);
+        let held = |write: &Write| if let Write::Hold(letter) = write { Some(letter.postmark.key) } else { None };
+        let (keys, outcome) = (batch.iter().filter_map(held).collect(), self.write(&batch));
+        if let Err(problem) = &outcome {
+            if !self.is_failing {
+                tracing::warn!("{problem}");
+            }
+            batch.retain(|write| held(write).is_none());
+            self.backlog = batch.split_off(batch.len().saturating_sub(RECENT_ENTRIES));
+        }
+        self.is_failing = outcome.is_err();
+        (keys, outcome)
+    }
+
+    fn write(&mut self, batch: &[Write]) -> Result<(), Error> {
+        // A file that was moved or deleted would take the mail with it.
+        let mut db = match self.db.take().filter(|_| self.path.exists()) {
+            Some(db) => db,
+            None => self.open()?,
+        };
+        let written = sql::write(&mut db, batch, clock::now()).map_err(failure("write", &self.path));
+        self.db = Some(db);
+        written
+    }
+
+    fn open(&mut self) -> Result<Connection, Error> {
+        if !std::mem::take(&mut self.is_checked) {
+            load(&self.path, clock::now())?;
+        }
+        // SQLite would create it for all to read. Its other files take their mode from this one.
+        files::open_guard(&self.path)?;
+        let db = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE);
+        db.map_err(Into::into).and_then(sql::prepare).map_err(failure("open", &self.path))
+    }
+}
+
+fn failure(verb: &str, path: &Path) -> impl FnOnce(sql::Failure) -> Error {
+    move |cause| Code::MailFailed.error(format!("Cannot {verb} {}: {cause}", path.display()))
+}
