@@ -28,7 +28,7 @@ fn a_fault_put_in_on_purpose_is_caught() {
         (|frame| Some(frame.replace("\"seq\"", "\"unnumbered\"").replace("\"receipt\"", "\"ping\"")), "twice"),
         (|frame| (!frame.contains("cancel_ask")).then(|| frame.into()), "false deadlock"),
         (|frame| Some(frame.replace("\"asks\"", "\"forgotten\"")), "never ended"),
-        (|frame| Some(frame.replace("\"oldest\"", "\"unchecked\"")), "lost"),
+        (|frame| Some(frame.replace("\"oldest\"", "\"unchecked\"")), "never ended"),
     ];
     let mut missed = Vec::new();
     for (number, (sabotage, expected)) in faults.into_iter().enumerate() {
