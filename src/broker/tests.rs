@@ -1,5 +1,6 @@
 //! Whole conversations with a broker on a fake clock.
 
+mod absence;
 pub mod harness;
 mod limits;
 mod routing;

@@ -15,6 +15,8 @@ const MAX_KNOWN: usize = 2000;
 const KNOWN_MS: Millis = 7 * 24 * 60 * 60 * 1000;
 /// No real name, group and directory come near this together.
 const MAX_KNOWN_BYTES: usize = 8192;
+/// As much of an id as listings print. Among so many sessions, a name like `bee` would be the start of some id.
+const MIN_PREFIX_BYTES: usize = 8;
 
 impl Broker {
     /// Remembers a session as it is now and returns its identity, unless mail cannot be held for it.
@@ -40,7 +42,8 @@ impl Broker {
         let sender = &self.directory[sender];
         let known = self.mailbox.known.values().filter(|known| known.group == *sender.group() && is_fresh(known, now));
         let known: Vec<&Known> = known.collect();
-        let matches = match target::resolve(known.iter().map(|&it| (it, &it.address)), to, self.settings.id_prefixes) {
+        let id_prefixes = self.settings.id_prefixes && to.trim().as_bytes().len() >= MIN_PREFIX_BYTES;
+        let matches = match target::resolve(known.iter().map(|&it| (it, &it.address)), to, id_prefixes) {
             Ok(only) => return Ok(Some(only.clone())),
             Err(Unresolved::NotFound) => return Ok(None),
             Err(Unresolved::SharedName(all)) => match all.iter().rfind(|known| known.cwd == sender.cwd) {
