@@ -23,7 +23,8 @@ pub mod wire;
 
 #[cfg(feature = "cli")]
 pub mod cli;
-#[cfg(feature = "node")]
+// napi registers no exports in a test build, and the addon is tested from JavaScript.
+#[cfg(all(feature = "node", not(test)))]
 pub mod node;
 #[cfg(test)]
 mod simulation;
