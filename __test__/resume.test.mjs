@@ -304,6 +304,16 @@ describe.concurrent("confirm: true", () => {
     },
   );
 
+  test("a retry made before the crash is noticed is not repeated", async ({ broker, alice, bob }) => {
+    const send = () => alice.send("bob", { text: "once", messageId: "m1", confirm: true });
+    await send();
+    broker.kill("SIGSTOP");
+    const retry = send();
+    broker.kill("SIGKILL");
+    expect(await retry).toEqual(DELIVERED);
+    expect(await bob.takeTexts()).toEqual(["once"]);
+  });
+
   test("is UNCONFIRMED if the recipient dies first", async ({ sandbox, alice }) => {
     const { worker, result } = await sendToBlocked(sandbox, alice);
     await worker.kill();

@@ -284,7 +284,7 @@ impl Client {
         if broker.is_none() || self.standing.id != Some(id) {
             return self.close(Some(Code::Refused.error("the broker that took over cannot resume sessions")));
         }
-        (self.phase, self.standing.has_resumed, self.last_fault) = (Phase::Open, true, None);
+        (self.phase, self.last_fault) = (Phase::Open, None);
         supervisor_id.into_iter().for_each(|id| self.set_supervisor(id));
         self.replay(true, now);
         if self.wants_to_leave {

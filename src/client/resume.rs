@@ -25,7 +25,6 @@ pub struct Standing {
     pub id: Option<Text<'static>>,
     pub supervisor_id: Option<Text<'static>>,
     pub has_owner_token: bool,
-    pub has_resumed: bool,
     /// The updates that have left the log, and the time of the last.
     presence: Presence,
     last_activity: Option<u64>,
@@ -56,7 +55,6 @@ impl Standing {
             id: None,
             supervisor_id: None,
             has_owner_token: !token.is_absent(),
-            has_resumed: false,
             presence: Presence::default(),
             last_activity: None,
             status,

@@ -78,8 +78,8 @@ impl Client {
                 .then_some(open.call)
                 .ok_or_else(|| Error::id_reused(id, "is already pending"));
         }
-        // A new broker does not know what the last one delivered.
-        if let Some(earlier) = self.standing.has_resumed.then(|| self.message_ids.delivered(id, now)).flatten() {
+        // The broker that gets this frame may be a new one, which does not know what the last one delivered.
+        if let Some(earlier) = self.is_native().then(|| self.message_ids.delivered(id, now)).flatten() {
             let conflict = (earlier.signature != signature).then(|| Error::id_reused(id, "was already delivered"));
             return Ok(self.settle_at_once(outgoing, conflict, now));
         }
