@@ -91,10 +91,8 @@ impl Broker {
                 let Some(letter) = self.mailbox.remove(*key) else { continue };
                 let problem = format!("is not connected, and the message could not be held: {problem}");
                 self.mailbox.failures.insert(*key, letter.to.address.error(Code::MailFailed, &problem), now);
-            } else if let Some((letter, state)) = self.mailbox.letters.get_mut(key) {
-                *state = State::Waiting;
-                let letter = Arc::clone(letter);
-                self.offer(&letter, now);
+            } else {
+                self.offer(*key, now);
             }
         }
         self.links.unpark();
@@ -182,11 +180,7 @@ impl Broker {
     pub(super) fn depart(&mut self, link: LinkId, session: &Session, now: Now) {
         self.remember(known::describe(session, now), now);
         for key in self.mailbox.handed.remove(&link).unwrap_or_default() {
-            if let Some((letter, state)) = self.mailbox.letters.get_mut(&key) {
-                *state = State::Waiting;
-                let letter = Arc::clone(letter);
-                self.offer(&letter, now);
-            }
+            self.offer(key, now);
         }
     }
 
@@ -229,10 +223,13 @@ impl Broker {
         }
     }
 
-    /// Hands a waiting letter over if its recipient is here, and else sees to its expiry.
-    fn offer(&mut self, letter: &Letter, now: Now) {
+    /// Has a letter wait, hands it over if its recipient is here, and sees to its expiry.
+    fn offer(&mut self, key: u128, now: Now) {
+        let Some((letter, state)) = self.mailbox.letters.get_mut(&key) else { return };
+        *state = State::Waiting;
+        let letter = Arc::clone(letter);
         if let Some(recipient) = self.successor_of(&letter.to) {
-            self.hand_over(letter.postmark.key, recipient, now);
+            self.hand_over(key, recipient, now);
         }
         self.schedule(now.steady.saturating_add(letter.expires.saturating_sub(now.unix)));
     }

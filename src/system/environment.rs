@@ -10,7 +10,7 @@ use crate::address::group;
 use crate::wire::Text;
 
 /// The variables that name the agent directory, the first one winning.
-pub const AGENT_DIR_VARIABLES: [&str; 2] = ["ATOMIC_CODING_AGENT_DIR", "PI_CODING_AGENT_DIR"];
+const AGENT_DIR_VARIABLES: [&str; 2] = ["ATOMIC_CODING_AGENT_DIR", "PI_CODING_AGENT_DIR"];
 
 /// A set of environment variables.
 #[derive(Debug, Clone, Default)]
@@ -20,14 +20,6 @@ impl Environment {
     /// This process's own.
     pub fn current() -> Self {
         std::env::vars_os().collect()
-    }
-
-    /// The same with one variable set.
-    #[must_use]
-    pub fn with(mut self, name: &str, value: impl Into<OsString>) -> Self {
-        self.0.retain(|(key, _)| !is_named(key, name));
-        self.0.push((name.into(), value.into()));
-        self
     }
 
     /// All variables.

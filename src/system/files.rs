@@ -1,6 +1,7 @@
 //! Files and directories that only their owner can open. On Windows they inherit the user profile's rights.
 
 use std::fs::{DirBuilder, File, OpenOptions};
+use std::io;
 use std::path::Path;
 
 use crate::error::Error;
@@ -20,6 +21,12 @@ pub fn options() -> OpenOptions {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options
+}
+
+/// Removes a file, if it is there.
+pub fn remove(path: &Path) -> io::Result<()> {
+    std::fs::remove_file(path)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Opens a file that exists only to be locked.

@@ -30,10 +30,7 @@ impl SpawnLock {
             Err(TryLockError::Error(error)) => return Err(Error::at("lock", &paths.spawn_guard())(error)),
         }
         if is_stale(&lock_file) {
-            fs::remove_file(&lock_file).or_else(|error| match error.kind() {
-                ErrorKind::NotFound => Ok(()),
-                _ => Err(Error::at("remove", &lock_file)(error)),
-            })?;
+            files::remove(&lock_file).map_err(Error::at("remove", &lock_file))?;
         }
         let contents = format!("{}\n{}\n", std::process::id(), clock::now().unix);
         let created = files::options().write(true).create_new(true).open(&lock_file);

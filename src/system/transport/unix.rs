@@ -13,6 +13,7 @@ use interprocess::local_socket::{self, ConnectOptions, GenericFilePath, Listener
 use rustix::net::Shutdown;
 
 use super::{Listener, PROBE_TIMEOUT, Stream};
+use crate::system::files;
 
 /// How long a probe waits to see whether the process that let it in is dying.
 const FAREWELL_TIMEOUT: Duration = Duration::from_millis(200);
@@ -47,7 +48,7 @@ impl Address {
 pub fn listen_privately(options: ListenerOptions<'_>, path: &Path) -> io::Result<Listener> {
     // The directory goes first, as it covers the moment between bind and chmod.
     fs::set_permissions(path.parent().unwrap_or(path), Permissions::from_mode(0o700))?;
-    fs::remove_file(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+    files::remove(path)?;
     let listener = options.create_tokio()?;
     fs::set_permissions(path, Permissions::from_mode(0o600))?;
     Ok(listener)
