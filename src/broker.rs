@@ -4,22 +4,27 @@
 //! [`Broker::poll_ready`] points to.
 
 mod asks;
+mod desk;
 mod directory;
+mod history;
 mod links;
 pub mod mail;
 mod membership;
+mod pi;
 mod receipts;
 mod recipient;
 mod resume;
 mod send;
 mod session;
 mod supervisor;
+mod survey;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use uuid::Uuid;
 
 use self::directory::Directory;
+pub use self::history::History;
 pub use self::links::LinkId;
 use self::links::Links;
 use self::mail::{Mailbox, Stored};
@@ -48,6 +53,8 @@ pub struct Settings {
     pub mail_per_recipient: usize,
     /// How many bytes are held in all. One session can have half.
     pub mail_bytes: usize,
+    /// How large the journal can get; 0 keeps none.
+    pub history_bytes: u64,
 }
 
 impl Default for Settings {
@@ -58,6 +65,7 @@ impl Default for Settings {
             mail_ms: 60 * 60 * 1000,
             mail_per_recipient: 1000,
             mail_bytes: 64 * MIB,
+            history_bytes: 16 * MIB as u64,
         }
     }
 }
@@ -86,6 +94,8 @@ pub struct Broker {
     deliveries: Recent<u128, Delivery>,
     mailbox: Mailbox,
     recovery: Recovery,
+    pi_routes: pi::Routes,
+    history: Option<History>,
     /// When asks and mail are next looked over.
     alarm: Option<Millis>,
     last_departure: Millis,
@@ -98,6 +108,8 @@ impl Broker {
         let mut broker = Self {
             mailbox: Mailbox::default(),
             recovery: Recovery::default(),
+            pi_routes: pi::Routes::default(),
+            history: (settings.history_bytes > 0).then(History::default),
             alarm: None,
             settings,
             links: Links::default(),
@@ -178,6 +190,10 @@ impl Broker {
 
     fn dispatch(&mut self, link: LinkId, payload: &str, now: Now) -> Result<Flow, Fault> {
         let request = Request::parse(payload)?;
+        if let Request::Health { request_id } = request {
+            self.links.answer(link, crate::wire::pi::health_ok(request_id), now);
+            return Ok(Flow::Next);
+        }
         let Some(session) = self.directory.get(link) else {
             let Request::Register(register) = request else { return Err("Received a frame before register".into()) };
             return self.register(link, &register, now).map(|()| Flow::Next);
@@ -185,18 +201,30 @@ impl Broker {
         let (is_native, is_rewinding) = (session.native.is_some(), session.is_rewinding());
         match request {
             Request::Register(_) => return Err("Received a second register".into()),
+            Request::Health { .. } => {}
             Request::Unregister => self.leave(link, true, now),
             Request::Native(_) if !is_native => return Err("Unknown client message type".into()),
+            Request::Pi(_) if is_native => return Err("Unknown client message type".into()),
+            Request::Pi(request) => self.handle_pi(link, request, now),
             Request::Native(NativeRequest::Ping) => {}
             Request::Native(NativeRequest::Receipt(sender, seq)) => self.pass_receipt(link, &sender, seq, now),
             Request::Native(NativeRequest::Collected(mail)) => self.mail_collected(link, &mail, now),
-            Request::Native(NativeRequest::CancelAsk(id)) => self.cancel_ask(link, &id),
+            Request::CancelAsk { message_id } => {
+                if !is_native {
+                    self.links.mark_as_pi(link);
+                }
+                self.cancel_ask(link, &message_id);
+            }
             Request::Native(NativeRequest::Replay(presence)) => self.begin_replay(link, presence, now)?,
             _ if is_rewinding => {}
             Request::Native(NativeRequest::CaughtUp) => self.caught_up(link, now),
             Request::Send(send) => return Ok(self.send(link, send, now)),
-            Request::List { request_id, group } => return Ok(self.list(link, request_id, group.as_ref(), now)),
-            Request::Presence { request_id, update } => self.presence(link, request_id, update, now)?,
+            Request::Native(NativeRequest::Take(take)) => self.take_mail(link, &take, now),
+            Request::List(list) => return Ok(self.list(link, &list, now)),
+            Request::Presence { request_id, update, pi_fields } => {
+                self.directory[link].set_pi_fields(pi_fields);
+                self.presence(link, request_id, update, now)?;
+            }
             Request::Authorize { request_id, child_name, capability } => {
                 self.authorize(link, request_id, &child_name.trim(), capability, now)?;
             }
@@ -213,8 +241,8 @@ impl Broker {
 
     /// Tells a link why it is about to be closed, in the one frame that its client can take at this point.
     fn refuse(&mut self, link: LinkId, why: &Error, now: Now) -> Fault {
-        let (kind, key) =
-            if self.directory.contains(link) { ("error", "error") } else { ("registration_failed", "reason") };
+        let takes_error = self.directory.contains(link) || self.links.is_pi(link);
+        let (kind, key) = if takes_error { ("error", "error") } else { ("registration_failed", "reason") };
         let code = (why.code == Code::IdInUse).then(|| why.code.name());
         self.links.answer(link, typed(kind, |frame| _ = frame.add(key, &why.message).add("code", code)), now);
         why.clone().into()

@@ -1,54 +1,146 @@
-//! The `intercom` executable: one module per command.
+//! The `intercom` executable: one module per command, and a few that they share.
 
+mod ask;
 mod broker;
 mod doctor;
+mod failure;
+mod inbox;
+mod input;
+mod list;
+mod listen;
+mod log;
+mod message;
+mod options;
+mod reply;
+mod send;
 mod setup;
+mod signals;
 mod terminal;
+mod times;
+mod top;
 
 use std::ffi::OsString;
+use std::io::stderr;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory as _, Parser, Subcommand};
 
-use crate::system::environment::Environment;
+use self::failure::{Failure, Outcome};
+use self::options::{Context, Name, Options};
+use crate::error::Error;
 use crate::system::spawn::DEFAULT_COMMAND;
 
 /// The line over which coding agents find, message and ask each other.
 #[derive(Parser)]
-#[command(name = "intercom", bin_name = "intercom", version)]
+#[command(
+    name = "intercom",
+    bin_name = "intercom",
+    version,
+    after_help = "\
+Examples:
+  intercom list
+  intercom send planner \"The nightly build is green\"
+  intercom ask planner \"Which branch?\"
+
+Exit codes: 0 done or held, 1 failed, 2 wrong usage, 3 unknown or ambiguous target, 4 timed out"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    options: Options,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Switch an installed Atomic over to intercom-native, or back
+    /// Show who is there, who waits for whom, and held mail
+    List(list::Args),
+    /// Send a message
+    Send(send::Args),
+    /// Ask a question and print the reply
+    Ask(ask::Args),
+    /// Print messages as they arrive, or have a command answer them
+    Listen(listen::Args),
+    /// Print and clear the mail that is held for a name
+    Inbox(inbox::Args),
+    /// Answer a message by its id
+    Reply(reply::Args),
+    /// Show what has been said
+    Log(log::Args),
+    /// Watch sessions, waits and messages live
+    #[command(after_help = "Examples:\n  intercom top\n  intercom top --group review")]
+    Top,
+    /// Serve the line to an agent as MCP tools, on stdin and stdout
+    #[command(after_help = "Examples:\n  intercom mcp --as claude")]
+    Mcp(Name),
+    /// Switch an installed Atomic or pi over to intercom-native, or back
     Setup(setup::Args),
     /// Say what is in use and what is wrong, with the fix
     Doctor(doctor::Args),
     /// Run the broker in the foreground
     Broker(broker::Args),
+    /// Print completions for a shell
+    #[command(after_help = "Examples:\n  intercom completions bash > ~/.intercom-completions.bash")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
-    let command = if is_extension_launch(args.get(1..).unwrap_or_default()) {
-        Command::Broker(broker::Args::default())
+    // To an agent's host, exit code 2 from a hook means "block".
+    let is_hook = args.iter().any(|arg| arg == "--hook");
+    let parsed = if is_extension_launch(args.get(1..).unwrap_or_default()) {
+        Ok(Cli { command: Command::Broker(broker::Args::default()), options: Options::default() })
     } else {
-        Cli::parse_from(args).command
+        Cli::try_parse_from(args)
     };
-    let env = Environment::current();
-    let outcome = match command {
-        Command::Setup(args) => setup::run(&args, &env),
-        Command::Doctor(args) => Ok(doctor::run(&args, &env)),
-        Command::Broker(args) => Ok(broker::run(&args, &env)),
+    let code = match parsed {
+        Ok(Cli { command, options }) => {
+            let is_json = options.json;
+            let outcome = Context::new(options).and_then(|context| run(command, &context));
+            outcome.map_or_else(|failure| failure.report(is_json), |()| 0)
+        }
+        Err(usage) => failure::report_usage(&usage),
     };
-    outcome.unwrap_or_else(|error| {
-        terminal::complain(&error);
-        ExitCode::FAILURE
-    })
+    ExitCode::from(if is_hook && code == failure::USAGE { 1 } else { code })
+}
+
+fn run(command: Command, context: &Context) -> Outcome {
+    match command {
+        Command::List(args) => block_on(list::run(&args, context)),
+        Command::Send(args) => block_on(send::run(args, context)),
+        Command::Ask(args) => block_on(ask::run(args, context)),
+        Command::Listen(args) => block_on(listen::run(&args, context)),
+        Command::Inbox(args) => block_on(inbox::run(&args, context)),
+        Command::Reply(args) => block_on(reply::run(args, context)),
+        Command::Log(args) => log::run(&args, context),
+        Command::Top => block_on(top::run(context)),
+        Command::Mcp(name) => block_on(async {
+            Ok(crate::mcp::serve(context.env.clone(), context.desk(&name.name), signals::stop()?).await?)
+        }),
+        Command::Setup(args) => setup::run(&args, context),
+        Command::Doctor(args) => doctor::run(&args, context),
+        Command::Broker(args) => broker::run(&args, &context.env),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "intercom", &mut script);
+            terminal::write_exact(&script)
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    let warnings = tracing_subscriber::fmt().with_writer(stderr).with_max_level(tracing::Level::WARN);
+    warnings.without_time().with_target(false).with_level(false).log_internal_errors(false).init();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Error::at("start", "the runtime".as_ref())).map_err(Failure::from)?;
+    let outcome = runtime.block_on(command);
+    // A thread may still be blocked on stdin or stdout.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// The extension runs its `brokerCommand` with its `brokerArgs`, the default ones unless they are set, and then

@@ -76,7 +76,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Starts to register. `registration` is `{session, supervisor?, supervisorOwnerToken?, source?}`.
+    /// Starts to register. `registration` is `{session, supervisor?, supervisorOwnerToken?, source?, hidden?, desk?}`.
     pub fn new(registration: &str, mut new_id: Box<dyn FnMut() -> Uuid + Send>, now: Now) -> Result<Self, Error> {
         let standing = Standing::new(registration, new_id().to_string().into())?;
         let [source] = arguments(registration, ["source"])?;
@@ -240,7 +240,9 @@ impl Client {
             // The broker has not yet seen the last link end. It closes this one, and the next will do.
             Reply::RegistrationFailed { code: Some(code), .. } if self.is_native() && code == *Code::IdInUse.name() => {
             }
-            Reply::RegistrationFailed { reason, .. } => self.close(Some(Code::Refused.error(reason))),
+            Reply::RegistrationFailed { reason, code } => {
+                self.close(Some(code.and_then(|code| code.parse()).unwrap_or(Code::Refused).error(reason)));
+            }
             Reply::Message(incoming) => self.handle_message(incoming, now),
             Reply::Delivery(delivery) => self.handle_delivery(delivery, now),
             Reply::Sessions { request_id, sessions } => self.handle_sessions(&request_id, &sessions),
@@ -263,6 +265,11 @@ impl Client {
             }
             Reply::Rewind { copies } => self.handle_rewind(copies, now),
             Reply::Supervisor(id) => self.set_supervisor(id.owned()),
+            Reply::Taken(request_id) => self.handle_taken(&request_id),
+            Reply::Mail { unread, reply_to } => {
+                reply_to.inspect(|ask| self.asks.answered_by_mail(ask));
+                self.events.push(Event::Mail(unread));
+            }
         }
     }
 

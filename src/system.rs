@@ -8,6 +8,10 @@ pub mod config;
 pub mod connection;
 pub mod environment;
 pub mod files;
+#[cfg(feature = "cli")]
+pub mod history;
+#[cfg(feature = "cli")]
+pub mod line;
 pub mod log;
 pub mod paths;
 mod pump;

@@ -3,6 +3,7 @@
 pub mod frame;
 pub mod json;
 pub mod native;
+pub mod pi;
 pub mod record;
 pub mod reply;
 pub mod request;

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::session::Session;
-use super::{Broker, LinkId};
+use super::{Broker, LinkId, history};
 use crate::address::presence::{Patience, is_idle};
 use crate::address::target::Address;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
-use crate::wire::Text;
 use crate::wire::native::Wait;
+use crate::wire::record::{self, Draft};
 use crate::wire::write::{Json, object, typed};
+use crate::wire::{Text, json};
 
 /// Nobody is told when an ask expires, so clearing it away need not be punctual.
 const CLEARING_MS: Millis = 10_000;
@@ -18,6 +19,7 @@ const CLEARING_MS: Millis = 10_000;
 /// An open ask, kept with the session that made it.
 pub struct Ask {
     to: Address,
+    opened: Millis,
     expires: Millis,
     blocking: bool,
     by_status: bool,
@@ -37,7 +39,7 @@ impl Broker {
         let had_turn = asked.is_some_and(|asked| asked.status().is_some() && !is_idle(asked.status()));
         let (Wait { ms, blocking, by_status }, is_absent) = (wait, asked.is_none());
         let expires = now.steady.saturating_add(ms);
-        let ask = Ask { to, expires, blocking, by_status, had_turn, overdue_at: None };
+        let ask = Ask { to, opened: now.steady, expires, blocking, by_status, had_turn, overdue_at: None };
         self.directory[asker].asks.insert(id.owned(), ask);
         self.schedule(if is_absent { now.steady } else { clearing_time(expires) });
     }
@@ -54,6 +56,18 @@ impl Broker {
 
     pub(super) fn cancel_ask(&mut self, asker: LinkId, id: &Text<'_>) {
         self.directory[asker].asks.remove(id.as_bytes());
+    }
+
+    /// Whom a session waits for, as a survey shows it.
+    pub(super) fn waits_of(&self, asker: LinkId, now: Now) -> Vec<Json> {
+        let mut open: Vec<_> = self.directory[asker].asks.iter().filter(|(_, ask)| now.steady < ask.expires).collect();
+        open.sort_by_key(|(_, ask)| ask.opened);
+        let describe = |(id, Ask { to, opened, .. }): (&Text<'_>, &Ask)| {
+            Json::of(object(|wait| {
+                wait.add("id", &to.id).add("name", &to.name).add("messageId", id).add("waitedMs", now.steady - opened);
+            }))
+        };
+        open.into_iter().map(describe).collect()
     }
 
     /// Fails if `asker` would wait for `asked`, which waits for it in turn. `answered` is an ask of `asked` that
@@ -185,12 +199,37 @@ impl Broker {
     /// Answers a message in its recipient's name, which is the one form that every client takes as a failed reply.
     pub(super) fn fail_message(&mut self, sender: LinkId, id: &Text<'_>, from: &Json, why: &Error, now: Now) {
         let notice_id = (self.new_id)().to_string();
-        let message = object(|message| {
+        let message = Json::of(object(|message| {
             message.add("id", &*notice_id).add("timestamp", now.unix).add("replyTo", id);
             message.add("replyError", &why.message).add("replyErrorCode", why.code.name());
             message.add("content", object(|content| _ = content.add("text", &why.message)));
-        });
-        self.links.push(sender, typed("message", |frame| _ = frame.add("from", from).add("message", &message)), now);
+        }));
+        let recipient = &self.directory[sender];
+        if let Some(history) = &mut self.history {
+            let [from, message] = [from, &message].map(|record| json::decode(record.as_bytes()));
+            let from = json::parse(&from, record::Session::scan).ok().flatten();
+            if let Some((from, message)) =
+                from.zip(json::parse(&message, Draft::scan).ok().and_then(Draft::into_message))
+            {
+                history.message(
+                    &history::origin(&Address::of(&from), recipient.group()),
+                    &recipient.party,
+                    &message,
+                    false,
+                    now,
+                );
+            }
+        }
+        match recipient.desk.clone().filter(|_| !recipient.is_hidden) {
+            Some(desk) => self.post_notice(desk, from, &message, now),
+            None => {
+                _ = self.links.push(
+                    sender,
+                    typed("message", |frame| _ = frame.add("from", from).add("message", &message)),
+                    now,
+                )
+            }
+        }
     }
 }
 

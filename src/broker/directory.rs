@@ -1,11 +1,13 @@
 //! The registered sessions, indexed so that a send by id or name costs the same however many there are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
+use uuid::Uuid;
 
 use super::LinkId;
+use super::desk::DeskKey;
 use super::session::{Change, Session};
 use crate::address::target::{self, Unresolved, name_key};
 use crate::wire::Text;
@@ -23,7 +25,11 @@ struct Group {
 pub struct Directory {
     sessions: std::collections::HashMap<LinkId, (Rank, Box<Session>), foldhash::fast::FixedState>,
     by_id: HashMap<Text<'static>, LinkId>,
+    by_uuid: HashMap<Uuid, LinkId>,
+    /// Hidden sessions are in no group.
     groups: HashMap<Text<'static>, Group>,
+    hidden: BTreeSet<LinkId>,
+    desks: HashMap<DeskKey, Vec<LinkId>>,
     registrations: Rank,
 }
 
@@ -42,6 +48,24 @@ impl Directory {
 
     pub fn find(&self, id: &Text<'_>) -> Option<LinkId> {
         self.by_id.get(id.as_bytes()).copied()
+    }
+
+    pub fn find_uuid(&self, uuid: Uuid) -> Option<LinkId> {
+        self.by_uuid.get(&uuid).copied()
+    }
+
+    pub fn hidden(&self) -> impl Iterator<Item = LinkId> {
+        self.hidden.iter().copied()
+    }
+
+    pub fn at_desk(&self, desk: DeskKey) -> &[LinkId] {
+        self.desks.get(&desk).map_or(&[], Vec::as_slice)
+    }
+
+    /// All sessions, in order of registration.
+    pub fn in_order(&self) -> Vec<LinkId> {
+        let ranked: BTreeMap<Rank, LinkId> = self.sessions.iter().map(|(&link, &(rank, _))| (rank, link)).collect();
+        ranked.into_values().collect()
     }
 
     /// A group's sessions, in order of registration.
@@ -68,6 +92,11 @@ impl Directory {
     pub fn insert(&mut self, link: LinkId, session: Session) {
         self.registrations += 1;
         self.by_id.insert(session.address.id.clone(), link);
+        self.by_uuid.insert(session.uuid, link);
+        self.hidden.extend(session.is_hidden.then_some(link));
+        if let Some(desk) = session.desk_key() {
+            self.desks.entry(desk).or_default().push(link);
+        }
         self.sessions.insert(link, (self.registrations, Box::new(session)));
         self.index(link);
     }
@@ -76,6 +105,14 @@ impl Directory {
         self.unindex(link);
         let (_, session) = self.sessions.remove(&link)?;
         self.by_id.remove(&session.address.id);
+        self.by_uuid.remove(&session.uuid);
+        self.hidden.remove(&link);
+        if let Some(desk) = session.desk_key()
+            && let Some(mut colleagues) = self.desks.remove(&desk)
+        {
+            colleagues.retain(|&colleague| colleague != link);
+            self.desks.extend((!colleagues.is_empty()).then_some((desk, colleagues)));
+        }
         Some(session)
     }
 
@@ -98,7 +135,8 @@ impl Directory {
         guests: &[LinkId],
         id_prefixes: bool,
     ) -> Result<LinkId, Unresolved<LinkId>> {
-        if let Some(link) = self.find(&target.trim()) {
+        // An id that pi chose can have white space around it.
+        if let Some(link) = self.find(target).or_else(|| self.find(&target.trim())) {
             return Ok(link);
         }
         // The index only narrows the candidates: a name beats a prefix, so the rest of the group cannot matter.
@@ -114,7 +152,7 @@ impl Directory {
     }
 
     fn index(&mut self, link: LinkId) {
-        let (rank, session) = &self.sessions[&link];
+        let Some((rank, session)) = self.sessions.get(&link).filter(|(_, session)| !session.is_hidden) else { return };
         let group = self.groups.entry(session.group().clone()).or_default();
         group.members.insert(*rank, link);
         if let Some(name) = &session.address.name {
@@ -123,7 +161,7 @@ impl Directory {
     }
 
     fn unindex(&mut self, link: LinkId) {
-        let Some((rank, session)) = self.sessions.get(&link) else { return };
+        let Some((rank, session)) = self.sessions.get(&link).filter(|(_, session)| !session.is_hidden) else { return };
         let group = self.groups.get_mut(session.group()).expect("a session's group is indexed");
         group.members.remove(rank);
         if let Some(key) = session.address.name.as_ref().map(name_key)

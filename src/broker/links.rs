@@ -9,9 +9,9 @@ use slab::Slab;
 
 use super::Flow;
 use crate::time::{Millis, Now};
-use crate::wire::MIB;
 use crate::wire::frame::FrameQueue;
-use crate::wire::write::ToJson;
+use crate::wire::write::{Json, ToJson};
+use crate::wire::{MIB, pi};
 
 /// With this much unread, a link takes no more messages.
 pub const MAX_UNREAD_BYTES: usize = 32 * MIB;
@@ -62,6 +62,8 @@ struct Link {
     waits_for: Option<LinkId>,
     /// Set after a wait. One message then passes in any case, or an eager sender could starve the rest.
     has_turn: bool,
+    /// Its client is pi-intercom's, which hangs up on much that others take.
+    is_pi: bool,
 }
 
 #[derive(Default)]
@@ -81,6 +83,14 @@ impl Links {
         self.stop_waiting(id);
         self.parked.retain(|&parked| parked != id);
         self.links.remove(id.0);
+    }
+
+    pub fn mark_as_pi(&mut self, id: LinkId) {
+        self.links[id.0].is_pi = true;
+    }
+
+    pub fn is_pi(&self, id: LinkId) -> bool {
+        self.links[id.0].is_pi
     }
 
     pub fn poll_ready(&mut self) -> Option<LinkId> {
@@ -132,6 +142,9 @@ impl Links {
         let link = &mut self.links[id.0];
         if link.queue.is_empty() {
             link.progress_at = now.steady;
+        }
+        if link.is_pi {
+            return pi::fit(&Json::of(frame)).map_or(0, |frame| link.queue.push(frame));
         }
         link.queue.push(frame)
     }

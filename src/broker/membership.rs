@@ -1,22 +1,28 @@
 //! Registering, leaving, listing and presence.
 
+use super::mail::Known;
 use super::session::{Change, Session};
-use super::{Broker, Fault, Flow, LinkId, resume};
+use super::{Broker, Fault, Flow, LinkId, pi, resume};
 use crate::address::group;
 use crate::address::presence::Presence;
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::Text;
 use crate::wire::json::Str;
-use crate::wire::request::{PresenceFields, Register};
+use crate::wire::request::{List, PresenceFields, Register};
 use crate::wire::write::{Json, object, typed};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 impl Broker {
     pub(super) fn register(&mut self, link: LinkId, register: &Register<'_>, now: Now) -> Result<(), Fault> {
+        if !register.session_id.is_absent() || !register.scope_id.is_absent() {
+            self.links.mark_as_pi(link);
+        }
         let session = self.admit(register, now).map_err(|why| self.refuse(link, &why, now))?;
-        let about = object(|about| _ = about.add("version", VERSION).add("mailProblem", self.mailbox.problem()));
+        let about = object(|about| {
+            about.add("version", VERSION).add("mailProblem", self.mailbox.problem()).add("desks", true);
+        });
         let registered = typed("registered", |frame| {
             frame.add("sessionId", &session.address.id);
             frame.add("supervisorSessionId", session.supervisor.as_ref().map(|supervisor| &supervisor.id));
@@ -24,6 +30,7 @@ impl Broker {
         });
         self.links.answer(link, registered, now);
         drop(about);
+        self.history.iter_mut().for_each(|history| history.movement("joined", &session, now));
         self.directory.insert(link, session);
         match register.native.as_ref().and_then(|hello| hello.resume.as_ref()) {
             Some(resume) => self.resume(link, resume, now),
@@ -36,8 +43,13 @@ impl Broker {
     fn admit(&mut self, register: &Register<'_>, now: Now) -> Result<Session, Error> {
         register.check_limits()?;
         let uuid = register.native.as_ref().map_or_else(&mut self.new_id, |hello| resume::id_for(&hello.key));
-        if self.directory.find(&uuid.to_string().into()).is_some() {
-            return Err(Code::IdInUse.error(format!("Session ID {uuid} is in use by a connected session")));
+        let desk = register.native.as_ref().and_then(|hello| hello.desk.as_ref()).zip(register.session.name);
+        let desk = desk.map(|(group, name)| Known::desk(name.text().owned(), group::normalize(Some(group))));
+        let uuid = desk.as_ref().and_then(Known::desk_key).map_or(uuid, |desk| desk.brand(uuid));
+        let id =
+            pi::chosen_id(register)?.filter(|_| register.native.is_none()).unwrap_or_else(|| uuid.to_string().into());
+        if self.directory.find(&id).is_some() {
+            return Err(Code::IdInUse.error(format!("Session ID {id} is in use by a connected session")));
         }
         let resume = register.native.as_ref().and_then(|hello| hello.resume.as_ref());
         let supervisor = register.claim.as_ref().map(|capability| {
@@ -46,7 +58,8 @@ impl Broker {
             let claimed = self.claim(capability.as_ref(), name, known_id, now);
             claimed.ok_or_else(|| Code::Refused.error("Invalid supervisor authorization"))
         });
-        let mut session = Session::new(uuid, register, supervisor.transpose()?);
+        let mut session = Session::new(uuid, id, desk, register, supervisor.transpose()?);
+        self.check_vacancy(&session)?;
         if let Some((resume, unix)) = resume.and_then(|resume| Some((resume, resume.last_activity?))) {
             session.apply(session.prepare(Presence::check(resume.presence)?, Now { unix, ..now })?);
         }
@@ -58,7 +71,13 @@ impl Broker {
         let Some(session) = self.directory.remove(link) else { return };
         self.last_departure = now.steady;
         self.links.wake_waiters(link, false);
-        self.broadcast(session.group(), |_| true, session_left(&session.address.id), now);
+        if !session.is_hidden {
+            self.broadcast(session.group(), |_| true, session_left(&session.address.id), now);
+        }
+        if let Some(history) = &mut self.history {
+            history.movement("left", &session, now);
+            history.is_urgent = true;
+        }
         self.end_asks_to(&session, now);
         if session.native.is_some() {
             self.recovery.note_departure(session.uuid, now);
@@ -67,13 +86,20 @@ impl Broker {
         self.depart(link, &session, now);
     }
 
-    pub(super) fn list(&mut self, link: LinkId, request_id: Str<'_>, group: Option<&Text<'_>>, now: Now) -> Flow {
+    pub(super) fn list(&mut self, link: LinkId, list: &List<'_>, now: Now) -> Flow {
         if let Some(settled) = self.recovery.settles_at(now) {
             return Flow::Wait(Some(settled));
         }
-        let group = group::normalize(group.or(Some(self.directory[link].group())));
-        let sessions: Vec<&Json> = self.directory.members(&group).map(|member| &self.directory[member].json).collect();
-        let listing = typed("sessions", |frame| _ = frame.add("requestId", request_id).add("sessions", &sessions[..]));
+        let group = group::normalize(list.group.as_ref().or(Some(self.directory[link].group())));
+        let records = self.directory.members(&group).map(|member| &self.directory[member].json);
+        let rewritten = match (self.links.is_pi(link), list.survey) {
+            (true, _) => Some(crate::wire::pi::listing(records.clone(), &self.directory[link].json)),
+            (false, true) => Some(self.survey(Some(&group).filter(|_| !list.all), now)),
+            (false, false) => None,
+        };
+        let sessions: Vec<&Json> = rewritten.as_ref().map_or_else(|| records.collect(), |rows| rows.iter().collect());
+        let listing =
+            typed("sessions", |frame| _ = frame.add("requestId", list.request_id).add("sessions", &sessions[..]));
         self.links.answer(link, listing, now);
         Flow::Next
     }
@@ -102,12 +128,16 @@ impl Broker {
     pub(super) fn apply_presence(&mut self, link: LinkId, change: Change, now: Now) {
         let old = &self.directory[link];
         let (old_group, old_status, moves) = (old.group().clone(), old.status().cloned(), !old.keeps_address(&change));
+        let changes_group = change.group() != Some(&old_group);
+        self.history.iter_mut().filter(|_| changes_group).for_each(|history| history.movement("left", old, now));
         self.directory.apply(link, change);
         let session = &self.directory[link];
-        if *session.group() == old_group {
+        if !changes_group {
             self.announce(link, "presence_update", |_| true, now);
         } else {
-            self.broadcast(&old_group, |_| true, session_left(&session.address.id), now);
+            self.history.iter_mut().for_each(|history| history.movement("joined", session, now));
+            let is_listed = !session.is_hidden;
+            self.broadcast(&old_group, |_| is_listed, session_left(&session.address.id), now);
             self.announce(link, "session_joined", |_| true, now);
             self.review_asks(now);
         }
@@ -120,6 +150,9 @@ impl Broker {
     /// Sends a session's record to those of the rest of its group that `wants` picks.
     pub(super) fn announce(&mut self, link: LinkId, kind: &'static str, wants: impl Fn(LinkId) -> bool, now: Now) {
         let session = &self.directory[link];
+        if session.is_hidden {
+            return;
+        }
         let frame = Json::of(typed(kind, |frame| _ = frame.add("session", &session.json)));
         self.broadcast(&session.group().clone(), |member| member != link && wants(member), frame, now);
     }

@@ -1,5 +1,6 @@
 //! Whom a message is for.
 
+use super::desk::DeskKey;
 use super::mail::Known;
 use super::send::{Envelope, Setback};
 use super::{Broker, LinkId};
@@ -10,31 +11,54 @@ use crate::wire::Text;
 
 pub enum Recipient {
     Live(LinkId),
-    /// A session that has left, and for which the message can be held.
-    Away(Known),
+    /// A session that has left, or a desk. The message becomes its mail.
+    Mailbox(Known),
 }
 
 impl Broker {
     pub(super) fn recipient_for(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<Recipient, Setback> {
+        if let Some(asker) = self.hidden_asker(envelope).filter(|_| !envelope.to_supervisor) {
+            return Ok(Recipient::Live(asker));
+        }
         let found = if envelope.to_supervisor { self.supervisor_of(envelope) } else { self.peer_for(envelope, now) };
-        let recipient = match (found, self.recovery.ends_at(now)) {
-            (Ok(recipient), _) => Recipient::Live(recipient),
+        let live = match (found, self.recovery.ends_at(now)) {
+            (Ok(live), _) => live,
             // The session, or the crossing that lets a reply out of the group, may be about to come back.
             (Err(Error { code: Code::NotFound | Code::OtherGroup, .. }), Some(end)) => {
                 return Err(Setback::Deferred(self.links.park(envelope.sender, Some(end))));
             }
-            (Err(why), _)
-                if why.code == Code::NotFound && !envelope.to_supervisor && !envelope.message.body.is_ask() =>
-            {
-                let known = self.absentee(envelope.sender, &envelope.to.text(), now)?.ok_or(why)?;
-                self.successor_of(&known).map_or(Recipient::Away(known), Recipient::Live)
+            (Err(why), _) if why.code == Code::NotFound && !envelope.to_supervisor => {
+                let to = envelope.to.text();
+                match self.attendant_for_id(envelope.sender, &to) {
+                    Some(attendant) => attendant,
+                    None if envelope.message.body.is_ask() => return Err(why.into()),
+                    None => {
+                        let known = self.absentee(envelope.sender, &to, now)?.ok_or(why)?;
+                        let Some(successor) = self.successor_of(&known) else { return Ok(Recipient::Mailbox(known)) };
+                        successor
+                    }
+                }
             }
             (Err(why), _) => return Err(why.into()),
         };
-        if matches!(recipient, Recipient::Live(recipient) if recipient == envelope.sender) {
+        if live == envelope.sender {
             return Err(Code::OwnSession.error("Cannot message the current session").into());
         }
-        Ok(recipient)
+        let session = &self.directory[live];
+        let can_wait = self.settings.mail_ms > 0 && !envelope.message.body.is_ask();
+        match &session.desk {
+            Some(desk) if can_wait || self.attendant_of(desk).is_some() => Ok(Recipient::Mailbox(desk.clone())),
+            _ if session.is_hidden => {
+                Err(session.address.error(Code::NotFound, "is a command that takes only the reply to its ask").into())
+            }
+            _ => Ok(Recipient::Live(live)),
+        }
+    }
+
+    /// The attendant, in the sender's group, of the desk at which the session with this id once worked.
+    fn attendant_for_id(&self, sender: LinkId, id: &Text<'_>) -> Option<LinkId> {
+        let attendant = self.attendant(DeskKey::of(&id.trim())?)?;
+        (self.directory[attendant].group() == self.directory[sender].group()).then_some(attendant)
     }
 
     fn supervisor_of(&self, &Envelope { sender, to, .. }: &Envelope<'_>) -> Result<LinkId, Error> {

@@ -5,6 +5,7 @@ use uuid::Uuid;
 
 use super::links::{MAX_UNREAD_BYTES, Room};
 use super::recipient::Recipient;
+use super::session::Session;
 use super::{Broker, Flow, LinkId};
 use crate::address::target::Address;
 use crate::error::{Code, Error};
@@ -13,7 +14,7 @@ use crate::wire::json::{Str, Value};
 use crate::wire::native::{Extras, Wait};
 use crate::wire::record::{INVALID_MESSAGE, Message};
 use crate::wire::request::Send;
-use crate::wire::write::typed;
+use crate::wire::write::{Json, ToJson, typed};
 use crate::wire::{Excess, MIB, Text};
 
 /// Why a send has not been delivered.
@@ -62,32 +63,41 @@ impl Broker {
             (send.message.id.string(), send.attempt_id.string(), send.extras.wait.is_some());
         let is_native = self.directory[sender].native.is_some();
         let seq = attempt_id.filter(|_| is_native).and_then(|attempt| attempt.text().parse());
-        let outcome = check(sender, send, seq).map_err(Setback::from).and_then(|envelope| self.route(&envelope, now));
-        let (route, refusal) = match outcome {
+        let (target, envelope) = (send.to, check(sender, send, seq));
+        let outcome =
+            envelope.as_ref().map_err(|why| why.clone().into()).and_then(|envelope| self.route(envelope, now));
+        let (route, mut refusal) = match outcome {
             Ok(route) => (route, None),
             Err(Setback::Refused(why)) => (None, Some(why)),
             Err(Setback::Deferred(flow)) => return flow,
         };
-        if let (Some(why), Some(native)) = (&refusal, &mut self.directory[sender].native)
-            && why.code != Code::Queued
-        {
-            native.last_refused = seq;
+        if let Some(why) = refusal.as_ref().filter(|why| why.code != Code::Queued) {
+            let session = &mut self.directory[sender];
+            session.native.iter_mut().for_each(|native| native.last_refused = seq);
+            let message = envelope.as_ref().ok().map(|envelope| &envelope.message);
+            self.history.iter_mut().for_each(|history| history.refusal(session, target, message, why, now));
         }
+        // pi takes held mail as a kind of delivery. The reference's client would read that as plain success.
+        let is_queued = refusal.take_if(|why| why.code == Code::Queued && self.links.is_pi(sender)).is_some();
         let answer = typed(if refusal.is_some() { "delivery_failed" } else { "delivered" }, |frame| {
             match message_id {
                 Some(id) => frame.add("messageId", id),
                 None => frame.add("messageId", "unknown"),
             };
-            frame.add("attemptId", attempt_id);
+            frame.add("attemptId", attempt_id).add("delivery", is_queued.then_some("queued"));
             if let Some(why) = &refusal {
                 frame.add("reason", &why.message).add("code", is_native.then(|| why.code.name()));
             }
             if let Some(Route { to, is_numbered, .. }) = route {
-                let mut buffer = Uuid::encode_buffer();
-                let to = Text::from(&*to.hyphenated().encode_lower(&mut buffer));
-                let asked = is_ask.then(|| self.directory.find(&to)).flatten();
-                frame.add("name", asked.and_then(|asked| self.directory[asked].address.name.as_ref()));
-                frame.add("to", to).add("numbered", is_numbered);
+                let gone;
+                let Address { id, name } = match self.directory.find_uuid(to) {
+                    Some(recipient) => &self.directory[recipient].address,
+                    None => {
+                        gone = unnamed(to);
+                        &gone
+                    }
+                };
+                frame.add("name", name.as_ref().filter(|_| is_ask)).add("to", id).add("numbered", is_numbered);
             }
         });
         self.links.answer(sender, answer, now);
@@ -100,22 +110,32 @@ impl Broker {
             self.resend(envelope, recipient, now)?;
             return Err(Setback::Deferred(Flow::Next));
         }
-        let key = XxHash3_128::oneshot(&message.id.canonical()) ^ self.directory[sender].sender_key;
+        let key = message_key(message.id, &self.directory[sender]);
         let signature = message.body.signature(to, to_supervisor);
-        let call = seq.map(|seq| seq ^ self.directory[sender].uuid.as_u64_pair().0);
+        let call = seq.map(|seq| seq ^ self.directory[sender].uuid.as_u64_pair().1);
         if let Some(earlier) = self.deliveries.get(&key, now).copied() {
             check_signature(message, earlier.signature == signature)?;
-            let Some(route) = earlier.route.filter(|route| Some(route.call) == call) else { return Ok(None) };
+            let Some(route) = earlier.route.filter(|route| Some(route.call) == call) else {
+                // A desk may have had this ask from a broker that crashed before it said so.
+                if extras.wait.is_some()
+                    && self.directory[sender].is_catching_up()
+                    && let Recipient::Mailbox(desk) = self.recipient_for(envelope, now)?
+                {
+                    return Ok(self
+                        .attendant_of(&desk)
+                        .and_then(|attendant| self.accept(envelope, attendant, call, false, now)));
+                }
+                return Ok(None);
+            };
             if route.is_numbered {
                 self.resend(envelope, route.to, now)?;
             }
-            let id = Text::from(route.to.to_string());
-            let asked = self.directory.find(&id).map(|asked| self.directory[asked].address.clone());
-            self.track(envelope, asked.unwrap_or(Address { id, name: None }), now);
+            let asked = self.directory.find_uuid(route.to).map(|asked| self.directory[asked].address.clone());
+            self.track(envelope, asked.unwrap_or_else(|| unnamed(route.to)), now);
             return Ok(Some(route));
         }
-        if let Some(fate) = self.fate_of_mail(envelope, key, signature, now) {
-            return fate.map(|()| None);
+        if self.mailbox.has_taken(key, now) {
+            return self.route_as_mail(envelope, key, signature, call, now);
         }
 
         let recipient = self.recipient_for(envelope, now)?;
@@ -127,11 +147,15 @@ impl Broker {
         }
         let recipient = match recipient {
             Recipient::Live(recipient) => recipient,
-            Recipient::Away(known) => return Err(self.hold(envelope, known, key, signature, now)),
+            Recipient::Mailbox(known) => {
+                self.hold(envelope, known, key, signature, now)?;
+                return self.route_as_mail(envelope, key, signature, call, now);
+            }
         };
         if self.wait_of(envelope).is_some_and(|wait| wait.blocking) {
             self.check_ring(sender, recipient, message.body.reply_to.map(Str::text).as_ref(), now)?;
         }
+        self.check_fit(recipient, message_frame(&self.directory[self.author(envelope)].json, envelope, None))?;
         match self.links.room(sender, recipient, now) {
             Room::Free => {}
             Room::Soon(flow) => return Err(Setback::Deferred(flow)),
@@ -140,36 +164,61 @@ impl Broker {
                 return Err(Code::Stalled.error(Text::concat(&[&"Session \"", &to.text(), &problem])).into());
             }
         }
+        self.note_pi_route(envelope, recipient, now);
         let is_numbered = self.forward(envelope, recipient, now);
-        let route = call.map(|call| Route { call, to: self.directory[recipient].uuid, is_numbered });
+        if let Some(history) = &mut self.history {
+            history.message(&self.directory[sender].origin, &self.directory[recipient].party, message, false, now);
+        }
+        let route = self.accept(envelope, recipient, call, is_numbered, now);
         self.deliveries.insert(key, Delivery { signature, route }, now);
-        if to_supervisor || message.body.is_ask() {
+        Ok(route)
+    }
+
+    /// The answer to a send whose message has become mail. At an attended desk, that is as good as delivered.
+    fn route_as_mail(
+        &mut self,
+        envelope: &Envelope<'_>,
+        key: u128,
+        signature: u64,
+        call: Option<u64>,
+        now: Now,
+    ) -> Result<Option<Route>, Setback> {
+        let attendant = self.fate_of_mail(envelope, key, signature, now)?;
+        Ok(attendant.and_then(|attendant| self.accept(envelope, attendant, call, false, now)))
+    }
+
+    /// A live session has the message, or will have.
+    fn accept(
+        &mut self,
+        envelope: &Envelope<'_>,
+        recipient: LinkId,
+        call: Option<u64>,
+        is_numbered: bool,
+        now: Now,
+    ) -> Option<Route> {
+        if envelope.to_supervisor || envelope.message.body.is_ask() {
             self.track(envelope, self.directory[recipient].address.clone(), now);
         }
-        Ok(route)
+        call.map(|call| Route { call, to: self.directory[recipient].uuid, is_numbered })
     }
 
     /// Queues the message, and returns whether it is numbered.
     fn forward(&mut self, envelope: &Envelope<'_>, recipient: LinkId, now: Now) -> bool {
-        let &Envelope { sender, to_supervisor, ref message, ref extras, .. } = envelope;
-        let seq = envelope.seq.filter(|_| self.directory[recipient].native.is_some());
+        let (sender, author) = (envelope.sender, self.author(envelope));
+        // A recipient counts numbers by the id that a message is from.
+        let seq = envelope.seq.filter(|_| self.directory[recipient].native.is_some() && author == sender);
         if seq.is_none_or(|seq| self.note_numbered(sender, self.directory[recipient].uuid, seq)) {
-            let frame = typed("message", |frame| {
-                frame.add("from", &self.directory[sender].json).add("message", message.json);
-                frame.add("channel", to_supervisor.then_some("supervisor"));
-                frame.add("seq", seq).add("confirm", seq.and(extras.confirm.then_some(true)));
-            });
-            self.links.push(recipient, frame, now);
+            self.links.push(recipient, message_frame(&self.directory[author].json, envelope, seq), now);
         }
-        if let Some(ask) = message.body.reply_to {
-            self.close_ask(recipient, &ask.text(), &self.directory[sender].address.id.clone());
+        if let Some(ask) = envelope.message.body.reply_to {
+            self.close_ask(recipient, &ask.text(), &self.directory[author].address.id.clone());
         }
         seq.is_some()
     }
 
     /// Passes on a message that was called delivered before. Having been let in once, it is never refused.
     fn resend(&mut self, envelope: &Envelope<'_>, recipient: Uuid, now: Now) -> Result<(), Setback> {
-        match (self.directory.find(&recipient.to_string().into()), self.recovery.settles_at(now)) {
+        match (self.directory.find_uuid(recipient), self.recovery.settles_at(now)) {
             (Some(recipient), _) => _ = self.forward(envelope, recipient, now),
             (None, Some(settled)) => return Err(Setback::Deferred(self.links.park(envelope.sender, Some(settled)))),
             (None, None) => self.part(envelope.sender, recipient, false, now),
@@ -192,6 +241,23 @@ impl Broker {
         let is_native = self.directory[envelope.sender].native.is_some();
         if is_native { envelope.extras.wait } else { envelope.message.body.is_ask().then_some(Wait::IMPLIED) }
     }
+}
+
+/// What a message is known by among all that the broker has had.
+pub fn message_key(id: Str<'_>, sender: &Session) -> u128 {
+    XxHash3_128::oneshot(&id.canonical()) ^ sender.sender_key
+}
+
+fn message_frame(from: &Json, envelope: &Envelope<'_>, seq: Option<u64>) -> impl ToJson {
+    typed("message", move |frame| {
+        frame.add("from", from).add("message", envelope.message.json);
+        frame.add("channel", envelope.to_supervisor.then_some("supervisor"));
+        frame.add("seq", seq).add("confirm", seq.and(envelope.extras.confirm.then_some(true)));
+    })
+}
+
+fn unnamed(id: Uuid) -> Address {
+    Address { id: id.to_string().into(), name: None }
 }
 
 fn check(sender: LinkId, send: Send<'_>, seq: Option<u64>) -> Result<Envelope<'_>, Error> {

@@ -6,18 +6,21 @@ use twox_hash::XxHash3_128;
 use uuid::Uuid;
 
 use super::asks::Ask;
+use super::history;
+use super::mail::Known;
 use super::resume::Native;
 use super::supervisor::SupervisorLink;
 use crate::address::group;
 use crate::address::presence::Presence;
 use crate::address::target::Address;
 use crate::time::Now;
-use crate::wire::json::{self, Str};
+use crate::wire::json::{self, Str, Value};
 use crate::wire::request::Register;
-use crate::wire::write::{Json, ToJson, object};
-use crate::wire::{Excess, MAX_SESSION_BYTES, Text};
+use crate::wire::write::{Fields, Json, ToJson, object};
+use crate::wire::{Excess, MAX_SESSION_BYTES, Text, pi};
 
 pub struct Session {
+    /// Its id, unless its client chose one.
     pub uuid: Uuid,
     pub address: Address,
     pub cwd: Text<'static>,
@@ -31,6 +34,13 @@ pub struct Session {
     pub asks: BTreeMap<Text<'static>, Ask>,
     /// Present if its client is ours.
     pub native: Option<Native>,
+    /// Whether it stays out of listings, broadcasts and the history.
+    pub is_hidden: bool,
+    /// The desk at which it works.
+    pub desk: Option<Known>,
+    /// How the history names it: as a recipient, and as the origin of a line.
+    pub party: Json,
+    pub origin: Json,
     presence: Presence,
     /// The fields that never change, unknown ones included.
     fixed: Json,
@@ -42,9 +52,20 @@ pub struct Change {
     json: Json,
 }
 
+impl Change {
+    pub fn group(&self) -> Option<&Text<'static>> {
+        self.presence.group.as_ref()
+    }
+}
+
 impl Session {
-    pub fn new(uuid: Uuid, register: &Register<'_>, supervisor: Option<SupervisorLink>) -> Self {
-        let id = Text::from(uuid.to_string());
+    pub fn new(
+        uuid: Uuid,
+        id: Text<'static>,
+        desk: Option<Known>,
+        register: &Register<'_>,
+        supervisor: Option<SupervisorLink>,
+    ) -> Self {
         let record = &register.session;
         let owned = |field: Str<'_>| field.text().owned();
         let presence = Presence {
@@ -55,16 +76,9 @@ impl Session {
         };
         let fixed = Json::of(object(|fields| {
             fields.add("id", &id);
-            let copied = json::parse(record.json.raw(), |scanner| {
-                scanner.object(|key, scanner| {
-                    let value = scanner.value()?;
-                    if !matches!(key, b"id" | b"name" | b"status" | b"model" | b"group" | b"lastActivity") {
-                        fields.add_dynamic(&Text::from_wtf8(key), value);
-                    }
-                    Ok(())
-                })
+            copy_fields(fields, record.json.raw(), |key| {
+                matches!(key, b"id" | b"name" | b"status" | b"model" | b"group" | b"lastActivity")
             });
-            debug_assert!(copied.is_ok(), "the record has been scanned before");
         }));
         let sender = match &register.owner_token {
             Some(token) => Text::concat(&[&"token", token]),
@@ -74,9 +88,14 @@ impl Session {
                 &record.name.map(Str::canonical).unwrap_or_default(),
             ]),
         };
+        let address = Address { id, name: presence.name.clone() };
         Self {
             json: render(&fixed, &presence, record.last_activity),
-            address: Address { id, name: presence.name.clone() },
+            party: history::party(&address),
+            origin: history::origin(&address, presence.group.as_ref().unwrap_or(&Text::default())),
+            address,
+            is_hidden: register.native.as_ref().is_some_and(|hello| hello.is_hidden),
+            desk,
             uuid,
             cwd: owned(record.cwd),
             asks: BTreeMap::new(),
@@ -128,9 +147,40 @@ impl Session {
     }
 
     pub fn apply(&mut self, change: Change) {
-        self.address.name.clone_from(&change.presence.name);
+        let moves = !self.keeps_address(&change);
         (self.presence, self.json) = (change.presence, change.json);
+        if moves {
+            self.address.name.clone_from(&self.presence.name);
+            (self.party, self.origin) = (history::party(&self.address), history::origin(&self.address, self.group()));
+        }
     }
+
+    /// Sets or clears those of [`pi::PRESENCE_KEYS`] that have a value of the right type or `null`. The record shows it after the next change.
+    pub fn set_pi_fields(&mut self, values: [Value<'_>; 4]) {
+        let changes = pi::PRESENCE_KEYS.into_iter().zip(values);
+        let changes: Vec<_> = changes
+            .filter(|&(key, value)| value.raw() == "null" || pi::suits_session(key.as_bytes(), value) == Some(true))
+            .collect();
+        if changes.is_empty() {
+            return;
+        }
+        self.fixed = Json::of(object(|fields| {
+            copy_fields(fields, &json::decode(self.fixed.as_bytes()), |key| {
+                changes.iter().any(|(changed, _)| changed.as_bytes() == key)
+            });
+            for &(key, value) in changes.iter().filter(|(_, value)| value.raw() != "null") {
+                fields.add(key, value);
+            }
+        }));
+    }
+}
+
+fn copy_fields(fields: &mut Fields<'_>, record: &str, is_left_out: impl Fn(&[u8]) -> bool) {
+    json::each_field(record, |key, value| {
+        if !is_left_out(key) {
+            fields.add_dynamic(&Text::from_wtf8(key), value);
+        }
+    });
 }
 
 fn render(fixed: &Json, presence: &Presence, last_activity: impl ToJson) -> Json {

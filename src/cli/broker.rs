@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal as _, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use same_file::Handle;
 
-use super::terminal;
+use super::failure::{Failure, Outcome};
+use super::{signals, terminal};
 use crate::broker::Settings;
 use crate::error::Error;
 use crate::system::config::Config;
@@ -16,6 +16,7 @@ use crate::system::paths::Paths;
 use crate::system::{files, log, server};
 
 #[derive(clap::Args, Default)]
+#[command(after_help = "Examples:\n  intercom broker --keep-alive")]
 pub struct Args {
     /// Keep running when no session is connected
     #[arg(long)]
@@ -28,7 +29,7 @@ pub struct Args {
     script: Option<OsString>,
 }
 
-pub fn run(args: &Args, env: &Environment) -> ExitCode {
+pub fn run(args: &Args, env: &Environment) -> Outcome {
     let paths = Paths::of(env);
     if args.detach {
         detach(&paths);
@@ -36,7 +37,7 @@ pub fn run(args: &Args, env: &Environment) -> ExitCode {
     start_logging(paths.log());
     // Each session takes a descriptor, and the usual soft limit is 256 or 1024.
     _ = rlimit::increase_nofile_limit(u64::MAX);
-    let Err(error) = serve(args, env, &paths) else { return ExitCode::SUCCESS };
+    let Err(error) = serve(args, env, &paths) else { return Ok(()) };
 
     tracing::error!("{error}");
     let stderr_is_log =
@@ -44,17 +45,17 @@ pub fn run(args: &Args, env: &Environment) -> ExitCode {
     if !stderr_is_log && !io::stderr().is_terminal() {
         terminal::complain(&error);
     }
-    ExitCode::FAILURE
+    Err(Failure::Quiet(1))
 }
 
 fn serve(args: &Args, env: &Environment, paths: &Paths) -> Result<(), Error> {
-    let failed = || Error::at("serve", paths.agent_dir());
     files::create_dir(&paths.dir())?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed())?;
-    tokio::task::LocalSet::new().block_on(&runtime, async {
-        let stop = stop_signal().map_err(failed())?;
-        server::run(paths, settings(env), args.keep_alive, stop).await
-    })
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Error::at("serve", paths.agent_dir()))?;
+    tokio::task::LocalSet::new()
+        .block_on(&runtime, async { server::run(paths, settings(env), args.keep_alive, signals::stop()?).await })
 }
 
 /// A mistake in config.json must not keep agents from talking, so it is logged and the defaults apply.
@@ -77,20 +78,6 @@ fn detach(paths: &Paths) {
     if let Some(root) = paths.agent_dir().ancestors().last().filter(|root| root.has_root()) {
         _ = std::env::set_current_dir(root);
     }
-}
-
-#[cfg(unix)]
-fn stop_signal() -> io::Result<impl Future> {
-    use tokio::signal::unix::{SignalKind, signal};
-    // A write past a file size limit then fails like one to a full disk, instead of ending the process.
-    _ = signal(SignalKind::from_raw(signal_hook::consts::SIGXFSZ))?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move { tokio::select!(_ = terminate.recv() => (), _ = interrupt.recv() => ()) })
-}
-
-#[cfg(windows)]
-fn stop_signal() -> io::Result<impl Future> {
-    tokio::signal::windows::ctrl_c().map(|mut interrupt| async move { interrupt.recv().await })
 }
 
 fn start_logging(path: PathBuf) {

@@ -5,23 +5,22 @@ mod installation;
 
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use serde::Serialize;
 use serde_json::json;
 
-use super::terminal::say;
-use crate::system::environment::Environment;
+use super::failure::{Failure, Outcome};
+use super::options::Context;
+use super::terminal;
+
 use crate::system::log;
 use crate::system::paths::Paths;
 
 const LOG_LINES: usize = 10;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  intercom doctor\n  intercom doctor --json")]
 pub struct Args {
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
     /// The intercom extension to check, instead of that of the `atomic` on PATH
     #[arg(long, value_name = "DIR")]
     extension_dir: Option<PathBuf>,
@@ -49,7 +48,8 @@ impl Report {
     }
 }
 
-pub fn run(args: &Args, env: &Environment) -> ExitCode {
+pub fn run(args: &Args, context: &Context) -> Outcome {
+    let env = &context.env;
     let paths = Paths::of(env);
     let tail = log::tail(&paths.log(), log::MAX_BYTES as u64);
     let tail: Vec<&str> = tail.lines().skip(tail.lines().count().saturating_sub(LOG_LINES)).collect();
@@ -58,9 +58,9 @@ pub fn run(args: &Args, env: &Environment) -> ExitCode {
     broker::check(env, &mut report);
 
     let problems = report.0.iter().filter(|finding| !finding.ok).count();
-    if args.json {
+    if context.json {
         let (version, log) = (env!("CARGO_PKG_VERSION"), json!({"path": paths.log().to_string_lossy(), "tail": tail}));
-        say(json!({"ok": problems == 0, "version": version, "findings": report.0, "log": log}));
+        _ = terminal::write_json(&json!({"ok": problems == 0, "version": version, "findings": report.0, "log": log}));
     } else {
         for Finding { topic, ok, message, fix } in &report.0 {
             say(format_args!("{:<8} {topic:<10} {message}", if *ok { "ok" } else { "PROBLEM" }));
@@ -75,5 +75,10 @@ pub fn run(args: &Args, env: &Environment) -> ExitCode {
             _ => format!("\n{problems} problems found."),
         });
     }
-    if problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if problems == 0 { Ok(()) } else { Err(Failure::Quiet(1)) }
+}
+
+/// The exit code tells of problems even if nobody reads about them.
+fn say(line: impl Display) {
+    _ = terminal::say(line);
 }

@@ -1,19 +1,96 @@
-//! Printing. Paths and log lines come from elsewhere, so none of their control characters reach a terminal.
+//! Printing. Names, texts and paths come from elsewhere, so none of their control characters reach a terminal.
 
-use std::fmt::Display;
-use std::io::{self, Write as _};
+use std::fmt::{Display, Write as _};
+use std::io::{self, IsTerminal as _, Write as _};
 
-/// Writes a line to stdout. A closed pipe is no reason to stop half-way.
-pub fn say(line: impl Display) {
-    _ = writeln!(io::stdout(), "{}", printable(&line.to_string()));
+use clap::builder::styling::{AnsiColor, Style};
+use serde::Serialize;
+
+use super::failure::{Failure, Outcome};
+use crate::error::Error;
+
+pub const NAME: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WAITING: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+pub fn is_terminal() -> bool {
+    io::stdout().is_terminal()
+}
+
+/// Whether stdout takes colour.
+pub fn has_colour() -> bool {
+    anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+}
+
+/// `text` on one line, in a style that is left out where colour is not wanted.
+pub fn paint(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", one_line(text))
+}
+
+/// Writes a line to stdout.
+pub fn say(line: impl Display) -> Outcome {
+    write_styled(&printable(&line.to_string()))
+}
+
+/// Writes a line whose foreign parts have been made printable.
+pub fn write_styled(line: &str) -> Outcome {
+    check(writeln!(anstream::stdout().lock(), "{line}"))
+}
+
+pub fn write_json(value: &impl Serialize) -> Outcome {
+    write_json_line(&serde_json::to_string(value).expect("the commands' records are plain data"))
+}
+
+pub fn write_json_line(json: &str) -> Outcome {
+    write_exact((escape(json, |_| false) + "\n").as_bytes())
+}
+
+/// Writes what somebody said: to a pipe as it is, and to a terminal printable and with an end of line.
+pub fn write_text(text: &str) -> Outcome {
+    if !is_terminal() {
+        return write_exact(text.as_bytes());
+    }
+    let text = printable(text);
+    write_styled(text.strip_suffix('\n').unwrap_or(&text))
+}
+
+pub fn write_exact(bytes: &[u8]) -> Outcome {
+    let mut stdout = io::stdout().lock();
+    check(stdout.write_all(bytes).and_then(|()| stdout.flush()))
 }
 
 pub fn complain(problem: impl Display) {
     _ = writeln!(io::stderr(), "intercom: {}", printable(&problem.to_string()));
 }
 
+/// Keeps line ends and tabs.
+pub fn printable(text: &str) -> String {
+    escape(&text.replace("\r\n", "\n"), |c| matches!(c, '\n' | '\t'))
+}
+
+pub fn one_line(text: &str) -> String {
+    escape(text, |_| false)
+}
+
 /// The escapes are also valid inside a JSON string.
-fn printable(text: &str) -> String {
-    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    text.chars().map(escape).collect()
+fn escape(text: &str, is_kept: impl Fn(char) -> bool) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if (c.is_control() || reorders_text) && !is_kept(c) {
+            _ = write!(escaped, "\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+fn check(written: io::Result<()>) -> Outcome {
+    written.map_err(|cause| match cause.kind() {
+        io::ErrorKind::BrokenPipe => Failure::CLOSED_PIPE,
+        _ => Error::at("write to", "stdout".as_ref())(cause).into(),
+    })
 }

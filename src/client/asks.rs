@@ -78,6 +78,13 @@ impl Asks {
         self.remove(id)?.call
     }
 
+    /// A reply waits at the session's desk. Another process may be the one to take it.
+    pub fn answered_by_mail(&mut self, id: &Text<'_>) {
+        if self.open.get(id.as_bytes()).is_some_and(|ask| ask.call.is_none()) {
+            self.remove(id);
+        }
+    }
+
     /// Keeps step with what the broker makes of a new status.
     pub fn lose_patience(&mut self, patience: Patience) {
         match patience {
@@ -119,6 +126,11 @@ impl Asks {
 }
 
 impl Client {
+    /// Whether the ask with this message id has neither had its reply nor ended.
+    pub fn is_asking(&self, id: &str) -> bool {
+        self.asks.open.contains_key(id.as_bytes())
+    }
+
     /// Stops waiting for the reply to an ask. If it still comes, it is an ordinary message.
     pub fn cancel_ask(&mut self, call: CallId) {
         if let Some(id) = self.asks.by_call.get(&call).cloned() {

@@ -12,11 +12,22 @@ use crate::wire::write::{Fields, Json, object, typed};
 use crate::wire::{Excess, MAX_SESSION_BYTES, Text};
 
 impl Client {
-    /// Lists a group. Takes `{group?}`.
+    /// Lists a group. Takes `{group?, survey?, all?}`.
     pub fn list(&mut self, args: &str, now: Now) -> Result<CallId, Error> {
-        let [group] = self.small_arguments("Group name", args, ["group"])?;
+        let [group, survey, all] = self.small_arguments("Group name", args, ["group", "survey", "all"])?;
         group.optional(Value::string).ok_or_else(|| Code::InvalidArgument.error("Invalid list group"))?;
-        Ok(self.request(Awaited::List, "list", |frame| _ = frame.add("group", group), now))
+        Ok(self.request(
+            Awaited::List,
+            "list",
+            |frame| _ = frame.add("group", group).add("survey", survey).add("all", all),
+            now,
+        ))
+    }
+
+    /// Has the oldest letters at the session's desk sent as messages: up to this many bytes, but at least one.
+    pub fn take(&mut self, bytes: u64, reply_to: Option<&str>, now: Now) -> Result<CallId, Error> {
+        self.require_open()?;
+        Ok(self.request(Awaited::Taken, "take", |frame| _ = frame.add("bytes", bytes).add("replyTo", reply_to), now))
     }
 
     /// Updates presence, with no answer. Takes `{name?, status?, model?, group?}`; false if not connected.
@@ -74,6 +85,11 @@ impl Client {
             }
             None => {}
         }
+    }
+
+    pub(super) fn handle_taken(&mut self, request_id: &Text<'_>) {
+        let answered = self.answered(request_id, |awaited| matches!(awaited, Awaited::Taken));
+        self.events.extend(answered.map(|(call, _)| Event::Settled(call, Ok(Answer::Taken))));
     }
 
     pub(super) fn handle_presence(&mut self, request_id: &Text<'_>, outcome: Result<Text<'_>, Text<'_>>, now: Now) {

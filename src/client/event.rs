@@ -4,6 +4,7 @@ use super::CallId;
 use crate::error::{Code, Error};
 use crate::wire::Text;
 use crate::wire::json::Value;
+use crate::wire::native::Unread;
 use crate::wire::write::{Json, ToJson, object};
 
 /// Something that happened to a session. Records are the JSON text that the broker sent.
@@ -33,6 +34,8 @@ pub enum Event {
         /// Present if it was held for this session. It stays held until this is passed to `Client::collect`.
         mail: Option<Text<'static>>,
     },
+    /// The mail that waits at the session's desk has changed.
+    Mail(Unread),
     /// A session has entered the group.
     SessionJoined(Json),
     /// The session with this id has left the group.
@@ -52,13 +55,15 @@ pub struct BrokerInfo {
     pub version: String,
     /// Why it cannot hold mail, if it cannot.
     pub mail_problem: Option<String>,
+    /// Whether it knows desks, hidden sessions and surveys.
+    pub has_desks: bool,
 }
 
 impl BrokerInfo {
     pub(super) fn read(about: Value<'_>) -> Option<Self> {
         let [version, mail_problem] =
             about.fields(["version", "mailProblem"]).map(|it| it.text().map(|it| it.to_string()));
-        Some(Self { version: version?, mail_problem })
+        Some(Self { version: version?, mail_problem, has_desks: about.fields(["desks"])[0].is_true() })
     }
 }
 
@@ -67,8 +72,15 @@ impl BrokerInfo {
 pub enum Answer {
     /// Of a send.
     Sent(SendResult),
-    /// Of an ask: the reply, which may carry a `replyError`.
-    Reply(Json),
+    /// Of an ask.
+    Reply {
+        /// The replier's session.
+        from: Json,
+        /// The reply, which may carry a `replyError`.
+        message: Json,
+    },
+    /// Of a `take`. The letters have come before it.
+    Taken,
     /// Of a listing.
     Sessions(Vec<Json>),
     /// Of an acknowledged presence update: the group now in force.
@@ -104,7 +116,8 @@ impl ToJson for Answer {
             .write_json(out),
             Self::Sessions(sessions) => sessions.write_json(out),
             Self::Group(group) => group.write_json(out),
-            Self::Reply(record) | Self::Authorization(record) => record.write_json(out),
+            Self::Taken => true.write_json(out),
+            Self::Reply { message: record, .. } | Self::Authorization(record) => record.write_json(out),
         }
     }
 }

@@ -117,13 +117,13 @@ impl Client {
         }
 
         let waiting_call = message.body.reply_to.and_then(|ask| self.asks.answered(&ask.text(), &sender));
-        let (from, message) = (from.json, Json::of(message.json));
+        let (from, message) = (Json::of(from.json), Json::of(message.json));
         match waiting_call {
             Some(call) => {
                 mail.inspect(|mail| self.collect(mail));
-                self.events.push(Event::Settled(call, Ok(Answer::Reply(message))));
+                self.events.push(Event::Settled(call, Ok(Answer::Reply { from, message })));
             }
-            None => self.events.push(Event::Message { from: Json::of(from), message, from_child, mail }),
+            None => self.events.push(Event::Message { from, message, from_child, mail }),
         }
     }
 

@@ -36,6 +36,7 @@ pub enum Awaited {
     PresenceAck(Presence),
     /// Nothing: a presence update that gets no answer, or whose answer is overdue.
     Nothing(Presence),
+    Taken,
     Authorization,
     Delivery(Outgoing),
 }
@@ -54,6 +55,7 @@ impl Awaited {
         match self {
             Self::List | Self::Asked { .. } => Some((5000, "List sessions timeout")),
             Self::PresenceAck(_) => Some((5000, "Presence update timeout")),
+            Self::Taken => Some((10_000, "The broker does not answer")),
             Self::Nothing(_) => None,
             Self::Authorization => Some((5000, "Supervisor authorization timeout")),
             Self::Delivery(_) => Some((10_000, "Send timeout")),

@@ -21,7 +21,8 @@ const INVALID_REGISTRATION: &str = "Invalid registration: cwd and model must be 
 pub struct Standing {
     /// The first `register` frame, without `native`.
     registration: Json,
-    key: Text<'static>,
+    /// The fields of `native` that never change.
+    hello: Json,
     pub id: Option<Text<'static>>,
     pub supervisor_id: Option<Text<'static>>,
     pub has_owner_token: bool,
@@ -38,7 +39,8 @@ pub struct Standing {
 
 impl Standing {
     pub fn new(registration: &str, key: Text<'static>) -> Result<Self, Error> {
-        let [session, supervisor, token] = arguments(registration, ["session", "supervisor", "supervisorOwnerToken"])?;
+        let [session, supervisor, token, hidden, desk] =
+            arguments(registration, ["session", "supervisor", "supervisorOwnerToken", "hidden", "desk"])?;
         let registration = Json::of(typed("register", |frame| {
             frame.add("session", session).add("supervisor", supervisor).add("supervisorOwnerToken", token);
         }));
@@ -51,7 +53,7 @@ impl Standing {
         };
         Ok(Self {
             registration,
-            key,
+            hello: Json::of(object(|hello| _ = hello.add("key", &key).add("hidden", hidden).add("desk", desk))),
             id: None,
             supervisor_id: None,
             has_owner_token: !token.is_absent(),
@@ -68,7 +70,7 @@ impl Standing {
     }
 
     pub fn register_frame(&self, resume: Option<Json>) -> impl ToJson {
-        let hello = object(move |hello| _ = hello.add("key", &self.key).add("resume", &resume));
+        let hello = object(move |hello| _ = hello.extend(&self.hello).add("resume", &resume));
         object(move |frame| _ = frame.extend(&self.registration).add("native", &hello))
     }
 }

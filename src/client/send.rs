@@ -52,15 +52,16 @@ impl<'a> Order<'a> {
 
 impl Client {
     /// Sends `{to, message: {id?, replyTo?, expectsReply?, replyError?, content}, confirm?, ask?}`. With
-    /// `ask: {timeoutMs?, blocking?}`, the call's result is the reply. While an equal send with the same id is open,
-    /// this returns that one's call.
+    /// `ask: {timeoutMs?, blocking?, detached?}`, the call's result is the reply; if `detached`, it is the delivery, and
+    /// the reply is an ordinary message. While an equal send with the same id is open, this returns that one's call.
     pub fn send(&mut self, args: &str, to_supervisor: bool, now: Now) -> Result<CallId, Error> {
         self.require_open()?;
         let order = Order::parse(args)?;
-        let (wait, Order { to, draft, confirm, depth, .. }) = (order.wait()?, order);
+        let (wait, Order { to, draft, confirm, depth, ask }) = (order.wait()?, order);
+        let is_ask_call = wait.is_some() && !ask.fields(["detached"])[0].is_true();
         let id = draft.id.optional(Value::text).ok_or_else(|| Code::InvalidArgument.error("Invalid message id"))?;
         let id = id.map_or_else(|| (self.new_id)().to_string().into(), |id| id.owned());
-        let outgoing = Outgoing { id, to_supervisor, confirm, is_ask_call: wait.is_some() };
+        let outgoing = Outgoing { id, to_supervisor, confirm, is_ask_call };
 
         let bytes = args.len() + ENVELOPE_BYTES + self.source.as_ref().map_or(0, |source| source.as_bytes().len());
         let checked =
@@ -90,7 +91,7 @@ impl Client {
         let call = self.pending.next_id();
         self.message_ids.start(id, call, signature, now);
         match wait {
-            Some(wait) => self.asks.open(id, Some(call), to.text(), wait, now),
+            Some(wait) => self.asks.open(id, is_ask_call.then_some(call), to.text(), wait, now),
             None if body.is_ask() && self.is_native() => self.asks.open(id, None, to.text(), Wait::IMPLIED, now),
             None => {}
         }

@@ -33,13 +33,15 @@ const EXTENSION_KEYS: [(&str, Rule); 7] = [
     ("status", TEXT),
     ("group", TEXT),
 ];
-const BROKER_KEYS: [(&str, Rule); 6] = [
+const BROKER_KEYS: [(&str, Rule); 8] = [
     ("idPrefixes", FLAG),
     ("unansweredAskSeconds", AMOUNT),
     ("mail", FLAG),
     ("mailSeconds", AMOUNT),
     ("mailPerRecipient", AMOUNT),
     ("mailMegabytes", AMOUNT),
+    ("history", FLAG),
+    ("historyMegabytes", AMOUNT),
 ];
 
 /// A config file that parses.
@@ -111,7 +113,9 @@ impl Config {
         };
         let defaults = Settings::default();
         let mail_ms = amount("mailSeconds", 1000).unwrap_or(defaults.mail_ms);
+        let history_bytes = amount("historyMegabytes", MIB).unwrap_or(defaults.history_bytes);
         Settings {
+            history_bytes: if flag("history") == Some(false) { 0 } else { history_bytes },
             id_prefixes: flag("idPrefixes").unwrap_or(defaults.id_prefixes),
             unanswered_ask_ms: amount("unansweredAskSeconds", 1000).filter(|&ms| ms > 0),
             mail_ms: if flag("mail") == Some(false) { 0 } else { mail_ms },

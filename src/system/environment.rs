@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use path_clean::PathClean as _;
 
 use crate::address::group;
+use crate::error::Error;
 use crate::wire::Text;
 
 /// The variables that name the agent directory, the first one winning.
@@ -47,7 +48,20 @@ impl Environment {
     /// The agent directory, if a variable names one.
     pub fn named_agent_dir(&self) -> Option<PathBuf> {
         let named = Path::new(AGENT_DIR_VARIABLES.iter().find_map(|name| self.get(name))?);
-        Some(named.strip_prefix("~").map_or_else(|_| named.into(), |rest| self.home().join(rest).clean()))
+        Some(self.expand(named))
+    }
+
+    /// This environment, naming `dir` as the agent directory.
+    pub fn with_agent_dir(mut self, dir: &Path) -> Result<Self, Error> {
+        let dir = std::path::absolute(self.expand(dir)).map_err(Error::at("find", dir))?;
+        self.0.retain(|(key, _)| !is_named(key, AGENT_DIR_VARIABLES[0]));
+        self.0.push((AGENT_DIR_VARIABLES[0].into(), dir.into()));
+        Ok(self)
+    }
+
+    /// The agent directory as pi finds it.
+    pub fn pi_agent_dir(&self) -> PathBuf {
+        self.get(AGENT_DIR_VARIABLES[1]).map_or_else(|| self.home().join(".pi/agent"), PathBuf::from)
     }
 
     /// The directory that holds `intercom/`.
@@ -62,6 +76,10 @@ impl Environment {
             ["ATOMIC_INTERCOM_GROUP", "PI_INTERCOM_GROUP"].iter().find_map(|name| self.get_even_if_empty(name));
         let variable = variable.map(|value| Text::from(value.to_string_lossy().into_owned()));
         group::first_named([overrides[0], overrides[1], variable.as_ref(), configured])
+    }
+
+    fn expand(&self, path: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or_else(|_| path.into(), |rest| self.home().join(rest).clean())
     }
 
     fn get_even_if_empty(&self, name: &str) -> Option<&OsStr> {

@@ -68,6 +68,16 @@ impl Paths {
         self.dir().join("mail.db")
     }
 
+    /// The journal's two files, the older first.
+    pub fn history(&self) -> [PathBuf; 2] {
+        ["history.1.jsonl", "history.jsonl"].map(|name| self.dir().join(name))
+    }
+
+    /// The senders of the messages that commands have been handed.
+    pub fn replies(&self) -> PathBuf {
+        self.dir().join("replies.db")
+    }
+
     /// Exists while a client, old or new, starts a broker.
     pub fn spawn_lock(&self) -> PathBuf {
         self.dir().join("broker.spawn.lock")

@@ -16,10 +16,10 @@ use tokio::time::{sleep, sleep_until, timeout};
 use uuid::Uuid;
 
 use self::tenancy::Tenancy;
-use super::clock;
 use super::paths::Paths;
 use super::store::{self, Store};
 use super::transport::Listener;
+use super::{clock, history};
 use crate::broker::{Broker, LinkId, Settings};
 use crate::error::Error;
 use crate::time::Millis;
@@ -29,12 +29,19 @@ const FINAL_FLUSH: Duration = Duration::from_secs(1);
 /// The pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
+/// Lines of the journal gather for this long, or up to this size, so that its thread is not woken for each.
+const HISTORY_PAUSE: Duration = Duration::from_millis(50);
+const HISTORY_BATCH_BYTES: usize = 64 * 1024;
+
 /// What the tasks of all connections share.
 struct Hub {
     broker: RefCell<Broker>,
     /// Each link's task, by the link's index.
     wakers: RefCell<Vec<Waker>>,
     store: Store,
+    history: Option<history::Writer>,
+    /// Tells `pace_history` that there are lines.
+    has_history: Notify,
     /// The deadline that `keep_time` waits for, and how to tell it of an earlier one.
     alarm_at: Cell<Option<Millis>>,
     reschedule: Notify,
@@ -52,8 +59,22 @@ impl Hub {
             }
         }
         self.store.submit(broker.take_writes());
+        match broker.history().filter(|history| !history.lines.is_empty()) {
+            Some(history) if history.is_urgent || history.lines.len() >= HISTORY_BATCH_BYTES => {
+                self.write_history(broker)
+            }
+            Some(_) => self.has_history.notify_one(),
+            None => {}
+        }
         if self.next_deadline(broker).is_some_and(|due| self.alarm_at.get().is_none_or(|set| due < set)) {
             self.reschedule.notify_one();
+        }
+    }
+
+    fn write_history(&self, broker: &mut Broker) {
+        if let Some((writer, history)) = self.history.as_ref().zip(broker.history().filter(|it| !it.lines.is_empty())) {
+            writer.submit(&mut history.lines);
+            history.is_urgent = false;
         }
     }
 
@@ -78,7 +99,11 @@ pub async fn run(paths: &Paths, settings: Settings, keep_alive: bool, stop: impl
         tracing::warn!("{problem}");
     }
     let (store, mut outcomes) = Store::start(paths.mail(), stored.is_ok())?;
+    let history =
+        (settings.history_bytes > 0).then(|| history::Writer::start(paths, settings.history_bytes)).transpose()?;
     let hub = Rc::new(Hub {
+        history,
+        has_history: Notify::new(),
         broker: RefCell::new(Broker::new(settings, stored, Box::new(Uuid::new_v4), clock::now())),
         wakers: RefCell::default(),
         store,
@@ -92,12 +117,15 @@ pub async fn run(paths: &Paths, settings: Settings, keep_alive: bool, stop: impl
     let mut links = JoinSet::new();
     let why = tokio::select! {
         never = accept(&listener, &hub, &mut links) => never,
+        never = pace_history(&hub) => never,
         () = keep_time(&hub) => "no sessions",
         () = report_stored(&hub, &mut outcomes) => "the store has stopped",
         _ = stop => "signal",
     };
     // The next broker reads the store as soon as it has the socket.
     hub.store.finish();
+    hub.write_history(&mut hub.broker.borrow_mut());
+    hub.history.iter().for_each(history::Writer::finish);
     drop((tenancy, listener));
     tracing::info!("exiting: {why}");
     hub.is_stopping.set(true);
@@ -142,6 +170,14 @@ async fn keep_time(hub: &Hub) {
             () = sleep_until(clock::instant(deadline.unwrap_or(Millis::MAX))) => {}
             () = hub.reschedule.notified() => {}
         }
+    }
+}
+
+async fn pace_history(hub: &Hub) -> &'static str {
+    loop {
+        hub.has_history.notified().await;
+        hub.write_history(&mut hub.broker.borrow_mut());
+        sleep(HISTORY_PAUSE).await;
     }
 }
 

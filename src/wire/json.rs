@@ -10,7 +10,7 @@ mod value;
 
 use std::borrow::Cow;
 
-pub use string::Str;
+pub use string::{Head, Str};
 use value::Kind;
 pub use value::Value;
 
@@ -32,6 +32,13 @@ pub fn parse<'a, T>(input: &'a str, read: impl FnOnce(&mut Scanner<'a>) -> Scann
     let mut scanner = Scanner { input, at: 0, depth: 0, deepest: 0 };
     let result = read(&mut scanner)?;
     if scanner.peek().is_some() { scanner.fail() } else { Ok(result) }
+}
+
+/// Visits the fields of an object that is known to be valid.
+pub fn each_field<'a>(object: &'a str, mut visit: impl FnMut(&[u8], Value<'a>)) {
+    let scanned =
+        parse(object, |scanner| scanner.object(|key, scanner| scanner.value().map(|value| visit(key, value))));
+    debug_assert!(scanned.is_ok(), "the object has been scanned before");
 }
 
 /// A cursor over JSON text. Each method consumes one value.

@@ -1,7 +1,7 @@
 //! What our client and our broker add to the reference's frames, once both have said that they are ours.
 
 use super::Text;
-use super::json::{Scanned, Scanner, Value};
+use super::json::{Scanned, Scanner, Str, Value};
 use super::request::PresenceFields;
 use super::write::{ToJson, object};
 
@@ -12,6 +12,30 @@ pub struct Hello<'a> {
     pub key: Text<'a>,
     /// Present when the session has been registered before.
     pub resume: Option<Resume<'a>>,
+    /// Whether the session stays out of listings and broadcasts.
+    pub is_hidden: bool,
+    /// The group of the desk at which it works. The desk's name is the session's.
+    pub desk: Option<Text<'a>>,
+}
+
+/// `take`.
+#[derive(Debug)]
+pub struct Take<'a> {
+    /// Comes back in `taken`, after the letters.
+    pub request_id: Str<'a>,
+    /// How much to hand over, unless the first letter is larger.
+    pub bytes: u64,
+    /// Takes only replies to this message.
+    pub reply_to: Option<Text<'a>>,
+}
+
+/// How much mail waits at a session's desk.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Unread {
+    /// All letters.
+    pub waiting: u64,
+    /// Those that are asks.
+    pub asks: u64,
 }
 
 /// All that a broker must know about a session that it may never have seen.
@@ -70,13 +94,15 @@ pub struct Extras<'a> {
 
 impl<'a> Hello<'a> {
     pub(super) fn scan(scanner: &mut Scanner<'a>) -> Scanned<Option<Self>> {
-        let (mut key, mut resume) = (None, None);
+        let (mut key, mut resume, mut is_hidden, mut desk) = (None, None, false, None);
         scanner.object(|name, scanner| match name {
             b"key" => scanner.value().map(|value| key = value.text()),
+            b"hidden" => scanner.value().map(|value| is_hidden = value.is_true()),
+            b"desk" => scanner.value().map(|value| desk = value.text()),
             b"resume" => Resume::scan(scanner).map(|found| resume = Some(found)),
             _ => scanner.value().map(drop),
         })?;
-        Ok(key.map(|key| Self { key, resume }))
+        Ok(key.map(|key| Self { key, resume, is_hidden, desk }))
     }
 }
 

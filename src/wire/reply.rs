@@ -2,6 +2,7 @@
 
 use super::Text;
 use super::json::{self, Scanned, Scanner, SyntaxError, Value};
+use super::native::Unread;
 use super::record::{Draft, Message, Session};
 
 /// A valid broker frame.
@@ -52,6 +53,13 @@ pub enum Reply<'a> {
     },
     /// The supervisor is now the session with this id.
     Supervisor(Text<'a>),
+    /// The mail at the session's desk has changed. A letter that has just come replies to `reply_to`.
+    Mail {
+        unread: Unread,
+        reply_to: Option<Text<'a>>,
+    },
+    /// The letters for the `take` with this request id have been sent.
+    Taken(Text<'a>),
 }
 
 /// `message`.
@@ -145,6 +153,11 @@ impl<'a> Reply<'a> {
                 .session_id
                 .text()
                 .map(|session_id| Self::Parted { session_id, for_good: frame.for_good.is_true() }),
+            b"mail" if native => frame.waiting.count().zip(frame.asks.count()).map(|(waiting, asks)| Self::Mail {
+                unread: Unread { waiting, asks },
+                reply_to: frame.reply_to.text(),
+            }),
+            b"taken" if native => frame.request_id.text().map(Self::Taken),
             b"rewind" if native => Some(Self::Rewind { copies: frame.copies.is_true() }),
             b"supervisor" if native => frame.supervisor_session_id.text().map(Self::Supervisor),
             _ => return unfit(format!("Unknown broker message type: {kind}")),
@@ -187,6 +200,9 @@ struct Frame<'a> {
     mail: Value<'a>,
     for_good: Value<'a>,
     copies: Value<'a>,
+    waiting: Value<'a>,
+    asks: Value<'a>,
+    reply_to: Value<'a>,
 }
 
 impl<'a> Frame<'a> {
@@ -219,7 +235,9 @@ impl<'a> Frame<'a> {
                 b"mail" => frame.mail = scanner.value()?,
                 b"forGood" => frame.for_good = scanner.value()?,
                 b"copies" => frame.copies = scanner.value()?,
-
+                b"waiting" => frame.waiting = scanner.value()?,
+                b"asks" => frame.asks = scanner.value()?,
+                b"replyTo" => frame.reply_to = scanner.value()?,
                 b"error" => frame.error = scanner.value()?,
                 _ => drop(scanner.value()?),
             }

@@ -1,7 +1,8 @@
 //! The frames that a client sends.
 
 use super::json::{self, Scanned, Scanner, Str, SyntaxError, Value};
-use super::native::{Extras, Hello};
+use super::native::{Extras, Hello, Take};
+use super::pi::{self, PiRequest};
 use super::record::{Draft, Session};
 use super::{Excess, MAX_SESSION_BYTES, Text};
 
@@ -11,11 +12,27 @@ use super::{Excess, MAX_SESSION_BYTES, Text};
 pub enum Request<'a> {
     Register(Register<'a>),
     Unregister,
-    List { request_id: Str<'a>, group: Option<Text<'a>> },
-    Presence { request_id: Option<Str<'a>>, update: PresenceFields<'a> },
+    Health { request_id: Str<'a> },
+    List(List<'a>),
+    Presence { request_id: Option<Str<'a>>, update: PresenceFields<'a>, pi_fields: [Value<'a>; 4] },
+    CancelAsk { message_id: Text<'a> },
     Send(Send<'a>),
     Authorize { request_id: Str<'a>, child_name: Text<'a>, capability: Option<Text<'a>> },
     Native(NativeRequest<'a>),
+    Pi(PiRequest<'a>),
+}
+
+/// `list`.
+#[derive(Debug)]
+pub struct List<'a> {
+    /// Comes back in `sessions`.
+    pub request_id: Str<'a>,
+    /// The group, if it is not the session's own.
+    pub group: Option<Text<'a>>,
+    /// Asks for waits and mail too.
+    pub survey: bool,
+    /// Has a survey cover every group.
+    pub all: bool,
 }
 
 /// A frame that only our client sends.
@@ -25,8 +42,8 @@ pub enum NativeRequest<'a> {
     Receipt(Text<'a>, u64),
     /// It has had this piece of held mail.
     Collected(Text<'a>),
-    /// It no longer waits for a reply to this message.
-    CancelAsk(Text<'a>),
+    /// It wants some of its desk's mail.
+    Take(Take<'a>),
     /// The answer to `rewind`, with the presence that the frames after it start from.
     Replay(PresenceFields<'a>),
     /// All that an earlier broker may have seen has been sent again.
@@ -46,6 +63,10 @@ pub struct Register<'a> {
     pub claim: Option<Option<Text<'a>>>,
     /// Present if the client is ours.
     pub native: Option<Box<Hello<'a>>>,
+    /// The id that pi's client wants.
+    pub session_id: Value<'a>,
+    /// pi's partition of sessions.
+    pub scope_id: Value<'a>,
     depth: usize,
 }
 
@@ -113,7 +134,11 @@ impl<'a> Request<'a> {
                     .map(|(from, seq)| Self::Native(NativeRequest::Receipt(from, seq))),
             ),
             b"collected" => ("collected", frame.mail.text().map(NativeRequest::Collected).map(Self::Native)),
-            b"cancel_ask" => ("cancel_ask", frame.message_id.text().map(NativeRequest::CancelAsk).map(Self::Native)),
+            b"cancel_ask" => ("cancel_ask", frame.message_id.text().map(|message_id| Self::CancelAsk { message_id })),
+            b"take" => ("take", frame.take()),
+            b"health" => ("health", frame.request_id.string().map(|request_id| Self::Health { request_id })),
+            b"message_receipt" => ("message_receipt", PiRequest::receipt(frame.receipt).map(Self::Pi)),
+            b"cancel_message" => ("cancel_message", frame.message_id.string().map(PiRequest::Cancel).map(Self::Pi)),
             b"replay" => return Ok(Self::Native(NativeRequest::Replay(frame.update))),
             b"caught_up" => return Ok(Self::Native(NativeRequest::CaughtUp)),
             b"ping" => return Ok(Self::Native(NativeRequest::Ping)),
@@ -147,6 +172,13 @@ struct Frame<'a> {
     channel: Value<'a>,
     child_name: Value<'a>,
     capability: Value<'a>,
+    survey: Value<'a>,
+    all: Value<'a>,
+    bytes: Value<'a>,
+    reply_to: Value<'a>,
+    scope_id: Value<'a>,
+    receipt: Value<'a>,
+    pi_fields: [Value<'a>; 4],
     depth: usize,
 }
 
@@ -179,7 +211,16 @@ impl<'a> Frame<'a> {
                 b"group" => frame.update.group = scanner.value()?,
                 b"childName" => frame.child_name = scanner.value()?,
                 b"capability" => frame.capability = scanner.value()?,
-                _ => drop(scanner.value()?),
+                b"survey" => frame.survey = scanner.value()?,
+                b"all" => frame.all = scanner.value()?,
+                b"bytes" => frame.bytes = scanner.value()?,
+                b"replyTo" => frame.reply_to = scanner.value()?,
+                b"scopeId" => frame.scope_id = scanner.value()?,
+                b"receipt" => frame.receipt = scanner.value()?,
+                _ => match pi::PRESENCE_KEYS.iter().position(|known| known.as_bytes() == key) {
+                    Some(index) => frame.pi_fields[index] = scanner.value()?,
+                    None => drop(scanner.value()?),
+                },
             }
             Ok(())
         })?;
@@ -194,16 +235,27 @@ impl<'a> Frame<'a> {
 
     fn register(self) -> Option<Request<'a>> {
         let owner_token = self.owner_token.optional(|token| token.text().filter(|token| !token.is_empty()))?;
-        let Self { session, claim, native, depth, .. } = self;
-        Some(Request::Register(Register { session: session?, owner_token, claim, native, depth }))
+        let Self { session, claim, native, session_id, scope_id, depth, .. } = self;
+        Some(Request::Register(Register { session: session?, owner_token, claim, native, session_id, scope_id, depth }))
     }
 
     fn list(self) -> Option<Request<'a>> {
-        Some(Request::List { request_id: self.request_id.string()?, group: self.update.group.optional(Value::text)? })
+        let (request_id, group) = (self.request_id.string()?, self.update.group.optional(Value::text)?);
+        Some(Request::List(List { request_id, group, survey: self.survey.is_true(), all: self.all.is_true() }))
+    }
+
+    fn take(self) -> Option<Request<'a>> {
+        let take =
+            Take { request_id: self.request_id.string()?, bytes: self.bytes.count()?, reply_to: self.reply_to.text() };
+        Some(Request::Native(NativeRequest::Take(take)))
     }
 
     fn presence(self) -> Option<Request<'a>> {
-        Some(Request::Presence { request_id: self.request_id.optional(Value::string)?, update: self.update })
+        Some(Request::Presence {
+            request_id: self.request_id.optional(Value::string)?,
+            update: self.update,
+            pi_fields: self.pi_fields,
+        })
     }
 
     fn authorize(self) -> Option<Request<'a>> {

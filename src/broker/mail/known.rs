@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Known, Write};
 use crate::address::target::{self, Unresolved};
+use crate::broker::desk::DeskKey;
 use crate::broker::session::Session;
 use crate::broker::{Broker, LinkId};
 use crate::error::{Code, Error};
@@ -42,6 +43,11 @@ impl Broker {
         let sender = &self.directory[sender];
         let known = self.mailbox.known.values().filter(|known| known.group == *sender.group() && is_fresh(known, now));
         let known: Vec<&Known> = known.collect();
+        if let Some(key) = DeskKey::of(&to.trim())
+            && let Some(&desk) = known.iter().find(|known| known.desk_key() == Some(key))
+        {
+            return Ok(Some(desk.clone()));
+        }
         let id_prefixes = self.settings.id_prefixes && to.trim().as_bytes().len() >= MIN_PREFIX_BYTES;
         let matches = match target::resolve(known.iter().map(|&it| (it, &it.address)), to, id_prefixes) {
             Ok(only) => return Ok(Some(only.clone())),
@@ -65,12 +71,21 @@ impl Broker {
     /// The live session that counts as the same as a remembered one.
     pub(in crate::broker) fn successor_of(&self, known: &Known) -> Option<LinkId> {
         let namesakes = self.directory.named(&known.group, known.address.name.as_ref()?);
-        namesakes.iter().copied().rfind(|&namesake| self.directory[namesake].cwd == known.cwd)
+        let is_same = |namesake: &Session| namesake.cwd == known.cwd && namesake.desk.is_none();
+        namesakes.iter().copied().rfind(|&namesake| is_same(&self.directory[namesake]))
     }
 }
 
-pub(super) fn describe(session: &Session, now: Now) -> Known {
-    Known { address: session.address.clone(), group: session.group().clone(), cwd: session.cwd.clone(), seen: now.unix }
+/// Whom mail for a session is held for, if for anyone.
+pub(super) fn describe(session: &Session, now: Now) -> Option<Known> {
+    let own = || Known {
+        address: session.address.clone(),
+        group: session.group().clone(),
+        cwd: session.cwd.clone(),
+        seen: 0,
+    };
+    let known = session.desk.clone().or_else(|| (!session.is_hidden).then(own))?;
+    Some(Known { seen: now.unix, ..known })
 }
 
 fn is_fresh(known: &Known, now: Now) -> bool {

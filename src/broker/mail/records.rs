@@ -6,7 +6,7 @@ use twox_hash::XxHash3_128;
 
 use crate::address::target::{Address, name_key};
 use crate::time::Millis;
-use crate::wire::record::{Draft, Session};
+use crate::wire::record::{Draft, Message, Session};
 use crate::wire::write::{Json, ToJson};
 use crate::wire::{Text, json};
 
@@ -25,7 +25,7 @@ pub struct Known {
 
 impl Known {
     /// Equal for sessions that count as the same: those with one name, group and working directory.
-    pub(super) fn identity(&self) -> u128 {
+    pub(in crate::broker) fn identity(&self) -> u128 {
         let name = self.address.name.as_ref().map(name_key).unwrap_or_default();
         let parts: [&dyn ToJson; 3] = [&name, &self.group, &self.cwd];
         XxHash3_128::oneshot(Json::of(&parts[..]).as_bytes())
@@ -59,6 +59,7 @@ pub struct Letter {
     pub(super) from_id: Text<'static>,
     pub(super) message_id: Text<'static>,
     pub(super) reply_to: Option<Text<'static>>,
+    pub(super) is_ask: bool,
 }
 
 impl Letter {
@@ -66,16 +67,28 @@ impl Letter {
     pub fn new(postmark: Postmark, to: Known, from: &str, message: &str, expires: Millis) -> Option<Self> {
         let from = json::parse(from, Session::scan_registered).ok()??;
         let message = json::parse(message, Draft::scan).ok()?.into_message()?;
-        Some(Self {
+        Some(Self::of(postmark, to, Json::of(from.json), from.id?.text().owned(), &message, expires))
+    }
+
+    pub(super) fn of(
+        postmark: Postmark,
+        to: Known,
+        from: Json,
+        from_id: Text<'static>,
+        message: &Message<'_>,
+        expires: Millis,
+    ) -> Self {
+        Self {
             postmark,
             to,
-            from: Json::of(from.json),
+            from,
             message: Json::of(message.json),
             expires,
-            from_id: from.id?.text().owned(),
+            from_id,
             message_id: message.id.text().owned(),
             reply_to: message.body.reply_to.map(|id| id.text().owned()),
-        })
+            is_ask: message.body.is_ask(),
+        }
     }
 
     /// What it counts for against the limits, its bookkeeping included.
@@ -106,6 +119,8 @@ pub enum Write {
     Hold(Arc<Letter>),
     /// Removes a letter that was handed over, and notes that until this time on the wall clock.
     Collect(Postmark, Millis),
-    /// Removes a letter that has expired.
+    /// Sets when a letter expires.
+    Renew(Postmark, Millis),
+    /// Removes a letter that has expired or was withdrawn.
     Discard(Postmark),
 }

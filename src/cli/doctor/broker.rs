@@ -91,7 +91,7 @@ fn ask_broker(socket: &Path) -> Result<Option<BrokerInfo>, Error> {
     let notify = Arc::clone(&has_events);
     let (connection, task) = Connection::open(
         Destination { socket: socket.into(), restart: None },
-        &json!({"session": session}).to_string(),
+        &json!({"session": session, "hidden": true}).to_string(),
         move || notify.notify_one(),
     )?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

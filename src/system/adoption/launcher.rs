@@ -31,19 +31,25 @@ pub fn plan_write(paths: &Paths, package: &Package, plan: &mut Plan) -> Result<(
          or remove brokerCommand and brokerArgs from {}.",
         path(paths).with_file_name("config.json").display(),
     );
+    // pi names its directory in its own variable, which Atomic's would override.
+    let dir = std::path::absolute(paths.agent_dir()).unwrap_or_default().display().to_string();
     let script = if cfg!(windows) {
-        let [executable, advice] = [&executable, &advice].map(|text| format!("\"{}\"", text.replace('%', "%%")));
+        let [executable, advice, dir] =
+            [&executable, &advice, &dir].map(|text| format!("\"{}\"", text.replace('%', "%%")));
         let lines = [
             &format!("@rem {MARK}."),
             "@chcp 65001 >nul",
+            &format!("@if /i \"%PI_CODING_AGENT_DIR%\"=={dir} set ATOMIC_CODING_AGENT_DIR="),
             &format!("@if not exist {executable} (echo {advice} 1>&2 & exit /b 127)"),
             &format!("@{executable} broker --detach\r\n"),
         ];
         lines.join("\r\n")
     } else {
-        let [executable, advice] = [&executable, &advice].map(|text| format!("'{}'", text.replace('\'', r"'\''")));
+        let [executable, advice, dir] =
+            [&executable, &advice, &dir].map(|text| format!("'{}'", text.replace('\'', r"'\''")));
         format!(
-            "#!/bin/sh\n# {MARK}.\n[ -f {executable} ] && exec {executable} broker --detach\n\
+            "#!/bin/sh\n# {MARK}.\n[ \"$PI_CODING_AGENT_DIR\" -ef {dir} ] && unset ATOMIC_CODING_AGENT_DIR\n\
+             [ -f {executable} ] && exec {executable} broker --detach\n\
              printf '%s\\n' {advice} >&2\nexit 127\n"
         )
     };

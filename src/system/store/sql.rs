@@ -100,6 +100,10 @@ fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<usiz
             run("REPLACE INTO collected VALUES (?, ?, ?)", values)?;
             discard(postmark)
         }
+        Write::Renew(postmark, expires) => run(
+            "UPDATE letters SET expires = ? WHERE key = ?",
+            params![expires.cast_signed(), postmark.key.to_be_bytes()],
+        ),
         Write::Discard(postmark) => discard(postmark),
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserializer as _;
 use wide::u8x16;
 
 use crate::wire::Text;
-use crate::wire::write::Json;
+use crate::wire::write::{Json, ToJson};
 
 /// The escapes that a string is written with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +46,48 @@ impl<'a> Str<'a> {
         }
     }
 
+    /// The size of the string that it stands for.
+    pub fn utf8_len(self) -> usize {
+        let inner = &self.raw.as_bytes()[1..self.raw.len() - 1];
+        if self.escapes == Escapes::Other {
+            return self.unescape().as_bytes().len();
+        }
+        let (mut escapes, mut next) = (0, 0);
+        for at in memchr::memchr_iter(b'\\', inner) {
+            if at >= next {
+                (escapes, next) = (escapes + 1, at + 2);
+            }
+        }
+        inner.len() - escapes
+    }
+
+    /// As much as is written within this many bytes. No character, escape or surrogate pair is split.
+    pub fn head(self, bytes: usize) -> Head<'a> {
+        let inner = &self.raw[1..self.raw.len() - 1];
+        if inner.len() <= bytes {
+            return Head { inner, mark: None };
+        }
+        let without_last_escape = |text: &'a str| {
+            let at = text.len() - 1 - text.bytes().rev().take(6).position(|byte| byte == b'\\')?;
+            let backslashes = text[..at].bytes().rev().take_while(|&byte| byte == b'\\').count();
+            (backslashes % 2 == 0).then(|| text.split_at(at))
+        };
+        let inner = &inner[..inner.floor_char_boundary(bytes)];
+        let inner = without_last_escape(inner).map_or(inner, |(before, _)| before);
+        let is_high_surrogate = |escape: &str| {
+            let unit = escape.strip_prefix("\\u").and_then(|digits| u16::from_str_radix(digits, 16).ok());
+            unit.is_some_and(|unit| (0xD800..0xDC00).contains(&unit))
+        };
+        let unpaired = without_last_escape(inner).filter(|(_, escape)| is_high_surrogate(escape));
+        Head { inner: unpaired.map_or(inner, |(before, _)| before), mark: Some("") }
+    }
+
+    /// Like `head`, with an ellipsis where it is cut.
+    pub fn abridged(self, bytes: usize) -> Head<'a> {
+        let Head { inner, mark } = self.head(bytes);
+        Head { inner, mark: mark.and(Some("…")) }
+    }
+
     fn unescape(self) -> Text<'a> {
         struct Wtf8;
         impl serde::de::Visitor<'_> for Wtf8 {
@@ -61,6 +103,30 @@ impl<'a> Str<'a> {
         }
         let bytes = serde_json::Deserializer::from_str(self.raw).deserialize_bytes(Wtf8);
         Text::from_wtf8(bytes.expect("the scanner has validated this string"))
+    }
+}
+
+/// The start of a [`Str`], or all of it.
+#[derive(Debug, Clone, Copy)]
+pub struct Head<'a> {
+    inner: &'a str,
+    /// What follows, if it is cut.
+    mark: Option<&'static str>,
+}
+
+impl Head<'_> {
+    /// Whether anything is left out.
+    pub fn is_cut(self) -> bool {
+        self.mark.is_some()
+    }
+}
+
+impl ToJson for Head<'_> {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        out.push(b'"');
+        out.extend_from_slice(self.inner.as_bytes());
+        out.extend_from_slice(self.mark.unwrap_or_default().as_bytes());
+        out.push(b'"');
     }
 }
 

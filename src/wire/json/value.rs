@@ -44,6 +44,11 @@ impl<'a> Value<'a> {
         self.string().map(Str::text)
     }
 
+    /// A string, with U+FFFD for each unpaired surrogate.
+    pub fn lossy(self) -> Option<String> {
+        self.text().map(|text| text.to_string())
+    }
+
     /// A finite number.
     pub fn number(self) -> Option<f64> {
         (self.kind == Kind::Number).then(|| self.raw.parse().ok()).flatten().filter(|number: &f64| number.is_finite())

@@ -1,0 +1,79 @@
+//! A desk's mail, which is not pushed: its sessions are told how much waits, and take it.
+
+use std::sync::Arc;
+
+use super::{Known, Letter, Postmark, State, Write};
+use crate::broker::{Broker, LinkId};
+use crate::time::{Millis, Now};
+use crate::wire::native::Take;
+use crate::wire::write::{Json, typed};
+use crate::wire::{Text, json};
+
+impl Broker {
+    /// Hands a session its desk's oldest letters.
+    pub(in crate::broker) fn take_mail(&mut self, link: LinkId, take: &Take<'_>, now: Now) {
+        if let Some(desk) = self.directory[link].desk.clone() {
+            let is_wanted = |letter: &&Letter| take.reply_to.is_none() || letter.reply_to == take.reply_to;
+            let (mut keys, mut bytes) = (Vec::new(), 0);
+            for letter in self.mailbox.waiting_for(&desk).filter(is_wanted) {
+                bytes += letter.message.as_bytes().len() as u64;
+                if bytes > take.bytes && !keys.is_empty() {
+                    break;
+                }
+                keys.push(letter.postmark.key);
+            }
+            keys.iter().for_each(|&key| self.hand_over(key, link, now));
+            if !keys.is_empty() {
+                self.tell_desk(&desk, None, now);
+            }
+        }
+        self.links.answer(link, typed("taken", |frame| _ = frame.add("requestId", take.request_id)), now);
+    }
+
+    /// Tells a desk's sessions how much waits, and which ask the newest letter replies to.
+    pub(super) fn tell_desk(&mut self, desk: &Known, answered: Option<&Text<'_>>, now: Now) {
+        let sessions = desk.desk_key().map_or(&[][..], |desk| self.directory.at_desk(desk));
+        if sessions.is_empty() {
+            return;
+        }
+        let tally = |(all, asks), letter: &Letter| (all + 1, asks + u64::from(letter.is_ask));
+        let (waiting, asks) = self.mailbox.waiting_for(desk).fold((0, 0), tally);
+        for &link in sessions {
+            let frame =
+                typed("mail", |frame| _ = frame.add("waiting", waiting).add("asks", asks).add("replyTo", answered));
+            self.links.push(link, frame, now);
+        }
+    }
+
+    /// Gives a desk one of the broker's own messages.
+    pub(in crate::broker) fn post_notice(&mut self, desk: Known, from: &Json, message: &Json, now: Now) {
+        let postmark = Postmark { key: (self.new_id)().as_u128(), signature: 0, sender: 0 };
+        let [from, message] = [from, message].map(|record| json::decode(record.as_bytes()));
+        let letter = Letter::new(postmark, desk, &from, &message, self.expiry(now));
+        self.post(letter.expect("the broker writes valid records"), now);
+    }
+
+    /// Sets when all of a desk's mail expires.
+    pub(super) fn renew_mail(&mut self, desk: &Known, expires: Millis, now: Now) {
+        let keys = self.mailbox.piles.get(&desk.identity()).map(|pile| pile.keys.clone()).unwrap_or_default();
+        for key in keys {
+            if let Some((letter, _)) = self.mailbox.letters.get_mut(&key) {
+                Arc::make_mut(letter).expires = expires;
+                self.mailbox.writes.push(Write::Renew(letter.postmark, expires));
+                self.schedule(now.steady.saturating_add(expires - now.unix));
+            }
+        }
+    }
+
+    /// The attendant of a letter's recipient, if that is a desk.
+    pub(in crate::broker) fn attendant_of(&self, recipient: &Known) -> Option<LinkId> {
+        self.attendant(recipient.desk_key()?)
+    }
+}
+
+impl super::Mailbox {
+    fn waiting_for(&self, recipient: &Known) -> impl Iterator<Item = &Letter> {
+        let keys = self.piles.get(&recipient.identity()).into_iter().flat_map(|pile| &pile.keys);
+        keys.map(|key| &self.letters[key]).filter(|(_, state)| *state == State::Waiting).map(|(letter, _)| &**letter)
+    }
+}

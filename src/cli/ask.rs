@@ -1,0 +1,83 @@
+//! `intercom ask`.
+
+use std::io::{self, IsTerminal as _, Write as _};
+use std::time::Duration;
+
+use tokio::time::{Instant, interval_at};
+
+use super::failure::{Failure, Outcome};
+use super::input::Content;
+use super::options::{Context, Sender};
+use super::{message, signals, terminal, times};
+use crate::error::{Code, Error};
+
+/// How often the wait is drawn. A quick reply comes without it.
+const TICK: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  intercom ask planner \"Which branch?\"
+  git diff | intercom ask reviewer --timeout 5m")]
+pub struct Args {
+    /// A session's name or id
+    to: String,
+    #[command(flatten)]
+    content: Content,
+    #[command(flatten)]
+    sender: Sender,
+    /// How long to wait for the reply
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = times::span)]
+    timeout: Duration,
+}
+
+pub async fn run(args: Args, context: &Context) -> Outcome {
+    let draft = args.content.into_draft(args.to)?;
+    let line = context.visit(args.sender.name.as_deref()).await?;
+    let mut reply = tokio::select! {
+        reply = line.ask(&draft, args.timeout, signals::stop()?) => reply,
+        never = show_wait(&draft.to, args.timeout) => never,
+    };
+    for stray in line.close().await {
+        // The reply and the withdrawal have crossed.
+        if reply.is_err() && stray.reply_to.is_some() { reply = Ok(stray) } else { message::mention(&stray) }
+    }
+    let reply = reply.map_err(|error| match error.code {
+        Code::Aborted => Failure::INTERRUPTED,
+        _ => error.into(),
+    })?;
+    if let Some((code, reason)) = reply.failure() {
+        return Err(Failure::Reply(code.into(), reason.into()));
+    }
+    if context.json {
+        return terminal::write_json(&reply);
+    }
+    for file in &reply.attachments {
+        terminal::complain(format_args!("the reply has {} attached, which only --json prints", file.name));
+    }
+    terminal::write_text(&reply.text)
+}
+
+/// Never ready. Its line is erased when it is dropped.
+async fn show_wait<T>(asked: &str, limit: Duration) -> Result<T, Error> {
+    struct Drawn(usize);
+    impl Drop for Drawn {
+        fn drop(&mut self) {
+            _ = write!(io::stderr(), "\r{:1$}\r", "", self.0);
+        }
+    }
+    if !io::stderr().is_terminal() {
+        return std::future::pending().await;
+    }
+    // A line that wraps could not be drawn over.
+    let asked: String = terminal::one_line(asked).chars().take(20).collect();
+    let (started, limit, mut drawn) = (Instant::now(), times::elapsed(limit.as_millis() as u64), None);
+    let mut ticks = interval_at(started + TICK, TICK);
+    loop {
+        let waited = times::elapsed((ticks.tick().await - started).as_millis() as u64);
+        let text = format!("Waiting for {asked}: {waited} of {limit}");
+        let width = &mut drawn.get_or_insert_with(|| Drawn(0)).0;
+        *width = text.len().max(*width);
+        _ = write!(io::stderr(), "\r{text}    ");
+    }
+}

@@ -1,0 +1,64 @@
+//! How a command can end badly, and the exit code of each way.
+
+use serde_json::json;
+
+use super::terminal;
+use crate::error::{Code, Error};
+
+pub const USAGE: u8 = 2;
+
+pub type Outcome = Result<(), Failure>;
+
+pub enum Failure {
+    Error(Error),
+    /// An ask was answered with a `replyError`, under this code.
+    Reply(String, String),
+    Usage(String),
+    /// All that there is to say has been said; only the exit code is left.
+    Quiet(u8),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl Failure {
+    /// Whoever read the output has had enough.
+    pub const CLOSED_PIPE: Self = Self::Quiet(0);
+    pub const INTERRUPTED: Self = Self::Quiet(130);
+
+    /// Says what happened, and returns the exit code.
+    pub fn report(self, is_json: bool) -> u8 {
+        let (exit, code, message) = match self {
+            Self::Quiet(exit) => return exit,
+            Self::Usage(message) => (USAGE, Code::InvalidArgument.name().into(), message),
+            Self::Reply(code, message) => (1, code, message),
+            Self::Error(Error { code, message }) => {
+                let exit = match code {
+                    Code::NotFound | Code::Ambiguous | Code::OtherGroup => 3,
+                    Code::Timeout => 4,
+                    _ => 1,
+                };
+                (exit, code.name().into(), message.to_string())
+            }
+        };
+        terminal::complain(&message);
+        if is_json {
+            _ = terminal::write_json(&json!({"error": {"code": code, "message": message}}));
+        }
+        exit
+    }
+}
+
+/// Prints clap's complaint, or the help that was asked for.
+pub fn report_usage(usage: &clap::Error) -> u8 {
+    // The complaint quotes the arguments.
+    if std::env::args_os().any(|arg| arg.to_string_lossy().contains(char::is_control)) && usage.use_stderr() {
+        terminal::complain(usage.render().to_string().trim_end());
+    } else {
+        _ = usage.print();
+    }
+    if usage.use_stderr() { USAGE } else { 0 }
+}

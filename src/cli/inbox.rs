@@ -1,0 +1,55 @@
+//! `intercom inbox`.
+
+mod hook;
+
+use std::time::Duration;
+
+use self::hook::Hook;
+use super::failure::Outcome;
+use super::options::{Context, Name};
+use super::{message, times};
+use crate::error::Code;
+use crate::mcp::MODEL_BYTES;
+use crate::system::line::Line;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  intercom inbox --as cron\n  intercom inbox --as cron --wait 5m --json")]
+pub struct Args {
+    #[command(flatten)]
+    name: Name,
+    /// With no mail, wait this long for some
+    #[arg(long, value_name = "TIME", value_parser = times::span)]
+    wait: Option<Duration>,
+    /// Run as a hook of Claude Code, Codex or Gemini CLI: read its event, and answer in its format
+    #[arg(long, conflicts_with = "json")]
+    hook: bool,
+}
+
+pub async fn run(args: &Args, context: &Context) -> Outcome {
+    let hook = args.hook.then(Hook::read).transpose()?;
+    if matches!(hook, Some(Hook::Subagent)) {
+        return Ok(());
+    }
+    let line = context.visit(Some(&args.name.name)).await?;
+    let outcome = collect(&line, args.wait, hook, context).await;
+    message::leave(&line).await;
+    outcome
+}
+
+async fn collect(line: &Line, wait: Option<Duration>, hook: Option<Hook>, context: &Context) -> Outcome {
+    line.require_desks("An inbox")?;
+    let bytes = if hook.is_some() { MODEL_BYTES } else { message::BATCH_BYTES };
+    let mut batch = line.take(bytes, None).await?;
+    if let Some(wait) = wait.filter(|_| batch.messages.is_empty()) {
+        let none = |_| Code::Timeout.error(format!("No mail within {} s", wait.as_secs_f64()));
+        batch = tokio::time::timeout(wait, line.receive(bytes, None, || false)).await.map_err(none)??;
+    }
+    while !batch.messages.is_empty() {
+        if let Some(hook) = hook {
+            return hook.answer(&batch.messages, line.unread().waiting).map(|()| batch.clear());
+        }
+        message::hand_over(batch, context.json).await?;
+        batch = line.take(bytes, None).await?;
+    }
+    Ok(())
+}

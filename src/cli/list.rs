@@ -1,0 +1,103 @@
+//! `intercom list`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use comfy_table::{Attribute, Cell, Color, ColumnConstraint, ContentArrangement, Table, presets};
+use serde_json::json;
+
+use super::failure::Outcome;
+use super::options::Context;
+use super::terminal::{self, one_line};
+use super::{message, times};
+use crate::address::target::name_key;
+use crate::system::line::Row;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  intercom list\n  intercom list --all --json")]
+pub struct Args {
+    /// Show every group
+    #[arg(long)]
+    all: bool,
+}
+
+pub async fn run(args: &Args, context: &Context) -> Outcome {
+    let line = context.visit(None).await?;
+    let rows = line.list(args.all).await;
+    message::leave(&line).await;
+    let mut rows = rows?;
+    rows.sort_by(|a, b| a.group.cmp(&b.group));
+    if context.json {
+        return terminal::write_json(&json!({"sessions": rows}));
+    }
+    if !terminal::is_terminal() {
+        return rows.iter().try_for_each(|row| {
+            let (name, mail) = (row.name.as_deref().unwrap_or_default(), row.held_mail.to_string());
+            terminal::say(
+                [name, &row.id, &row.group, status(row), &waits(row), &mail, &row.cwd].map(one_line).join("\t"),
+            )
+        });
+    }
+    match (rows.is_empty(), args.all) {
+        (true, true) => terminal::say("No sessions."),
+        (true, false) => terminal::say(format_args!(
+            "No sessions in the group \"{}\". --all shows every group.",
+            line.identity.group
+        )),
+        _ => terminal::write_styled(&table(&rows, args.all, &context.env.home()).trim_fmt()),
+    }
+}
+
+pub fn status(row: &Row) -> &str {
+    if row.connected { row.status.as_deref().unwrap_or_default() } else { "away" }
+}
+
+/// Whom a session waits for, and for how long.
+pub fn waits(row: &Row) -> String {
+    let waits = row.waits_for.iter().map(|wait| format!("{} ({})", wait.label(), times::elapsed(wait.waited_ms)));
+    waits.collect::<Vec<_>>().join(", ")
+}
+
+/// The directory, with `~` for the home directory.
+pub fn directory(row: &Row, home: &Path) -> String {
+    let inside = Path::new(&row.cwd).strip_prefix(home).ok().filter(|_| home.parent().is_some());
+    inside
+        .map_or_else(|| row.cwd.clone(), |rest| Path::new("~").join(rest).components().as_path().display().to_string())
+}
+
+fn table(rows: &[Row], has_groups: bool, home: &Path) -> Table {
+    let mut names = BTreeSet::new();
+    let needs_ids =
+        !rows.iter().all(|row| row.label() != row.id && names.insert((&row.group, name_key(&row.label().into()))));
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    let headings = ["GROUP", "NAME", "STATUS", "WAITS FOR", "MAIL", "DIRECTORY", "ID"];
+    table.set_header(headings.map(|heading| Cell::new(heading).add_attribute(Attribute::Dim)));
+    for row in rows {
+        let cell = |text: &str| Cell::new(one_line(text));
+        table.add_row([
+            cell(&row.group),
+            cell(row.name.as_deref().unwrap_or_default()).add_attribute(Attribute::Bold),
+            cell(status(row)).fg(if row.connected { Color::DarkGreen } else { Color::DarkGrey }),
+            cell(&waits(row)).fg(Color::DarkYellow),
+            cell(&if row.held_mail > 0 { row.held_mail.to_string() } else { String::new() }).fg(Color::DarkCyan),
+            cell(&directory(row, home)),
+            cell(&row.id).add_attribute(Attribute::Dim),
+        ]);
+    }
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        match heading {
+            "GROUP" if !has_groups => column.set_constraint(ColumnConstraint::Hidden),
+            "ID" if !needs_ids => column.set_constraint(ColumnConstraint::Hidden),
+            // An id is there to be copied.
+            "ID" | "MAIL" => column.set_constraint(ColumnConstraint::ContentWidth),
+            _ => column,
+        };
+    }
+    // A terminal that does not know its size says 0.
+    if table.width() == Some(0) {
+        table.set_content_arrangement(ContentArrangement::Disabled);
+    }
+    table
+}

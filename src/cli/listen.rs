@@ -1,0 +1,86 @@
+//! `intercom listen`.
+
+mod exec;
+
+use std::time::Duration;
+
+use super::failure::Outcome;
+use super::options::{Context, Name};
+use super::{message, signals, terminal, times};
+use crate::error::Error;
+use crate::system::line::{Draft, Identity, Line, Message};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  intercom listen --as me
+  intercom listen --as counter --exec 'wc -w'")]
+pub struct Args {
+    #[command(flatten)]
+    name: Name,
+    /// Run this shell command for each message, which it gets on stdin; its output answers an ask
+    #[arg(long, value_name = "CMD", value_hint = clap::ValueHint::CommandString)]
+    exec: Option<String>,
+    /// How long the command may take for one message
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = times::span, requires = "exec")]
+    timeout: Duration,
+}
+
+pub async fn run(args: &Args, context: &Context) -> Outcome {
+    let (desk, stop) = (context.desk(&args.name.name), signals::stop()?);
+    let identity = Identity { group: desk.group.clone(), desk: Some(desk), attends_as: Some("intercom listen") };
+    let line = Line::open(&context.env, identity).await?;
+    if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+        terminal::complain(format_args!(
+            "listening as {} in the group {}. Ctrl-C stops.",
+            args.name.name, line.identity.group
+        ));
+    }
+    let outcome = tokio::select! {
+        outcome = serve(&line, args, context) => outcome,
+        _ = stop => Ok(()),
+    };
+    message::leave(&line).await;
+    outcome
+}
+
+async fn serve(line: &Line, args: &Args, context: &Context) -> Outcome {
+    loop {
+        let Some(command) = &args.exec else {
+            message::hand_over(line.receive(message::BATCH_BYTES, None, || false).await?, context.json).await?;
+            continue;
+        };
+        let mut batch = line.receive(0, None, || false).await?;
+        while let Some(message) = batch.messages.first() {
+            let input =
+                if context.json { serde_json::json!(message).to_string() + "\n" } else { message::body(message) };
+            let printed = answer(line, message, exec::run(command, input, args.timeout).await).await;
+            batch.clear_first();
+            printed?;
+        }
+    }
+}
+
+/// Does with the command's output, or its failure, what the message calls for.
+async fn answer(line: &Line, message: &Message, output: Result<String, Error>) -> Outcome {
+    let failure = match output {
+        Ok(output) if !message.expects_reply => {
+            return if output.is_empty() { Ok(()) } else { terminal::write_text(&output) };
+        }
+        Ok(text) => match line.send(&Draft { text, ..reply_to(message) }).await {
+            Ok(_) => return Ok(()),
+            Err(refusal) => format!("The answer could not be sent: {refusal}"),
+        },
+        Err(failure) => failure.to_string(),
+    };
+    terminal::complain(format_args!("for the message {} from {}: {failure}", message.id, message.from.label()));
+    // Two listeners must not trade failures for ever.
+    if message.reply_error.is_none() {
+        _ = line.send(&Draft { text: failure.clone(), reply_error: Some(failure), ..reply_to(message) }).await;
+    }
+    Ok(())
+}
+
+fn reply_to(message: &Message) -> Draft {
+    Draft { to: message.from.id.clone(), reply_to: Some(message.id.clone()), ..Draft::default() }
+}

@@ -1,0 +1,78 @@
+//! The options that several commands take, and what follows from them.
+
+use std::path::PathBuf;
+
+use super::failure::Failure;
+use super::terminal;
+use crate::error::Error;
+use crate::system::config::Config;
+use crate::system::environment::Environment;
+use crate::system::line::{Desk, Identity, Line};
+use crate::wire::Text;
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Common options")]
+pub struct Options {
+    /// The agent directory [default: $ATOMIC_CODING_AGENT_DIR, $PI_CODING_AGENT_DIR or ~/.atomic/agent]
+    #[arg(long, global = true, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    agent_dir: Option<PathBuf>,
+    /// The group [default: $ATOMIC_INTERCOM_GROUP, config.json's, or "default"]
+    #[arg(long, global = true, value_name = "NAME")]
+    group: Option<String>,
+    /// Print JSON, one object per line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Name {
+    /// The name under which to get messages; the same from any directory
+    #[arg(long = "as", value_name = "NAME", value_parser = Desk::check_name)]
+    pub name: String,
+}
+
+#[derive(clap::Args)]
+pub struct Sender {
+    /// The name to send under; later replies wait in its inbox
+    #[arg(long = "as", value_name = "NAME", value_parser = Desk::check_name)]
+    pub name: Option<String>,
+}
+
+pub struct Context {
+    /// This process's environment, with `--agent-dir` in it.
+    pub env: Environment,
+    pub json: bool,
+    pub has_agent_dir: bool,
+    /// What `--group` says.
+    pub named_group: Option<String>,
+}
+
+impl Context {
+    pub fn new(Options { agent_dir, group, json }: Options) -> Result<Self, Failure> {
+        let (mut env, has_agent_dir) = (Environment::current(), agent_dir.is_some());
+        if let Some(dir) = agent_dir {
+            env = env.with_agent_dir(&dir)?;
+        }
+        Ok(Self { env, json, has_agent_dir, named_group: group })
+    }
+
+    /// The group that an agent started here would be in.
+    pub fn group(&self) -> String {
+        let config = Config::read(&Config::path_in_force(&self.env));
+        let config = config.inspect_err(|problem| terminal::complain(format_args!("ignoring {problem}"))).ok();
+        let configured = config.as_ref().and_then(|config| config.values.get("group")?.as_str()).map(Text::from);
+        let named = self.named_group.as_deref().map(Text::from);
+        self.env.home_group([named.as_ref(), None], configured.as_ref()).to_string()
+    }
+
+    pub fn desk(&self, name: &str) -> Desk {
+        Desk { name: name.into(), group: self.group() }
+    }
+
+    /// Connects as a session that nobody sees.
+    pub async fn visit(&self, name: Option<&str>) -> Result<Line, Error> {
+        let group = self.group();
+        let desk = name.map(|name| Desk { name: name.into(), group: group.clone() });
+        Line::open(&self.env, Identity { group, desk, attends_as: None }).await
+    }
+}

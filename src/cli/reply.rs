@@ -1,0 +1,38 @@
+//! `intercom reply`.
+
+use super::failure::Outcome;
+use super::input::Content;
+use super::options::Context;
+use super::send;
+use crate::system::line::{Desk, Identity, Line, replies};
+use crate::system::paths::Paths;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  intercom reply 3f2a9c1e \"Yes, ship it\"
+  intercom reply 3f2a9c1e --error \"I have no access to that\"")]
+pub struct Args {
+    /// The message's id, as inbox or listen printed it; 8 characters will do
+    id: String,
+    #[command(flatten)]
+    content: Content,
+    /// The name that got the message, if several did
+    #[arg(long = "as", value_name = "NAME", value_parser = Desk::check_name)]
+    name: Option<String>,
+    /// The message's sender, if several used its id
+    #[arg(long, value_name = "SENDER")]
+    to: Option<String>,
+    /// Say that the ask has failed, with the text as the reason
+    #[arg(long)]
+    error: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Outcome {
+    let origin = replies::find(&Paths::of(&context.env), &args.id, args.name.as_deref(), args.to.as_deref())?;
+    let mut draft = args.content.into_draft(origin.sender.id.clone().unwrap_or_default())?;
+    (draft.reply_to, draft.reply_error) = (Some(origin.id), args.error.then(|| draft.text.clone()));
+    let line =
+        Line::open(&context.env, Identity { group: origin.group, desk: Some(origin.desk), attends_as: None }).await?;
+    send::deliver(&line, &draft, origin.sender.label(), context).await
+}

@@ -1,0 +1,41 @@
+//! `intercom send`.
+
+use super::failure::Outcome;
+use super::input::Content;
+use super::message;
+use super::options::{Context, Sender};
+use super::terminal::{self, GOOD, WAITING, one_line, paint};
+use crate::system::line::{Draft, Line, Status};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  intercom send planner \"The nightly build is green\"
+  echo \"Please look at this\" | intercom send reviewer --attach README.md --as cron")]
+pub struct Args {
+    /// A session's name or id
+    to: String,
+    #[command(flatten)]
+    content: Content,
+    #[command(flatten)]
+    sender: Sender,
+}
+
+pub async fn run(args: Args, context: &Context) -> Outcome {
+    let draft = args.content.into_draft(args.to)?;
+    let line = context.visit(args.sender.name.as_deref()).await?;
+    deliver(&line, &draft, &draft.to, context).await
+}
+
+/// Sends, leaves, and says what became of the message.
+pub async fn deliver(line: &Line, draft: &Draft, recipient: &str, context: &Context) -> Outcome {
+    let sent = line.send(draft).await;
+    message::leave(line).await;
+    match (sent?, one_line(recipient)) {
+        (sent, _) if context.json => terminal::write_json(&sent),
+        (sent, to) if sent.status == Status::Held => {
+            terminal::write_styled(&format!("{} for {to}", paint(WAITING, "Held")))
+        }
+        (_, to) => terminal::write_styled(&format!("{} to {to}", paint(GOOD, "Delivered"))),
+    }
+}

@@ -1,0 +1,92 @@
+//! `intercom top`.
+
+mod view;
+
+use std::time::Duration;
+
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers};
+use serde_json::json;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use self::view::View;
+use super::failure::{Failure, Outcome};
+use super::options::Context;
+use super::{log, message, signals, terminal};
+use crate::error::Error;
+use crate::system::history::Reader;
+use crate::system::line::{Line, Row};
+use crate::system::paths::Paths;
+
+const REFRESH: Duration = Duration::from_millis(500);
+const JSON_REFRESH: Duration = Duration::from_secs(1);
+
+pub async fn run(context: &Context) -> Outcome {
+    if !context.json && !terminal::is_terminal() {
+        return Err(Failure::Usage("top needs a terminal. Add --json, or use `intercom list`.".into()));
+    }
+    let (stop, line) = (signals::stop()?, context.visit(None).await?);
+    let work = async { if context.json { stream(&line, context).await } else { show(&line, context).await } };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        _ = stop => Ok(()),
+    };
+    message::leave(&line).await;
+    outcome
+}
+
+async fn sessions(line: &Line, context: &Context) -> Result<Vec<Row>, Error> {
+    line.list(context.named_group.is_none() && line.has_desks()).await
+}
+
+async fn stream(line: &Line, context: &Context) -> Outcome {
+    loop {
+        terminal::write_json(&json!({"sessions": sessions(line, context).await?}))?;
+        tokio::time::sleep(JSON_REFRESH).await;
+    }
+}
+
+/// Gives the terminal back when it is dropped.
+struct Screen(DefaultTerminal);
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        _ = ratatui::try_restore();
+    }
+}
+
+async fn show(line: &Line, context: &Context) -> Outcome {
+    let failed = || Error::at("draw on", "the terminal".as_ref());
+    let group = context.named_group.is_some().then(|| line.identity.group.clone());
+    let mut view = View::new(group, context.env.home(), log::is_history_off(context));
+    let mut history = Reader::new(&Paths::of(&context.env));
+    let mut screen = Screen(ratatui::try_init().map_err(failed())?);
+    let (mut events, mut ticks) = (events(), tokio::time::interval(REFRESH));
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            _ = ticks.tick() => {
+                view.set_sessions(sessions(line, context).await?);
+                while let Some(entry) = history.read()? {
+                    view.add(entry);
+                }
+            }
+            event = events.recv() => match event {
+                Some(Event::Key(key)) if key.kind != KeyEventKind::Release => match key.code {
+                    KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
+                    KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Ok(()),
+                    code => view.scroll(code),
+                },
+                Some(_) => {}
+                None => return Ok(()),
+            },
+        }
+        screen.0.draw(|frame| view.draw(frame)).map_err(failed())?;
+    }
+}
+
+fn events() -> UnboundedReceiver<Event> {
+    let (sender, events) = unbounded_channel();
+    std::thread::spawn(move || std::iter::from_fn(|| event::read().ok()).try_for_each(|event| sender.send(event)));
+    events
+}

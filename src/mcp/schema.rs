@@ -1,0 +1,63 @@
+//! The tools as a model sees them. The schemas are flat, as some hosts take no references or type lists.
+
+use rmcp::model::{Tool, ToolAnnotations};
+use serde_json::{Value, json};
+
+use super::tools::MAX_WAIT_SECONDS;
+
+pub fn tools() -> Vec<Tool> {
+    let text = |description: &str| json!({"type": "string", "description": description});
+    let (to, said) = (text("A session's name or id, from `list`"), text("What to say"));
+    let seconds = |default: f64| json!({"type": "number", "description": format!("How long to wait, up to {MAX_WAIT_SECONDS}; by default {default}")});
+    let file = json!({"name": text("A file name or title"), "content": text("The text"), "language": text("For code")});
+    let attachments = json!({"type": "array", "items": object(file, &["name", "content"])});
+    vec![
+        tool(
+            "list",
+            "List the agents that you can reach, with their status, directory and whom they wait for.",
+            json!({"all": {"type": "boolean", "description": "Show every group, not only yours"}}),
+            &[],
+        ),
+        tool(
+            "send",
+            "Send a message without waiting for an answer. `held` means that the recipient is away and gets it when \
+             it returns: do not send it again.",
+            json!({"to": to, "text": said, "attachments": attachments}),
+            &["to", "text"],
+        ),
+        tool(
+            "ask",
+            "Ask an agent and wait for its reply. If the status is `waiting`, the ask is still open: do not ask again, \
+             but call `inbox` with its id as `replyTo`.",
+            json!({"to": to, "text": said, "attachments": attachments, "waitSeconds": seconds(MAX_WAIT_SECONDS)}),
+            &["to", "text"],
+        ),
+        tool(
+            "reply",
+            "Answer a message that you have received.",
+            json!({"messageId": text("That message's id"), "text": said, "attachments": attachments}),
+            &["messageId", "text"],
+        ),
+        tool(
+            "inbox",
+            "Get your unread messages, each once. It can wait for the next one, or for the reply to an ask.",
+            json!({"waitSeconds": seconds(0.0), "replyTo": text("Get only the reply to the ask with this id")}),
+            &[],
+        ),
+        tool(
+            "join",
+            "Move to another group, or take another name. You can only reach agents in your group.",
+            json!({"group": text("The group"), "name": text("A new name; mail for the old one stays behind")}),
+            &[],
+        ),
+    ]
+}
+
+fn tool(name: &'static str, description: &'static str, properties: Value, required: &[&str]) -> Tool {
+    let hints = ToolAnnotations::new().read_only(name == "list").destructive(false).open_world(false);
+    Tool::new(name, description, rmcp::model::object(object(properties, required))).annotate(hints)
+}
+
+fn object(properties: Value, required: &[&str]) -> Value {
+    json!({"type": "object", "properties": properties, "required": required})
+}

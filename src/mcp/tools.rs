@@ -1,0 +1,228 @@
+//! What each tool does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::model::JsonObject;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, watch};
+
+use super::MODEL_BYTES;
+use crate::address::group;
+use crate::error::{Code, Error};
+use crate::system::environment::Environment;
+use crate::system::line::{Attachment, Batch, Desk, Draft, Identity, Line, replies};
+use crate::system::paths::Paths;
+
+/// Some hosts give a tool call 60 s.
+pub const MAX_WAIT_SECONDS: f64 = 45.0;
+/// How long an ask stays open. A later reply still arrives.
+const ASK_LIMIT: Duration = Duration::from_secs(60 * 60);
+
+/// A tool with its arguments.
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase", rename_all_fields = "camelCase", deny_unknown_fields)]
+pub enum Call {
+    List { all: Option<bool> },
+    Send { to: String, text: String, attachments: Option<Vec<Attachment>> },
+    Ask { to: String, text: String, attachments: Option<Vec<Attachment>>, wait_seconds: Option<f64> },
+    Reply { message_id: String, text: String, attachments: Option<Vec<Attachment>> },
+    Inbox { wait_seconds: Option<f64>, reply_to: Option<String> },
+    Join { group: Option<String>, name: Option<String> },
+}
+
+impl Call {
+    pub fn parse(tool: &str, arguments: JsonObject) -> Result<Self, Error> {
+        let invalid = |cause| Code::InvalidArgument.error(format!("Invalid arguments for {tool}: {cause}"));
+        serde_json::from_value(json!({tool: arguments})).map_err(invalid)
+    }
+}
+
+/// A tool's result, and the mail that is in it.
+type Output = (Value, Option<Batch>);
+
+/// The agent's session, which is opened again whenever it is found missing.
+pub struct Agent {
+    env: Environment,
+    /// Locked while the session is opened or changed.
+    identity: Mutex<Identity>,
+    line: watch::Sender<Option<Arc<Line>>>,
+    is_leaving: watch::Sender<bool>,
+}
+
+impl Agent {
+    pub fn new(env: Environment, desk: Desk) -> Self {
+        let identity = Identity { group: desk.group.clone(), desk: Some(desk), attends_as: Some("intercom mcp") };
+        Self {
+            env,
+            identity: Mutex::new(identity),
+            line: watch::Sender::new(None),
+            is_leaving: watch::Sender::new(false),
+        }
+    }
+
+    pub async fn line(&self) -> Result<Arc<Line>, Error> {
+        let identity = self.identity.lock().await;
+        match self.current() {
+            Some(line) => Ok(line),
+            None => self.open(identity.clone()).await,
+        }
+    }
+
+    pub fn unread(&self) -> u64 {
+        self.current().map_or(0, |line| line.unread().waiting)
+    }
+
+    /// Waits until more is unread than before, and returns how much.
+    pub async fn more_mail(&self, mut known: u64) -> u64 {
+        let mut lines = self.line.subscribe();
+        loop {
+            if let Some(line) = self.current()
+                && let Ok(unread) = line.more_mail(known).await
+            {
+                return unread;
+            }
+            (_, known) = (lines.changed().await, 0);
+        }
+    }
+
+    /// Ends all waits: mail that came now would go to a host that has gone.
+    pub fn stop_waiting(&self) {
+        self.is_leaving.send_replace(true);
+    }
+
+    pub async fn leave(&self) {
+        if let Some(line) = self.current() {
+            line.close().await;
+        }
+    }
+
+    pub async fn run(&self, call: Call) -> Result<Output, Error> {
+        let result = match call {
+            Call::List { all } => {
+                let sessions = self.line().await?.list(all == Some(true)).await?;
+                json!({"self": self.describe().await?, "sessions": sessions})
+            }
+            Call::Send { to, text, attachments } => {
+                json!(self.line().await?.send(&draft(to, text, attachments)).await?)
+            }
+            Call::Ask { to, text, attachments, wait_seconds } => {
+                return self.ask(draft(to, text, attachments), wait(wait_seconds.unwrap_or(MAX_WAIT_SECONDS))?).await;
+            }
+            Call::Reply { message_id, text, attachments } => {
+                let line = self.line().await?;
+                let name = line.identity.desk.as_ref().map(|desk| &*desk.name);
+                let origin = replies::find(&Paths::of(&self.env), &message_id, name, None)?;
+                let draft = draft(origin.sender.id.unwrap_or_default(), text, attachments);
+                json!(line.send(&Draft { reply_to: Some(origin.id), ..draft }).await?)
+            }
+            Call::Inbox { wait_seconds, reply_to } => {
+                return self.inbox(reply_to.as_deref(), wait(wait_seconds.unwrap_or(0.0))?).await;
+            }
+            Call::Join { group, name } => {
+                self.join(group.as_deref(), name.as_deref()).await?;
+                json!({"self": self.describe().await?})
+            }
+        };
+        Ok((result, None))
+    }
+
+    async fn ask(&self, draft: Draft, wait: Duration) -> Result<Output, Error> {
+        let line = self.line().await?;
+        let id = line.open_ask(&draft, ASK_LIMIT).await?;
+        let batch = self.receive(&line, Some(&id), wait).await?;
+        let result = match batch.messages.last() {
+            None => json!({"id": id, "status": "waiting", "note": note_on_ask(&line, &id)}),
+            Some(reply) => match reply.failure() {
+                Some((code, message)) => json!({"id": id, "error": {"code": code, "message": message}}),
+                None => json!({"id": id, "status": "answered", "reply": reply}),
+            },
+        };
+        Ok((result, Some(batch)))
+    }
+
+    async fn inbox(&self, reply_to: Option<&str>, wait: Duration) -> Result<Output, Error> {
+        let line = self.line().await?;
+        let batch = self.receive(&line, reply_to, wait).await?;
+        let mut result = json!({"messages": batch.messages});
+        if let Some(ask) = reply_to.filter(|_| batch.messages.is_empty()) {
+            result["note"] = note_on_ask(&line, ask).into();
+        }
+        Ok((result, Some(batch)))
+    }
+
+    /// A wait for a reply also ends when the ask does, and when somebody waits for this agent in turn.
+    async fn receive(&self, line: &Line, reply_to: Option<&str>, wait: Duration) -> Result<Batch, Error> {
+        let is_over = || reply_to.is_some_and(|ask| !line.is_asking(ask) || line.unread().asks > 0);
+        // One message at a time fits an ask's result.
+        let bytes = if reply_to.is_some() { 0 } else { MODEL_BYTES };
+        let mut is_leaving = self.is_leaving.subscribe();
+        let has_left = async { _ = is_leaving.wait_for(|&is_leaving| is_leaving).await };
+        tokio::select! {
+            biased;
+            batch = line.receive(bytes, reply_to, is_over) => return batch,
+            () = tokio::time::sleep(wait) => {}
+            () = has_left, if !wait.is_zero() => return Err(Code::Aborted.error("The host has gone")),
+        }
+        line.take(bytes, reply_to).await
+    }
+
+    async fn join(&self, group: Option<&str>, name: Option<&str>) -> Result<(), Error> {
+        let mut identity = self.identity.lock().await;
+        let mut wanted = identity.clone();
+        if let Some(group) = group {
+            wanted.group = group::joinable(Some(&group.into()))?.to_string();
+        }
+        if let Some((name, desk)) = name.zip(wanted.desk.as_mut()).filter(|(name, desk)| !desk.is_called(name)) {
+            *desk = Desk { name: Desk::check_name(name)?, group: wanted.group.clone() };
+        }
+        match self.current() {
+            Some(line) if wanted.desk == identity.desk => line.join(&wanted.group).await?,
+            old => {
+                self.open(wanted.clone()).await?;
+                if let Some(old) = old {
+                    old.close().await;
+                }
+            }
+        }
+        *identity = wanted;
+        Ok(())
+    }
+
+    async fn describe(&self) -> Result<Value, Error> {
+        let (line, identity) = (self.line().await?, self.identity.lock().await);
+        Ok(json!({"id": line.id, "name": identity.desk.as_ref().map(|desk| &desk.name), "group": identity.group}))
+    }
+
+    async fn open(&self, identity: Identity) -> Result<Arc<Line>, Error> {
+        let line = Arc::new(Line::open(&self.env, identity).await.map_err(|error| match error.code {
+            Code::IdInUse => error.code.error(format!("{error}, with the join tool")),
+            _ => error,
+        })?);
+        self.line.send_replace(Some(Arc::clone(&line)));
+        Ok(line)
+    }
+
+    fn current(&self) -> Option<Arc<Line>> {
+        self.line.borrow().clone().filter(|line| !line.is_closed())
+    }
+}
+
+fn draft(to: String, text: String, attachments: Option<Vec<Attachment>>) -> Draft {
+    Draft { to, text, attachments: attachments.unwrap_or_default(), ..Draft::default() }
+}
+
+fn wait(seconds: f64) -> Result<Duration, Error> {
+    let invalid = |_| Code::InvalidArgument.error("waitSeconds cannot be negative");
+    Duration::try_from_secs_f64(seconds.min(MAX_WAIT_SECONDS)).map_err(invalid)
+}
+
+fn note_on_ask(line: &Line, id: &str) -> String {
+    let go_on = format!("call inbox with replyTo \"{id}\" and waitSeconds {MAX_WAIT_SECONDS} to go on waiting");
+    match (line.is_asking(id), line.unread().asks) {
+        (false, _) => "That ask is not open: its reply has been handed over already, or it has ended.".into(),
+        (true, 0) => format!("No reply yet. The ask is still open, so do not ask again: {go_on}."),
+        (true, _) => format!("Another agent is waiting for you. Call inbox and reply to it first, then {go_on}."),
+    }
+}

@@ -1,0 +1,78 @@
+//! Stdio that clears mail only once the result that holds it has been written.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rmcp::RoleServer;
+use rmcp::model::{ClientNotification, JsonRpcMessage, RequestId};
+use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
+use rmcp::transport::Transport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use tokio::io::{Stdin, Stdout};
+use tokio::sync::oneshot;
+
+use crate::system::line::Batch;
+use crate::wire::MAX_REQUEST_BYTES;
+
+/// The mail in each result that is on its way out.
+#[derive(Clone, Default)]
+pub struct Handovers(Arc<Mutex<HashMap<RequestId, Batch>>>);
+
+impl Handovers {
+    pub fn promise(&self, request: RequestId, batch: Batch) {
+        self.lock().insert(request, batch);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<RequestId, Batch>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Stdio {
+    inner: AsyncRwTransport<RoleServer, Stdin, Stdout>,
+    handovers: Handovers,
+    /// Dropped when stdin ends.
+    is_open: Option<oneshot::Sender<()>>,
+}
+
+impl Stdio {
+    /// The second half is ready when stdin has ended.
+    pub fn new(handovers: Handovers) -> (Self, impl Future) {
+        let ((stdin, stdout), (is_open, closed)) = (rmcp::transport::stdio(), oneshot::channel());
+        // A request that is dropped gets no answer, so one that is too large must still be read.
+        let inner = AsyncRwTransport::new_server(stdin, stdout).with_max_line_length(4 * MAX_REQUEST_BYTES);
+        (Self { inner, handovers, is_open: Some(is_open) }, closed)
+    }
+}
+
+impl Transport<RoleServer> for Stdio {
+    type Error = io::Error;
+
+    fn send(&mut self, item: TxJsonRpcMessage<RoleServer>) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let batch = match &item {
+            JsonRpcMessage::Response(response) => self.handovers.lock().remove(&response.id),
+            _ => None,
+        };
+        let sending = self.inner.send(item);
+        async move { sending.await.map(|()| batch.into_iter().for_each(Batch::clear)) }
+    }
+
+    async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
+        let item = self.inner.receive().await;
+        match &item {
+            Some(JsonRpcMessage::Notification(it)) => {
+                if let ClientNotification::CancelledNotification(cancelled) = &it.notification {
+                    cancelled.params.request_id.as_ref().map(|request| self.handovers.lock().remove(request));
+                }
+            }
+            Some(_) => {}
+            None => self.is_open = None,
+        }
+        item
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.inner.close().await
+    }
+}

@@ -1,0 +1,99 @@
+//! One line of the journal, read back.
+
+use crate::address::target::name_key;
+use crate::time::Millis;
+use crate::wire::json::{self, Value};
+
+/// What a line tells of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+#[expect(missing_docs, reason = "the names are the format's")]
+pub enum Kind {
+    Message,
+    Refusal,
+    Joined,
+    Left,
+    Gap,
+}
+
+/// A session, or a target as it was written.
+#[derive(Debug, Clone, Default)]
+#[expect(missing_docs, reason = "the fields are the format's")]
+pub struct Party {
+    pub id: Option<String>,
+    pub name: Option<String>,
+}
+
+impl Party {
+    fn read(party: Value<'_>) -> Self {
+        let [id, name] = party.fields(["id", "name"]).map(Value::lossy);
+        Self { id, name }
+    }
+
+    /// What to call it.
+    pub fn label(&self) -> &str {
+        self.name.as_deref().filter(|name| !name.trim().is_empty()).or(self.id.as_deref()).unwrap_or_default()
+    }
+
+    /// Whether it has this name, or an id that starts with these 8 or more characters.
+    pub fn is_called(&self, wanted: &str) -> bool {
+        let wanted = wanted.trim();
+        self.name.as_deref().is_some_and(|name| name_key(&name.into()) == name_key(&wanted.into()))
+            || self.id.as_deref().is_some_and(|id| id == wanted || (wanted.len() >= 8 && id.starts_with(wanted)))
+    }
+}
+
+/// A line of the journal. Fields that its kind does not have are empty.
+#[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "the fields are the format's")]
+pub struct Entry {
+    /// The line itself, without its end.
+    pub line: String,
+    pub kind: Kind,
+    pub at: Millis,
+    pub group: String,
+    pub from: Party,
+    pub to: Party,
+    pub text: String,
+    pub is_cut: bool,
+    pub is_held: bool,
+    pub is_ask: bool,
+    pub is_reply: bool,
+    /// A refusal's reason, or a message's `replyError`.
+    pub problem: Option<String>,
+    /// Each one's name and size.
+    pub attachments: Vec<(String, u64)>,
+    pub cwd: String,
+    pub lost: u64,
+}
+
+impl Entry {
+    pub(super) fn parse(line: Vec<u8>) -> Option<Self> {
+        let line = String::from_utf8(line).ok()?;
+        let whole = json::parse(&line, |scanner| scanner.value()).ok()?;
+        let [kind, at, from, to, lost, attachments] = whole.fields(["type", "at", "from", "to", "lost", "attachments"]);
+        let [group, text, cwd, reason, reply_error, reply_to] =
+            whole.fields(["group", "text", "cwd", "reason", "replyError", "replyTo"]).map(Value::lossy);
+        let [is_cut, is_held, is_ask] = whole.fields(["cut", "held", "expectsReply"]).map(Value::is_true);
+        let attachments = json::parse(attachments.raw(), |scanner| {
+            scanner.list(|file| file.fields(["name", "bytes"]).map(|[name, bytes]| name.lossy().zip(bytes.count())))
+        });
+        Some(Self {
+            line: whole.raw().into(),
+            kind: kind.text()?.parse()?,
+            at: at.count()?,
+            group: group.unwrap_or_default(),
+            from: Party::read(from),
+            to: Party::read(to),
+            text: text.unwrap_or_default(),
+            is_cut,
+            is_held,
+            is_ask,
+            is_reply: reply_to.is_some(),
+            problem: reason.or(reply_error),
+            attachments: attachments.ok().flatten().unwrap_or_default(),
+            cwd: cwd.unwrap_or_default(),
+            lost: lost.count().unwrap_or(0),
+        })
+    }
+}

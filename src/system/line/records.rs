@@ -1,0 +1,225 @@
+//! Messages and sessions as the commands and the MCP tools show them. An unpaired surrogate becomes U+FFFD.
+
+use serde::{Deserialize, Serialize};
+
+use crate::wire::Text;
+use crate::wire::json::{self, Str, Value};
+use crate::wire::record::{self, Session};
+use crate::wire::write::Json;
+
+/// Text that goes with a message.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Attachment {
+    #[serde(rename = "type", skip_deserializing, default = "Attachment::file")]
+    pub kind: String,
+    pub name: String,
+    pub content: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub language: Option<String>,
+}
+
+impl Attachment {
+    /// The kind of those that are made here.
+    pub fn file() -> String {
+        "file".into()
+    }
+}
+
+/// A message to send.
+#[derive(Debug, Clone, Default)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Draft {
+    pub to: String,
+    pub text: String,
+    pub attachments: Vec<Attachment>,
+    pub reply_to: Option<String>,
+    pub reply_error: Option<String>,
+}
+
+/// What became of a message that was not refused.
+#[derive(Debug, Clone, Serialize)]
+pub struct Sent {
+    /// The message's id.
+    pub id: String,
+    /// Where it is.
+    pub status: Status,
+    /// Whether the recipient's receipt has come.
+    pub confirmed: bool,
+}
+
+/// Where a message is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// With a live session.
+    Delivered,
+    /// In the store, for a session that is away.
+    Held,
+}
+
+/// A message's sender, or a session in a listing.
+#[derive(Debug, Clone, Serialize)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Sender {
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub group: String,
+    pub cwd: String,
+}
+
+impl Sender {
+    fn of(session: &Session<'_>) -> Self {
+        let group = crate::address::group::normalize(session.group.map(Str::text).as_ref()).to_string();
+        Self {
+            id: session.id.map(lossy).unwrap_or_default(),
+            name: session.name.map(lossy),
+            group,
+            cwd: lossy(session.cwd),
+        }
+    }
+
+    /// What to call it.
+    pub fn label(&self) -> &str {
+        label(self.name.as_deref(), &self.id)
+    }
+}
+
+/// A message that has arrived.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Message {
+    pub id: String,
+    pub timestamp: i64,
+    pub from: Sender,
+    pub text: String,
+    pub expects_reply: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply_to: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply_error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply_error_code: Option<String>,
+    /// Its name in the broker's store, if it is there.
+    #[serde(skip)]
+    pub(super) mail: Option<Text<'static>>,
+}
+
+impl Message {
+    pub(super) fn read(from: &Json, message: &Json, mail: Option<Text<'static>>) -> Option<Self> {
+        let [from, message] = [from, message].map(|record| json::decode(record.as_bytes()));
+        let draft = json::parse(&message, record::Draft::scan).ok()?;
+        let (timestamp, record::Message { json, id, body }) = (draft.timestamp? as i64, draft.into_message()?);
+        let attachment = |it: &record::Attachment<'_>| Attachment {
+            kind: lossy(it.kind),
+            name: lossy(it.name),
+            content: lossy(it.content),
+            language: it.language.map(lossy),
+        };
+        Some(Self {
+            id: lossy(id),
+            timestamp,
+            from: Sender::of(&json::parse(&from, Session::scan).ok()??),
+            text: lossy(body.content.text),
+            expects_reply: body.is_ask(),
+            attachments: body.content.attachments.iter().map(attachment).collect(),
+            reply_to: body.reply_to.map(lossy),
+            reply_error: body.reply_error.map(lossy),
+            reply_error_code: body.reply_error.and_then(|_| json.fields(["replyErrorCode"])[0].lossy()),
+            mail,
+        })
+    }
+
+    /// The code and the reason, if this says that an ask has failed.
+    pub fn failure(&self) -> Option<(&str, &str)> {
+        Some((self.reply_error_code.as_deref().unwrap_or("REPLY_ERROR"), self.reply_error.as_deref()?))
+    }
+}
+
+/// A line of a listing.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "the fields are those of `intercom list --json`")]
+pub struct Row {
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub group: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<String>,
+    pub cwd: String,
+    pub model: String,
+    pub pid: i64,
+    pub connected: bool,
+    pub held_mail: u64,
+    pub waits_for: Vec<Wait>,
+}
+
+/// An open ask.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "the fields are those of `intercom list --json`")]
+pub struct Wait {
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub message_id: String,
+    pub waited_ms: u64,
+}
+
+impl Wait {
+    fn read([id, name, message_id, waited_ms]: [Value<'_>; 4]) -> Option<Self> {
+        Some(Self {
+            id: id.lossy()?,
+            name: name.lossy(),
+            message_id: message_id.lossy()?,
+            waited_ms: waited_ms.count()?,
+        })
+    }
+
+    /// What to call the asked session.
+    pub fn label(&self) -> &str {
+        label(self.name.as_deref(), &self.id)
+    }
+}
+
+impl Row {
+    pub(super) fn read(record: &Json) -> Option<Self> {
+        let record = json::decode(record.as_bytes());
+        let session = json::parse(&record, Session::scan).ok()??;
+        let [connected, held_mail, waits_for] = session.json.fields(["connected", "heldMail", "waitsFor"]);
+        let waits_for = json::parse(waits_for.raw(), |scanner| {
+            scanner.list(|wait| wait.fields(["id", "name", "messageId", "waitedMs"]).map(Wait::read))
+        });
+        let Sender { id, name, group, cwd } = Sender::of(&session);
+        Some(Self {
+            id,
+            name,
+            group,
+            status: session.status.map(lossy),
+            cwd,
+            model: lossy(session.model),
+            pid: session.pid as i64,
+            connected: connected.boolean().unwrap_or(true),
+            held_mail: held_mail.count().unwrap_or(0),
+            waits_for: waits_for.ok().flatten().unwrap_or_default(),
+        })
+    }
+
+    /// What to call the session.
+    pub fn label(&self) -> &str {
+        label(self.name.as_deref(), &self.id)
+    }
+}
+
+fn label<'a>(name: Option<&'a str>, id: &'a str) -> &'a str {
+    name.filter(|name| !name.trim().is_empty()).unwrap_or(id)
+}
+
+fn lossy(string: Str<'_>) -> String {
+    string.text().to_string()
+}
