@@ -91,7 +91,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
     // To an agent's host, exit code 2 from a hook means "block".
-    let is_hook = args.iter().any(|arg| arg == "--hook");
+    let [is_hook, wants_json] = ["--hook", "--json"].map(|flag| args.iter().any(|arg| arg == flag));
     let parsed = if is_extension_launch(args.get(1..).unwrap_or_default()) {
         Ok(Cli { command: Command::Broker(broker::Args::default()), options: Options::default() })
     } else {
@@ -103,7 +103,7 @@ pub fn main() -> ExitCode {
             let outcome = Context::new(options).and_then(|context| run(command, &context));
             outcome.map_or_else(|failure| failure.report(is_json), |()| 0)
         }
-        Err(usage) => failure::report_usage(&usage),
+        Err(usage) => failure::report_usage(&usage, wants_json),
     };
     ExitCode::from(if is_hook && code == failure::USAGE { 1 } else { code })
 }

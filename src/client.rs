@@ -265,6 +265,7 @@ impl Client {
             }
             Reply::Rewind { copies } => self.handle_rewind(copies, now),
             Reply::Supervisor(id) => self.set_supervisor(id.owned()),
+            Reply::Ignored => {}
             Reply::Taken(request_id) => self.handle_taken(&request_id),
             Reply::Mail { unread, reply_to } => {
                 reply_to.inspect(|ask| self.asks.answered_by_mail(ask));

@@ -360,6 +360,9 @@ impl Broker {
         self.mailbox.letters[&key].1 = State::Handed;
         self.links.push(recipient, frame, now);
         self.mailbox.handed.entry(recipient).or_default().push(key);
+        if self.links.is_pi(recipient) {
+            self.pi_routes.insert(&letter.message_id, [&letter.from_id, &self.directory[recipient].address.id], now);
+        }
         if let Some(ask) = &letter.reply_to {
             self.close_ask(recipient, ask, &letter.from_id);
         }

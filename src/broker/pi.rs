@@ -17,6 +17,10 @@ use crate::wire::write::{Json, ToJson, object, typed};
 pub struct Routes(Recent<u128, [Text<'static>; 2]>);
 
 impl Routes {
+    pub fn insert(&mut self, message_id: &Text<'_>, ends: [&Text<'static>; 2], now: Now) {
+        self.0.insert(XxHash3_128::oneshot(message_id.as_bytes()), ends.map(Text::clone), now);
+    }
+
     fn get(&mut self, message_id: &Text<'_>, now: Now) -> Option<[Text<'static>; 2]> {
         self.0.get(&XxHash3_128::oneshot(message_id.as_bytes()), now).cloned()
     }
@@ -62,8 +66,7 @@ impl Broker {
         if let Some(earlier) = earlier.string().filter(|&id| self.pi_recipient(sender, id, now) == Some(recipient)) {
             self.send_control(sender, recipient, earlier, Some(message.id), now);
         }
-        let ends = [sender, recipient].map(|end| self.directory[end].address.id.clone());
-        self.pi_routes.0.insert(XxHash3_128::oneshot(message.id.text().as_bytes()), ends, now);
+        self.pi_routes.insert(&message.id.text(), [sender, recipient].map(|end| &self.directory[end].address.id), now);
     }
 
     fn pass_pi_receipt(&mut self, link: LinkId, message_id: &Text<'_>, receipt: Value<'_>, now: Now) {

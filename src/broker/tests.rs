@@ -1,6 +1,7 @@
 //! Whole conversations with a broker on a fake clock.
 
 mod absence;
+mod desks;
 pub mod harness;
 mod limits;
 mod routing;

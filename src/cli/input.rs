@@ -42,10 +42,7 @@ impl Content {
                 read_text(io::stdin(), "stdin".as_ref(), &mut room)?
             }
         };
-        if text.is_empty() && attachments.is_empty() {
-            return Err(Failure::Usage("Nothing to send: the text is empty, and no file is attached".into()));
-        }
-        Ok(Draft { to, text, attachments, ..Draft::default() })
+        Draft::new(to, text, attachments).map_err(|empty| Failure::Usage(empty.to_string()))
     }
 }
 

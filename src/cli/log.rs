@@ -63,7 +63,7 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
             (Some(entry), _) if !is_wanted(&entry) => {}
             (Some(entry), Some(diagram)) => diagram.add(&entry)?,
             (Some(entry), None) if context.json => terminal::write_json_line(&entry.line)?,
-            (Some(entry), None) => terminal::write_styled(&describe(&entry, args.all))?,
+            (Some(entry), None) => describe(&entry, args.all).map_or(Ok(()), |line| terminal::write_styled(&line))?,
             (None, _) if args.follow => std::thread::sleep(POLL),
             (None, _) => return Ok(()),
         }
@@ -96,10 +96,11 @@ pub fn summary(entry: &Entry) -> String {
     parts.chain(files).collect::<Vec<_>>().join(" ")
 }
 
-fn describe(entry: &Entry, has_groups: bool) -> String {
+fn describe(entry: &Entry, has_groups: bool) -> Option<String> {
     let group = if has_groups && entry.kind != Kind::Gap { format!(" [{}]", entry.group) } else { String::new() };
     let (start, from) = (paint(FAINT, &(times::local(entry.at, "%F %T") + &group)), paint(NAME, entry.from.label()));
-    match entry.kind {
+    Some(match entry.kind {
+        Kind::Other => return None,
         Kind::Joined => format!("{start} {from} {}", paint(FAINT, &format!("joined from {}", entry.cwd))),
         Kind::Left => format!("{start} {from} {}", paint(FAINT, "left")),
         Kind::Gap => format!("{start} {}", paint(BAD, &format!("gap: {} lines are missing", entry.lost))),
@@ -109,5 +110,5 @@ fn describe(entry: &Entry, has_groups: bool) -> String {
             let summary = terminal::printable(&summary(entry)).replace('\n', "\n    ");
             format!("{start} {from} → {}{tag}: {summary}", paint(NAME, entry.to.label()))
         }
-    }
+    })
 }

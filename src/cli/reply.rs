@@ -34,5 +34,7 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
     (draft.reply_to, draft.reply_error) = (Some(origin.id), args.error.then(|| draft.text.clone()));
     let line =
         Line::open(&context.env, Identity { group: origin.group, desk: Some(origin.desk), attends_as: None }).await?;
+    // On another broker the reply would come from a new session, and the asker would go on waiting.
+    line.require_desks("Replying by id")?;
     send::deliver(&line, &draft, origin.sender.label(), context).await
 }

@@ -108,6 +108,11 @@ impl Client {
         Ok(call)
     }
 
+    /// Whether the broker has called the message with this id delivered, whatever its call still waits for.
+    pub fn has_delivered(&mut self, id: &str, now: Now) -> bool {
+        self.message_ids.delivered(&id.into(), now).is_some()
+    }
+
     pub(super) fn handle_delivery(&mut self, delivery: Delivery<'_>, now: Now) {
         let Delivery { message_id, attempt_id, refusal, code, to, name, numbered } = delivery;
         let call = match attempt_id {

@@ -105,16 +105,16 @@ impl Agent {
                 json!({"self": self.describe().await?, "sessions": sessions})
             }
             Call::Send { to, text, attachments } => {
-                json!(self.line().await?.send(&draft(to, text, attachments)).await?)
+                json!(self.line().await?.send(&draft(to, text, attachments)?).await?)
             }
             Call::Ask { to, text, attachments, wait_seconds } => {
-                return self.ask(draft(to, text, attachments), wait(wait_seconds.unwrap_or(MAX_WAIT_SECONDS))?).await;
+                return self.ask(draft(to, text, attachments)?, wait(wait_seconds.unwrap_or(MAX_WAIT_SECONDS))?).await;
             }
             Call::Reply { message_id, text, attachments } => {
                 let line = self.line().await?;
                 let name = line.identity.desk.as_ref().map(|desk| &*desk.name);
                 let origin = replies::find(&Paths::of(&self.env), &message_id, name, None)?;
-                let draft = draft(origin.sender.id.unwrap_or_default(), text, attachments);
+                let draft = draft(origin.sender.id.unwrap_or_default(), text, attachments)?;
                 json!(line.send(&Draft { reply_to: Some(origin.id), ..draft }).await?)
             }
             Call::Inbox { wait_seconds, reply_to } => {
@@ -209,8 +209,8 @@ impl Agent {
     }
 }
 
-fn draft(to: String, text: String, attachments: Option<Vec<Attachment>>) -> Draft {
-    Draft { to, text, attachments: attachments.unwrap_or_default(), ..Draft::default() }
+fn draft(to: String, text: String, attachments: Option<Vec<Attachment>>) -> Result<Draft, Error> {
+    Draft::new(to, text, attachments.unwrap_or_default())
 }
 
 fn wait(seconds: f64) -> Result<Duration, Error> {

@@ -197,7 +197,7 @@ impl Story<'_> {
         let id = self.sent.iter().position(|sent| (sent.from, sent.call) == (client, call)).unwrap();
         let outcome = match result {
             Ok(Answer::Sent(result)) => result.refusal.map_or(Ok(()), |why| Err(why.code)),
-            Ok(Answer::Reply(reply)) => {
+            Ok(Answer::Reply { message: reply, .. }) => {
                 // The event does not say whether this reply was held on its way, so its order is not judged.
                 self.arrive(client, &reply, false)?;
                 field(&reply, "replyErrorCode").map_or(Ok(()), |code| Err(code.parse().unwrap()))

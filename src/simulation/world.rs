@@ -142,6 +142,7 @@ impl World {
         let Stored { known, letters, collected } = &mut self.stored;
         for write in self.unwritten.drain(..) {
             match write {
+                Write::Renew(..) => unreachable!("the stories have no desks"),
                 Write::Remember(session) => {
                     known.retain(|other| other.address.id != session.address.id);
                     known.push(session);

@@ -60,6 +60,8 @@ pub enum Reply<'a> {
     },
     /// The letters for the `take` with this request id have been sent.
     Taken(Text<'a>),
+    /// What pi-intercom's broker tells every client, and ours has no use for.
+    Ignored,
 }
 
 /// `message`.
@@ -158,6 +160,7 @@ impl<'a> Reply<'a> {
                 reply_to: frame.reply_to.text(),
             }),
             b"taken" if native => frame.request_id.text().map(Self::Taken),
+            b"message_receipt" | b"message_control" if !native => Some(Self::Ignored),
             b"rewind" if native => Some(Self::Rewind { copies: frame.copies.is_true() }),
             b"supervisor" if native => frame.supervisor_session_id.text().map(Self::Supervisor),
             _ => return unfit(format!("Unknown broker message type: {kind}")),

@@ -14,6 +14,8 @@ pub enum Kind {
     Joined,
     Left,
     Gap,
+    /// A type from a later release.
+    Other,
 }
 
 /// A session, or a target as it was written.
@@ -80,7 +82,7 @@ impl Entry {
         });
         Some(Self {
             line: whole.raw().into(),
-            kind: kind.text()?.parse()?,
+            kind: kind.text()?.parse().unwrap_or(Kind::Other),
             at: at.count()?,
             group: group.unwrap_or_default(),
             from: Party::read(from),

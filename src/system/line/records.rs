@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Code, Error};
 use crate::wire::Text;
 use crate::wire::json::{self, Str, Value};
 use crate::wire::record::{self, Session};
@@ -35,6 +36,16 @@ pub struct Draft {
     pub attachments: Vec<Attachment>,
     pub reply_to: Option<String>,
     pub reply_error: Option<String>,
+}
+
+impl Draft {
+    /// A message that says something: an empty one is a script's or a model's mistake.
+    pub fn new(to: String, text: String, attachments: Vec<Attachment>) -> Result<Self, Error> {
+        if text.is_empty() && attachments.is_empty() {
+            return Err(Code::InvalidArgument.error("Nothing to send: the text is empty, and no file is attached"));
+        }
+        Ok(Self { to, text, attachments, ..Self::default() })
+    }
 }
 
 /// What became of a message that was not refused.

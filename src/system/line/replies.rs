@@ -91,3 +91,29 @@ fn with_db<T>(paths: &Paths, work: impl FnOnce(&mut Connection) -> Result<T, Fai
     };
     run().map_err(|cause: Failure| Code::MailFailed.error(format!("Cannot use {}: {cause}", path.display())))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_opens_and_a_newer_one_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let paths = Paths::new(dir.path());
+        files::create_dir(&paths.dir()).unwrap();
+        let db = Connection::open(paths.replies()).unwrap();
+        db.execute_batch(
+            "CREATE TABLE messages (id TEXT NOT NULL, desk TEXT NOT NULL, desk_group TEXT NOT NULL,
+                 sender_id TEXT NOT NULL, sender_name TEXT, sender_group TEXT NOT NULL,
+                 UNIQUE (id, desk, desk_group, sender_id));
+             INSERT INTO messages VALUES ('0123456789', 'bot', 'home', 's1', 'alice', 'away');
+             PRAGMA user_version = 1",
+        )
+        .unwrap();
+        let Origin { id, desk, sender, group } = find(&paths, "01234567", Some("Bot"), Some("ALICE")).unwrap();
+        assert_eq!([id, desk.name, desk.group, sender.id.unwrap(), group], ["0123456789", "bot", "home", "s1", "away"]);
+
+        db.pragma_update(None, "user_version", 2).unwrap();
+        assert!(find(&paths, "01234567", None, None).unwrap_err().to_string().contains("format 2"));
+    }
+}

@@ -17,13 +17,15 @@ impl Line {
     /// Sends a plain message or a reply. A refusal is an error.
     pub async fn send(&self, draft: &Draft) -> Result<Sent, Error> {
         let id = Uuid::new_v4().to_string();
-        let confirming = self.start(draft, &id, false, |args| _ = args.add("confirm", true))?;
-        if let Ok(answer) = timeout(RECEIPT_WAIT, self.result(confirming)).await {
-            return sent(answer?, true);
+        let call = self.start(draft, &id, false, |args| _ = args.add("confirm", true))?;
+        loop {
+            if let Ok(answer) = timeout(RECEIPT_WAIT, self.result(call)).await {
+                return sent(answer?, true);
+            }
+            if self.connection.call(|client, now| client.has_delivered(&id, now)) {
+                return Ok(Sent { id, status: Status::Delivered, confirmed: false });
+            }
         }
-        // The same send again is not repeated, and says at once whether the first was delivered.
-        let again = self.start(draft, &id, false, |_| ())?;
-        sent(self.result(again).await?, again == confirming)
     }
 
     /// Asks, and returns the reply, which may carry a `replyError`. The ask is withdrawn when `stop` is ready.

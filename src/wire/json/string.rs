@@ -68,7 +68,7 @@ impl<'a> Str<'a> {
             return Head { inner, mark: None };
         }
         let without_last_escape = |text: &'a str| {
-            let at = text.len() - 1 - text.bytes().rev().take(6).position(|byte| byte == b'\\')?;
+            let at = (text.len().saturating_sub(6)..text.len()).rfind(|&at| text.as_bytes()[at] == b'\\')?;
             let backslashes = text[..at].bytes().rev().take_while(|&byte| byte == b'\\').count();
             (backslashes % 2 == 0).then(|| text.split_at(at))
         };

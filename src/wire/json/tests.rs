@@ -47,6 +47,21 @@ proptest! {
     }
 
     #[test]
+    fn a_head_is_the_start_of_the_string(
+        parts in prop::collection::vec(prop::sample::select(&["a", "u", "é", "😀", r"\\", r"\n", r"\u0001", r"\ud83d\ude00"][..]), 0..30),
+        bytes in 0..80usize,
+    ) {
+        let spelled = format!("\"{}\"", parts.concat());
+        let (string, text) = (whole(&spelled).unwrap().string().unwrap(), serde_json::from_str::<String>(&spelled).unwrap());
+        prop_assert_eq!(string.utf8_len(), text.len());
+
+        let head = Json::of(string.head(bytes)).into_string();
+        prop_assert!(text.starts_with(&serde_json::from_str::<String>(&head).unwrap()));
+        prop_assert_eq!(string.head(bytes).is_cut(), head != spelled);
+        prop_assert!((bytes.min(spelled.len() - 2).saturating_sub(12)..=bytes).contains(&(head.len() - 2)));
+    }
+
+    #[test]
     fn every_spelling_of_a_string_is_the_same_string(units in prop::collection::vec(
         prop_oneof![0..0x80u16, 0xD7FF..0xE001u16, any::<u16>()], 0..40,
     )) {
