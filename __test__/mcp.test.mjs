@@ -8,7 +8,7 @@ import { EXECUTABLE } from "./support/sandbox.mjs";
 
 const WAIT = { waitSeconds: 30 };
 const BRIEFLY = { waitSeconds: 1 };
-/** What Claude Code and Codex pass on whole from a hook. */
+/** What every host passes on whole, from a hook or a tool. */
 const HOST_LIMIT_BYTES = 10_000;
 
 /** Resolves once the message is in the server's inbox. */
@@ -134,8 +134,8 @@ describe("tools", () => {
     expect(await claude.call("inbox")).toMatchObject({ messages: [{ text: "0" }, { text: "1" }], unread: 0 });
   });
 
-  test("much mail comes in parts that a host does not cut, in order", async ({ claude, alice }) => {
-    const sent = numbered(40, "漢".repeat(300));
+  test.for([0, 300])("much mail of %i characters comes in parts that no host cuts", async (size, { claude, alice }) => {
+    const sent = numbered(100, "漢".repeat(size));
     await sendAll(alice, "claude", sent);
     await claude.awaitUnread(sent.length);
     const got = [];
