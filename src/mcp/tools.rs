@@ -154,7 +154,7 @@ impl Agent {
 
     /// A wait for a reply also ends when the ask does, and when somebody waits for this agent in turn.
     async fn receive(&self, line: &Line, reply_to: Option<&str>, wait: Duration) -> Result<Batch, Error> {
-        let is_over = || reply_to.is_some_and(|ask| !line.is_asking(ask) || line.unread().asks > 0);
+        let is_over = || wait.is_zero() || reply_to.is_some_and(|ask| !line.is_asking(ask) || line.unread().asks > 0);
         // One message at a time fits an ask's result.
         let bytes = if reply_to.is_some() { 0 } else { MODEL_BYTES };
         let mut is_leaving = self.is_leaving.subscribe();
@@ -162,7 +162,7 @@ impl Agent {
         tokio::select! {
             biased;
             batch = line.receive(bytes, reply_to, is_over) => return batch,
-            () = tokio::time::sleep(wait) => {}
+            () = tokio::time::sleep(wait), if !wait.is_zero() => {}
             () = has_left, if !wait.is_zero() => return Err(Code::Aborted.error("The host has gone")),
         }
         line.take(bytes, reply_to).await

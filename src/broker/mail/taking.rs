@@ -16,7 +16,7 @@ impl Broker {
             let is_wanted = |letter: &&Letter| take.reply_to.is_none() || letter.reply_to == take.reply_to;
             let (mut keys, mut bytes) = (Vec::new(), 0);
             for letter in self.mailbox.waiting_for(&desk).filter(is_wanted) {
-                bytes += letter.message.as_bytes().len() as u64;
+                bytes += (letter.from.as_bytes().len() + letter.message.as_bytes().len()) as u64;
                 if bytes > take.bytes && !keys.is_empty() {
                     break;
                 }

@@ -47,10 +47,10 @@ impl Line {
     /// The oldest messages, or those that reply to one: about this many bytes, but at least one if there is any.
     pub async fn take(&self, bytes: u64, reply_to: Option<&str>) -> Result<Batch, Error> {
         let _turn = self.taking.lock().await;
-        let mut batch = self.drain(reply_to);
+        let mut batch = self.drain(bytes, reply_to);
         while batch.messages.is_empty() && self.has_desks {
             self.call(|client, now| client.take(bytes, reply_to, now)).await?;
-            batch = self.drain(reply_to);
+            batch = self.drain(bytes, reply_to);
             // The client swallows letters that a crashed broker offers a second time.
             if reply_to.is_some() || self.unread().waiting == 0 {
                 break;
@@ -95,10 +95,16 @@ impl Line {
         .await
     }
 
-    fn drain(&self, reply_to: Option<&str>) -> Batch {
+    /// A take that was given up leaves its letters here, so there can be more than was asked for.
+    fn drain(&self, bytes: u64, reply_to: Option<&str>) -> Batch {
         let mut messages = Vec::new();
         self.state.send_if_modified(|state| {
-            let is_wanted = |message: &Message| reply_to.is_none() || message.reply_to.as_deref() == reply_to;
+            let mut total = 0;
+            let is_wanted = |message: &Message| {
+                let (is_match, is_first) = (reply_to.is_none() || message.reply_to.as_deref() == reply_to, total == 0);
+                total += if is_match { message.bytes } else { 0 };
+                is_match && (is_first || total <= bytes)
+            };
             let (wanted, rest): (Vec<_>, _) = state.messages.drain(..).partition(is_wanted);
             (messages, state.messages) = (wanted, rest.into());
             false

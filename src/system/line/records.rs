@@ -118,6 +118,9 @@ pub struct Message {
     /// Its name in the broker's store, if it is there.
     #[serde(skip)]
     pub(super) mail: Option<Text<'static>>,
+    /// Its size on the wire, with its sender's record.
+    #[serde(skip)]
+    pub(super) bytes: u64,
 }
 
 impl Message {
@@ -142,6 +145,7 @@ impl Message {
             reply_error: body.reply_error.map(lossy),
             reply_error_code: body.reply_error.and_then(|_| json.fields(["replyErrorCode"])[0].lossy()),
             mail,
+            bytes: (from.len() + message.len()) as u64,
         })
     }
 
