@@ -4,6 +4,7 @@ import { CONTROLS, expectListed, inbox, json, jsonLines, lines, listed, output, 
 import { connectOld, sendAsk } from "./support/clients.mjs";
 import { names, numbered } from "./support/records.mjs";
 import { test } from "./support/sandbox.mjs";
+import { dialAs } from "./support/wire.mjs";
 
 const rows = (text) => lines(text).map((line) => line.split("\t"));
 
@@ -64,7 +65,7 @@ describe.concurrent("list", () => {
 
   test("shows 200 sessions", async ({ sandbox, broker: _ }) => {
     const all = numbered(200, "agent-");
-    await Promise.all(all.map((name) => connectOld(sandbox, name)));
+    await Promise.all(all.map((name) => dialAs(sandbox, name)));
     expect(names(await listed(sandbox)).sort()).toEqual(all.sort());
   });
 });

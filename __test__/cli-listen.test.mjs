@@ -217,8 +217,8 @@ describe.concurrent("listen --exec", () => {
     await eventually(() => expect(listener.printed.stdout).toMatch(/^a\n?b\n?$/));
   });
 
-  test("is confirmed to a script that sends to it", async ({ sandbox, broker: _ }) => {
+  test("gives no receipt to a script that sends to it", async ({ sandbox, broker: _ }) => {
     await listen(sandbox, "cron", ["--exec", "cat"]);
-    expect(await json(sandbox, ["send", "cron", "hi"])).toMatchObject([{ status: "delivered", confirmed: true }]);
+    expect(await json(sandbox, ["send", "cron", "hi"])).toMatchObject([{ status: "delivered", confirmed: false }]);
   });
 });

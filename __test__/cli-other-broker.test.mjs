@@ -54,6 +54,15 @@ describe.concurrent("on the extension's own broker", () => {
     expect((await alice.ask("echo", { text: "hi" })).content.text).toBe("hi");
   });
 
+  test("reply says that it needs ours", async ({ sandbox, alice }) => {
+    const listener = start(sandbox, ["listen", "--as", "cron"]);
+    await eventually(async () => expect(names(await alice.listSessions())).toEqual(["alice", "cron"]));
+    const { id } = await alice.send("cron", { text: "well?", expectsReply: true });
+    await eventually(() => expect(listener.printed.stdout).toContain("well?"));
+    const stderr = expect.stringMatching(/broker/);
+    expect(await intercom(sandbox, ["reply", id, "yes"])).toMatchObject({ code: 1, stdout: "", stderr });
+  });
+
   test.for(["inbox --as cron", "list --all"])("%s says that it needs ours", async (line, { sandbox, broker: _ }) => {
     const stderr = expect.stringMatching(/broker/);
     expect(await intercom(sandbox, line.split(" "))).toMatchObject({ code: 1, stdout: "", stderr });

@@ -15,9 +15,10 @@ import {
   onTerminal,
   output,
 } from "./support/cli.mjs";
-import { connectOld, sendAsk } from "./support/clients.mjs";
+import { sendAsk } from "./support/clients.mjs";
 import { numbered } from "./support/records.mjs";
 import { test } from "./support/sandbox.mjs";
+import { dialAs } from "./support/wire.mjs";
 
 const CSI = "\x1b[";
 const COLOUR = /\p{Cc}\[[\d;]*m/u;
@@ -153,7 +154,7 @@ describe.concurrent("top", () => {
   test("scrolls through 200 sessions", async ({ sandbox }) => {
     sandbox.write("config.json", '{"history": false}');
     await sandbox.startBroker();
-    for (const number of numbered(200)) await connectOld(sandbox, `agent-${number.padStart(3, "0")}`);
+    for (const number of numbered(200)) await dialAs(sandbox, `agent-${number.padStart(3, "0")}`);
     const top = onTerminal(sandbox, ["top"], SMALL);
     await expectOnScreen(top, "agent-000");
     expect(screen(top)).not.toContain("agent-199");

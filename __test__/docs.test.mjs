@@ -104,7 +104,7 @@ async function runExample(outer, commands) {
       await eventually(() => expect(live.printed.stdout).toContain("planner"));
     }
     live.stdin.write("\x03");
-    expect((await live.exited).code).toBe(0);
+    expect((await live.exited).code).toBe(command.includes("intercom log") ? 130 : 0);
   }
 }
 

@@ -91,7 +91,8 @@ export const inbox = (sandbox, name, options) => json(sandbox, ["inbox", "--as",
 /** Has `client` answer every ask with the content that `answer` makes of its content. */
 export function answerAsks(client, answer = (content) => content) {
   client.on("message", (from, { id, expectsReply, content }) => {
-    if (expectsReply) client.send(from.id, { ...answer(content), replyTo: id });
+    // The asker can have its reply, and the test be over, before this send has its result.
+    if (expectsReply) client.send(from.id, { ...answer(content), replyTo: id }).catch(() => {});
   });
 }
 
