@@ -172,11 +172,14 @@ impl Broker {
 
     /// When to call [`Self::handle_timeout`] next.
     pub fn poll_timeout(&self) -> Option<Millis> {
-        self.alarm
+        self.alarm.into_iter().chain(self.links.publishes_at()).min()
     }
 
-    /// Ends the asks and the mail whose time is up.
+    /// Sends the broadcasts, and ends the asks and the mail, whose time is up.
     pub fn handle_timeout(&mut self, now: Now) {
+        if self.links.publishes_at().is_some_and(|due| due <= now.steady) {
+            self.links.publish(now);
+        }
         if self.alarm.take_if(|alarm| *alarm <= now.steady).is_some() {
             self.review_asks(now);
             self.expire_mail(now);

@@ -28,7 +28,6 @@ use clap::{CommandFactory as _, Parser, Subcommand};
 use self::failure::{Failure, Outcome};
 use self::options::{Context, Name, Options};
 use crate::error::Error;
-use crate::system::spawn::DEFAULT_COMMAND;
 
 /// The line over which coding agents find, message and ask each other.
 #[derive(Parser)]
@@ -92,10 +91,9 @@ pub fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
     // To an agent's host, exit code 2 from a hook means "block".
     let [is_hook, wants_json] = ["--hook", "--json"].map(|flag| args.iter().any(|arg| arg == flag));
-    let parsed = if is_extension_launch(args.get(1..).unwrap_or_default()) {
-        Ok(Cli { command: Command::Broker(broker::Args::default()), options: Options::default() })
-    } else {
-        Cli::try_parse_from(args)
+    let parsed = match broker::Args::of_launch(args.get(1..).unwrap_or_default()) {
+        Some(args) => Ok(Cli { command: Command::Broker(args), options: Options::default() }),
+        None => Cli::try_parse_from(args),
     };
     let code = match parsed {
         Ok(Cli { command, options }) => {
@@ -141,13 +139,4 @@ fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
     // A thread may still be blocked on stdin or stdout.
     runtime.shutdown_background();
     outcome
-}
-
-/// The extension runs its `brokerCommand` with its `brokerArgs`, the default ones unless they are set, and then
-/// the path of its own broker script.
-fn is_extension_launch(args: &[OsString]) -> bool {
-    match args {
-        [script] => std::path::Path::new(script).ends_with("broker.ts"),
-        _ => args.get(..2).is_some_and(|first| *first == DEFAULT_COMMAND[1..]),
-    }
 }

@@ -69,8 +69,8 @@ impl Directory {
     }
 
     /// A group's sessions, in order of registration.
-    pub fn members(&self, group: &Text<'_>) -> impl Iterator<Item = LinkId> + Clone + use<'_> {
-        self.groups.get(group.as_bytes()).into_iter().flat_map(|group| group.members.values().copied())
+    pub fn members(&self, group: &Text<'_>) -> impl ExactSizeIterator<Item = LinkId> + Clone + use<'_> {
+        self.groups.get(group.as_bytes()).map(|group| group.members.values()).unwrap_or_default().copied()
     }
 
     /// The sessions of a group that have this name.

@@ -3,10 +3,14 @@
 //! A slow reader is never dropped: an agent's event loop can block for minutes inside a tool. Instead each kind
 //! of output has its own bound, so that a flood of one kind cannot crowd out another.
 
+mod bulletin;
+
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use slab::Slab;
 
+use self::bulletin::Bulletin;
 use super::Flow;
 use crate::time::{Millis, Now};
 use crate::wire::frame::FrameQueue;
@@ -50,7 +54,9 @@ struct Tally {
 #[derive(Default)]
 struct Link {
     queue: FrameQueue,
-    /// An upper bound on how much of `queue` is of each kind.
+    /// The part of the bulletin that follows `queue`.
+    share: Range<usize>,
+    /// An upper bound on how much of both is of each kind.
     unread: Tally,
     /// `unread` as it once was, and how many bytes remain of those queued then.
     mark: (Tally, usize),
@@ -66,9 +72,19 @@ struct Link {
     is_pi: bool,
 }
 
+impl Link {
+    /// Output is about to be queued. A link that had nothing to read has not stalled.
+    fn start_waiting(&mut self, now: Now) {
+        if self.queue.is_empty() {
+            self.progress_at = now.steady;
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Links {
     links: Slab<Link>,
+    bulletin: Bulletin,
     ready: VecDeque<LinkId>,
     /// Links whose next frame waits for a session to return or for the store.
     parked: Vec<LinkId>,
@@ -111,7 +127,7 @@ impl Links {
         let link = &mut self.links[id.0];
         link.queue.advance(bytes);
         link.progress_at = now.steady;
-        let (left, (marked, until_mark)) = (link.queue.len(), link.mark);
+        let (left, (marked, until_mark)) = (link.queue.len() + link.share.len(), link.mark);
         link.mark.1 = until_mark.saturating_sub(bytes);
         if link.mark.1 == 0 {
             let Tally { answers, notices } = link.unread;
@@ -140,9 +156,8 @@ impl Links {
     pub fn push(&mut self, id: LinkId, frame: impl ToJson, now: Now) -> usize {
         self.set_ready(id);
         let link = &mut self.links[id.0];
-        if link.queue.is_empty() {
-            link.progress_at = now.steady;
-        }
+        link.start_waiting(now);
+        self.bulletin.copy_out(&mut link.share, &mut link.queue);
         if link.is_pi {
             return pi::fit(&Json::of(frame)).map_or(0, |frame| link.queue.push(frame));
         }

@@ -158,9 +158,9 @@ impl Broker {
     }
 
     fn broadcast(&mut self, group: &Text<'_>, wants: impl Fn(LinkId) -> bool, frame: Json, now: Now) {
-        for member in self.directory.members(group).filter(|&member| wants(member)) {
-            self.links.notify(member, &frame, now);
-        }
+        let members = self.directory.members(group);
+        let size = members.len();
+        self.links.broadcast(members.filter(|&member| wants(member)), size, &frame, now);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal as _, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use same_file::Handle;
 
@@ -13,6 +13,7 @@ use crate::error::Error;
 use crate::system::config::Config;
 use crate::system::environment::Environment;
 use crate::system::paths::Paths;
+use crate::system::spawn::DEFAULT_COMMAND;
 use crate::system::{files, log, server};
 
 #[derive(clap::Args, Default)]
@@ -27,6 +28,21 @@ pub struct Args {
     /// The path that the extension appends; ignored
     #[arg(hide = true)]
     script: Option<OsString>,
+}
+
+impl Args {
+    /// The arguments with which programs start a broker. Building the parser for these would slow every start.
+    ///
+    /// The extension runs its `brokerCommand` with its `brokerArgs`, the default ones unless they are set, and then
+    /// the path of its own broker script.
+    pub fn of_launch(args: &[OsString]) -> Option<Self> {
+        let is_plain = match args {
+            [only] => only == "broker" || Path::new(only).ends_with("broker.ts"),
+            _ => args.get(..2).is_some_and(|first| *first == DEFAULT_COMMAND[1..]),
+        };
+        let detach = args == ["broker", "--detach"];
+        (is_plain || detach).then(|| Self { detach, ..Self::default() })
+    }
 }
 
 pub fn run(args: &Args, env: &Environment) -> Outcome {

@@ -1,6 +1,8 @@
 //! The codec: a frame is a 4-byte big-endian byte count, then that much JSON.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 
 use super::Excess;
 use super::write::ToJson;
@@ -62,35 +64,69 @@ impl FrameReader {
     }
 }
 
+/// Appends a frame to `out`, and returns its size.
+pub fn append(out: &mut Vec<u8>, payload: impl ToJson) -> usize {
+    let start = out.len();
+    out.extend_from_slice(&[0; HEADER_BYTES]);
+    payload.write_json(out);
+    let size = out.len() - start;
+    let header = u32::try_from(size - HEADER_BYTES).unwrap_or(u32::MAX).to_be_bytes();
+    out[start..start + HEADER_BYTES].copy_from_slice(&header);
+    size
+}
+
 /// Frames that wait to be written, joined into few chunks.
 #[derive(Default)]
 pub struct FrameQueue {
-    chunks: VecDeque<Vec<u8>>,
+    chunks: VecDeque<Chunk>,
     /// How much of the first chunk has been written.
     written: usize,
     len: usize,
 }
 
+enum Chunk {
+    Own(Vec<u8>),
+    Shared(Arc<Vec<u8>>, Range<usize>),
+}
+
 impl FrameQueue {
     /// Appends a frame and returns its size.
     pub fn push(&mut self, payload: impl ToJson) -> usize {
-        if self.chunks.back().is_none_or(|chunk| chunk.len() >= CHUNK_BYTES) {
-            self.chunks.push_back(Vec::with_capacity(512));
-        }
-        let chunk = self.chunks.back_mut().expect("there is a chunk");
-        let start = chunk.len();
-        chunk.extend_from_slice(&[0; HEADER_BYTES]);
-        payload.write_json(chunk);
-        let size = chunk.len() - start;
-        let header = u32::try_from(size - HEADER_BYTES).unwrap_or(u32::MAX).to_be_bytes();
-        chunk[start..start + HEADER_BYTES].copy_from_slice(&header);
+        let size = append(self.open_chunk(), payload);
         self.len += size;
         size
     }
 
+    /// Appends frames that [`append`] has made.
+    pub fn push_framed(&mut self, frames: &[u8]) {
+        self.open_chunk().extend_from_slice(frames);
+        self.len += frames.len();
+    }
+
+    /// Like `push_framed`, for a part of frames that other queues hold too.
+    pub fn push_shared(&mut self, frames: Arc<Vec<u8>>, part: Range<usize>) {
+        self.len += part.len();
+        self.chunks.push_back(Chunk::Shared(frames, part));
+    }
+
+    fn open_chunk(&mut self) -> &mut Vec<u8> {
+        match self.chunks.back() {
+            Some(Chunk::Own(last)) if last.len() < CHUNK_BYTES => {}
+            // After a full chunk the next is likely to fill too, and growing it would copy it.
+            Some(Chunk::Own(_)) => self.chunks.push_back(Chunk::Own(Vec::with_capacity(CHUNK_BYTES + CHUNK_BYTES / 2))),
+            _ => self.chunks.push_back(Chunk::Own(Vec::with_capacity(1024))),
+        }
+        let Some(Chunk::Own(last)) = self.chunks.back_mut() else { unreachable!("one has just been added") };
+        last
+    }
+
     /// The bytes to write next; empty if there are none.
     pub fn front(&self) -> &[u8] {
-        self.chunks.front().map_or(&[], |chunk| &chunk[self.written..])
+        match self.chunks.front() {
+            Some(Chunk::Own(frames)) => &frames[self.written..],
+            Some(Chunk::Shared(frames, part)) => &frames[part.start + self.written..part.end],
+            None => &[],
+        }
     }
 
     /// Drops `bytes` from the start of `front`.

@@ -1,11 +1,13 @@
-//! JSON strings. Nearly all bytes of a large message are inside one, so this is the hot loop.
+//! JSON strings, as they were written.
+
+mod scan;
 
 use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserializer as _;
-use wide::u8x16;
 
+pub(super) use self::scan::scan;
 use crate::wire::Text;
 use crate::wire::write::{Json, ToJson};
 
@@ -128,67 +130,4 @@ impl ToJson for Head<'_> {
         out.extend_from_slice(self.mark.unwrap_or_default().as_bytes());
         out.push(b'"');
     }
-}
-
-/// Checks a string from just after its opening quote. Returns the index after its closing quote, or of the fault.
-#[inline]
-pub(super) fn scan(input: &[u8], start: usize) -> Result<(usize, Escapes), usize> {
-    // Keys and most values end within one vector, and have no escapes.
-    if let Some(head) = input[start..].first_chunk() {
-        let first = special_bytes(head).trailing_zeros() as usize;
-        if head.get(first) == Some(&b'"') {
-            return Ok((start + first + 1, Escapes::None));
-        }
-    }
-    scan_blocks(input, start)
-}
-
-fn scan_blocks(input: &[u8], start: usize) -> Result<(usize, Escapes), usize> {
-    let mut escapes = Escapes::None;
-    let mut checked = start;
-    let mut block = start;
-    while block < input.len() {
-        let mut special = special_bytes_in_block(&input[block..]);
-        while special != 0 {
-            let at = block + special.trailing_zeros() as usize;
-            special &= special - 1;
-            if at < checked {
-                continue;
-            }
-            let (kind, length) = match input[at..] {
-                [b'"', ..] => return Ok((at + 1, escapes)),
-                [b'\\', b'"' | b'\\' | b'b' | b'f' | b'n' | b'r' | b't', ..] => (Escapes::Usual, 2),
-                [b'\\', b'/', ..] => (Escapes::Other, 2),
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => (Escapes::Other, 6),
-                _ => return Err(at),
-            };
-            escapes = escapes.max(kind);
-            checked = at + length;
-        }
-        block += 64;
-    }
-    Err(input.len())
-}
-
-/// One bit for each quote, backslash and control character among the first 64 bytes.
-#[inline]
-fn special_bytes_in_block(input: &[u8]) -> u64 {
-    let of = |block: &[u8; 64]| {
-        block.as_chunks().0.iter().rev().fold(0, |bits, vector| bits << 16 | u64::from(special_bytes(vector)))
-    };
-    input.first_chunk().map_or_else(
-        || {
-            let mut padded = [b' '; 64];
-            padded[..input.len()].copy_from_slice(input);
-            of(&padded)
-        },
-        of,
-    )
-}
-
-#[inline]
-fn special_bytes(bytes: &[u8; 16]) -> u32 {
-    let bytes = u8x16::new(*bytes);
-    let control = bytes.min(u8x16::splat(0x1F)).simd_eq(bytes);
-    (bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | control).to_bitmask()
 }

@@ -1,0 +1,85 @@
+//! Broadcasts to a large group. They gather for a moment, so that each listener gets many in one write and all
+//! listeners share one copy.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{LinkId, Links, MAX_NOTICE_BYTES};
+use crate::time::{Millis, Now};
+use crate::wire::frame::{self, FrameQueue};
+use crate::wire::write::Json;
+
+/// A group with more sessions than this is large.
+const CROWD: usize = 64;
+/// How long broadcasts gather, and up to how many bytes.
+const GATHER_MS: Millis = 25;
+const GATHER_BYTES: usize = 128 * 1024;
+
+#[derive(Default)]
+pub struct Bulletin {
+    frames: Vec<u8>,
+    /// The links that have, or had, a share in them.
+    listeners: Vec<LinkId>,
+    due_at: Option<Millis>,
+}
+
+impl Bulletin {
+    /// Moves a link's share to its queue, so that nothing overtakes it.
+    pub(super) fn copy_out(&self, share: &mut Range<usize>, queue: &mut FrameQueue) {
+        if !Range::is_empty(share) {
+            queue.push_framed(&self.frames[std::mem::take(share)]);
+        }
+    }
+}
+
+impl Links {
+    /// Queues a frame for each of these links, out of a group of `size`, that is not too far behind.
+    pub fn broadcast(&mut self, listeners: impl Iterator<Item = LinkId>, size: usize, frame: &Json, now: Now) {
+        if size <= CROWD {
+            return listeners.for_each(|id| self.notify(id, frame, now));
+        }
+        let start = self.bulletin.frames.len();
+        let end = start + frame::append(&mut self.bulletin.frames, frame);
+        for id in listeners {
+            let link = &mut self.links[id.0];
+            if link.is_pi {
+                self.notify(id, frame, now);
+            } else if link.unread.notices < MAX_NOTICE_BYTES {
+                link.unread.notices += end - start;
+                if link.share.is_empty() || link.share.end != start {
+                    link.start_waiting(now);
+                    self.bulletin.listeners.extend(link.share.is_empty().then_some(id));
+                    self.bulletin.copy_out(&mut link.share, &mut link.queue);
+                    link.share.start = start;
+                }
+                link.share.end = end;
+            }
+        }
+        self.bulletin.due_at.get_or_insert(now.steady + GATHER_MS);
+        if end >= GATHER_BYTES {
+            self.publish(now);
+        }
+    }
+
+    /// When to call [`Self::publish`].
+    pub fn publishes_at(&self) -> Option<Millis> {
+        self.bulletin.due_at
+    }
+
+    /// Queues what has gathered.
+    pub fn publish(&mut self, now: Now) {
+        let Bulletin { frames, listeners, .. } = std::mem::take(&mut self.bulletin);
+        let frames = Arc::new(frames);
+        for id in listeners {
+            let Some(link) = self.links.get_mut(id.0) else { continue };
+            link.start_waiting(now);
+            match std::mem::take(&mut link.share) {
+                share if share.is_empty() => {}
+                // A link that reads nothing must not keep much more alive than it is counted for.
+                share if share.len() < frames.len() / 2 => link.queue.push_framed(&frames[share]),
+                share => link.queue.push_shared(Arc::clone(&frames), share),
+            }
+            self.set_ready(id);
+        }
+    }
+}
