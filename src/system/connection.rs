@@ -217,7 +217,7 @@ impl State {
         }
         if output.is_empty() && self.client.is_leaving() && !self.is_half_closed {
             self.is_half_closed = true;
-            if !transport::half_close(stream) {
+            if !stream.half_close() {
                 self.write_error = Some(io::ErrorKind::BrokenPipe.into());
             }
         }

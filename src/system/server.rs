@@ -8,7 +8,6 @@ use std::rc::Rc;
 use std::task::Waker;
 use std::time::Duration;
 
-use interprocess::local_socket::traits::tokio::Listener as _;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
@@ -18,7 +17,7 @@ use uuid::Uuid;
 use self::tenancy::Tenancy;
 use super::paths::Paths;
 use super::store::{self, Store};
-use super::transport::Listener;
+use super::transport::{self, Listener};
 use super::{clock, history};
 use crate::broker::{Broker, LinkId, Settings};
 use crate::error::Error;
@@ -139,7 +138,7 @@ pub async fn run(paths: &Paths, settings: Settings, keep_alive: bool, stop: impl
 async fn accept(listener: &Listener, hub: &Rc<Hub>, links: &mut JoinSet<()>) -> &'static str {
     let mut is_failing = false;
     loop {
-        let accepted = listener.accept().await;
+        let accepted = transport::accept(listener).await;
         while links.try_join_next().is_some() {}
         match (std::mem::replace(&mut is_failing, accepted.is_err()), accepted) {
             (_, Ok(stream)) => drop(links.spawn_local(link::serve(Rc::clone(hub), stream))),

@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -41,8 +42,11 @@ impl Store {
         let ((batches, inbox), (report, outcomes)) = (mpsc::channel::<Vec<Write>>(), unbounded_channel());
         let mut writer = Writer { path: path.clone(), db: None, is_checked, backlog: Vec::new(), is_failing: false };
         let run = move || {
+            let mut pace = Pace { last_commit: Instant::now(), streak: 0 };
             while let Ok(first) = inbox.recv() {
+                pace.wait(&first);
                 _ = report.send(writer.commit(first.into_iter().chain(inbox.try_iter().flatten())));
+                pace.last_commit = Instant::now();
             }
         };
         let thread = std::thread::Builder::new().name("store".into()).spawn(run).map_err(Error::at("write", &path))?;
@@ -61,6 +65,29 @@ impl Store {
         if let Some((batches, thread)) = self.0.take() {
             drop(batches);
             _ = thread.join();
+        }
+    }
+}
+
+/// Has a storm of joins share commits. Mail, and the few sessions of an ordinary moment, are committed at once.
+struct Pace {
+    last_commit: Instant,
+    streak: u32,
+}
+
+impl Pace {
+    const STORM: u32 = 32;
+    const PAUSE: Duration = Duration::from_millis(20);
+
+    fn wait(&mut self, next: &[Write]) {
+        let is_about_sessions = next.iter().all(|write| matches!(write, Write::Remember(_) | Write::Forget(_)));
+        self.streak = if is_about_sessions && self.last_commit.elapsed() < Self::PAUSE / 4 {
+            self.streak.saturating_add(1)
+        } else {
+            0
+        };
+        if self.streak > Self::STORM {
+            std::thread::sleep(Self::PAUSE);
         }
     }
 }

@@ -8,10 +8,11 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-pub use interprocess::local_socket::tokio::{Listener, Stream};
+pub use interprocess::local_socket::tokio::Listener;
+use interprocess::local_socket::traits::tokio::Listener as _;
 use interprocess::local_socket::{ConnectOptions, ListenerOptions};
 
-pub use self::platform::{half_close, is_listening};
+pub use self::platform::{Stream, is_listening};
 
 /// How long a probe waits to be let in.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -24,9 +25,14 @@ pub async fn connect(path: &Path) -> io::Result<Stream> {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 tokio::time::sleep(Duration::from_millis(5)).await
             }
-            result => return result,
+            result => return Stream::new(result?),
         }
     }
+}
+
+/// The next connection.
+pub async fn accept(listener: &Listener) -> io::Result<Stream> {
+    Stream::new(listener.accept().await?)
 }
 
 /// Listens, for the owner only. The caller has made sure that no live broker is there.

@@ -127,7 +127,8 @@ impl<'a> Reply<'a> {
     pub fn parse(payload: &'a str, stage: Stage) -> Result<Self, BadReply> {
         let (registered, native) = (stage != Stage::Registering, stage == Stage::Native);
         let unfit = |problem| Err(BadReply::Unfit(problem));
-        let frame = json::parse(payload, Frame::scan)?;
+        let frame = &mut Frame::default();
+        json::parse(payload, |scanner| frame.scan(scanner))?;
         let Some(kind) = frame.kind.text() else { return unfit("Invalid broker message".into()) };
         if !registered && kind != *"registered" && kind != *"registration_failed" {
             return unfit(format!("Received {kind} before registered"));
@@ -209,51 +210,50 @@ struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    fn scan(scanner: &mut Scanner<'a>) -> Scanned<Self> {
-        let mut frame = Self::default();
+    fn scan(&mut self, scanner: &mut Scanner<'a>) -> Scanned<()> {
         scanner.object(|key, scanner| {
             match key {
-                b"type" => frame.kind = scanner.value()?,
-                b"from" => frame.from = Session::scan_registered(scanner)?,
-                b"message" => frame.message = Draft::scan(scanner)?.into_message(),
-                b"channel" => frame.channel = scanner.value()?,
-                b"messageId" => frame.message_id = scanner.value()?,
-                b"attemptId" => frame.attempt_id = scanner.value()?,
-                b"reason" => frame.reason = scanner.value()?,
-                b"requestId" => frame.request_id = scanner.value()?,
-                b"session" => frame.session = Session::scan_registered(scanner)?,
-                b"sessions" => frame.sessions = scanner.list(Session::scan_registered)?,
-                b"sessionId" => frame.session_id = scanner.value()?,
-                b"supervisorSessionId" => frame.supervisor_session_id = scanner.value()?,
-                b"capability" => frame.capability = scanner.value()?,
-                b"childName" => frame.child_name = scanner.value()?,
-                b"group" => frame.group = scanner.value()?,
-                b"native" => frame.native = scanner.value()?,
-                b"code" => frame.code = scanner.value()?,
-                b"to" => frame.to = scanner.value()?,
-                b"name" => frame.name = scanner.value()?,
-                b"numbered" => frame.numbered = scanner.value()?,
-                b"seq" => frame.seq = scanner.value()?,
-                b"confirm" => frame.confirm = scanner.value()?,
-                b"mail" => frame.mail = scanner.value()?,
-                b"forGood" => frame.for_good = scanner.value()?,
-                b"copies" => frame.copies = scanner.value()?,
-                b"waiting" => frame.waiting = scanner.value()?,
-                b"asks" => frame.asks = scanner.value()?,
-                b"replyTo" => frame.reply_to = scanner.value()?,
-                b"error" => frame.error = scanner.value()?,
+                b"type" => self.kind = scanner.value()?,
+                b"from" => self.from = Session::scan_registered(scanner)?,
+                b"message" => self.message = Draft::scan(scanner)?.into_message(),
+                b"channel" => self.channel = scanner.value()?,
+                b"messageId" => self.message_id = scanner.value()?,
+                b"attemptId" => self.attempt_id = scanner.value()?,
+                b"reason" => self.reason = scanner.value()?,
+                b"requestId" => self.request_id = scanner.value()?,
+                b"session" => self.session = Session::scan_registered(scanner)?,
+                b"sessions" => self.sessions = scanner.list(Session::scan_registered)?,
+                b"sessionId" => self.session_id = scanner.value()?,
+                b"supervisorSessionId" => self.supervisor_session_id = scanner.value()?,
+                b"capability" => self.capability = scanner.value()?,
+                b"childName" => self.child_name = scanner.value()?,
+                b"group" => self.group = scanner.value()?,
+                b"native" => self.native = scanner.value()?,
+                b"code" => self.code = scanner.value()?,
+                b"to" => self.to = scanner.value()?,
+                b"name" => self.name = scanner.value()?,
+                b"numbered" => self.numbered = scanner.value()?,
+                b"seq" => self.seq = scanner.value()?,
+                b"confirm" => self.confirm = scanner.value()?,
+                b"mail" => self.mail = scanner.value()?,
+                b"forGood" => self.for_good = scanner.value()?,
+                b"copies" => self.copies = scanner.value()?,
+                b"waiting" => self.waiting = scanner.value()?,
+                b"asks" => self.asks = scanner.value()?,
+                b"replyTo" => self.reply_to = scanner.value()?,
+                b"error" => self.error = scanner.value()?,
                 _ => drop(scanner.value()?),
             }
             Ok(())
         })?;
-        Ok(frame)
+        Ok(())
     }
 
-    fn message(self) -> Option<Reply<'a>> {
+    fn message(&mut self) -> Option<Reply<'a>> {
         let channel = self.channel.optional(|channel| channel.text().filter(|channel| channel == "supervisor"))?;
         Some(Reply::Message(Incoming {
             from: self.from?,
-            message: self.message?,
+            message: self.message.take()?,
             from_child: channel.is_some(),
             seq: self.seq.count(),
             confirm: self.confirm.is_true(),
@@ -275,16 +275,16 @@ impl<'a> Frame<'a> {
         }))
     }
 
-    fn registered(self) -> Option<Reply<'a>> {
+    fn registered(&mut self) -> Option<Reply<'a>> {
         let supervisor_session_id = self.supervisor_session_id.optional(Value::text)?;
         Some(Reply::Registered { session_id: self.session_id.text()?, supervisor_session_id, broker: self.native })
     }
 
-    fn sessions(self) -> Option<Reply<'a>> {
-        Some(Reply::Sessions { request_id: self.request_id.text()?, sessions: self.sessions? })
+    fn sessions(&mut self) -> Option<Reply<'a>> {
+        Some(Reply::Sessions { request_id: self.request_id.text()?, sessions: self.sessions.take()? })
     }
 
-    fn authorized(self) -> Option<Reply<'a>> {
+    fn authorized(&mut self) -> Option<Reply<'a>> {
         Some(Reply::Authorized {
             request_id: self.request_id.text()?,
             capability: self.capability.text()?,

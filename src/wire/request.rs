@@ -119,7 +119,8 @@ pub enum BadRequest {
 impl<'a> Request<'a> {
     /// Reads a payload.
     pub fn parse(payload: &'a str) -> Result<Self, BadRequest> {
-        let frame = json::parse(payload, Frame::scan)?;
+        let frame = &mut Frame::default();
+        json::parse(payload, |scanner| frame.scan(scanner))?;
         let (kind, request) = match frame.kind.text().ok_or(BadRequest::Unknown)?.as_bytes() {
             b"send" => return Ok(frame.send(false)),
             b"supervisor_send" => return Ok(frame.send(true)),
@@ -183,74 +184,75 @@ struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    fn scan(scanner: &mut Scanner<'a>) -> Scanned<Self> {
-        let mut frame = Self::default();
+    fn scan(&mut self, scanner: &mut Scanner<'a>) -> Scanned<()> {
         scanner.object(|key, scanner| {
             match key {
-                b"type" => frame.kind = scanner.value()?,
-                b"to" => frame.to = scanner.value()?,
-                b"message" => frame.message = Draft::scan(scanner)?,
-                b"attemptId" => frame.attempt_id = scanner.value()?,
-                b"channel" => frame.channel = scanner.value()?,
-                b"requestId" => frame.request_id = scanner.value()?,
-                b"session" => frame.session = Session::scan(scanner)?,
-                b"supervisorOwnerToken" => frame.owner_token = scanner.value()?,
+                b"type" => self.kind = scanner.value()?,
+                b"to" => self.to = scanner.value()?,
+                b"message" => self.message = Draft::scan(scanner)?,
+                b"attemptId" => self.attempt_id = scanner.value()?,
+                b"channel" => self.channel = scanner.value()?,
+                b"requestId" => self.request_id = scanner.value()?,
+                b"session" => self.session = Session::scan(scanner)?,
+                b"supervisorOwnerToken" => self.owner_token = scanner.value()?,
                 b"supervisor" => {
                     let [capability, id] = scanner.fields(["capability", "supervisorSessionId"])?;
-                    frame.claim = Some(id.string().and(capability.text()));
+                    self.claim = Some(id.string().and(capability.text()));
                 }
-                b"native" => frame.native = Hello::scan(scanner)?.map(Box::new),
-                b"extras" => frame.extras = Extras::scan(scanner)?,
-                b"sessionId" => frame.session_id = scanner.value()?,
-                b"seq" => frame.seq = scanner.value()?,
-                b"mail" => frame.mail = scanner.value()?,
-                b"messageId" => frame.message_id = scanner.value()?,
-                b"name" => frame.update.name = scanner.value()?,
-                b"status" => frame.update.status = scanner.value()?,
-                b"model" => frame.update.model = scanner.value()?,
-                b"group" => frame.update.group = scanner.value()?,
-                b"childName" => frame.child_name = scanner.value()?,
-                b"capability" => frame.capability = scanner.value()?,
-                b"survey" => frame.survey = scanner.value()?,
-                b"all" => frame.all = scanner.value()?,
-                b"bytes" => frame.bytes = scanner.value()?,
-                b"replyTo" => frame.reply_to = scanner.value()?,
-                b"scopeId" => frame.scope_id = scanner.value()?,
-                b"receipt" => frame.receipt = scanner.value()?,
+                b"native" => self.native = Hello::scan(scanner)?.map(Box::new),
+                b"extras" => self.extras = Extras::scan(scanner)?,
+                b"sessionId" => self.session_id = scanner.value()?,
+                b"seq" => self.seq = scanner.value()?,
+                b"mail" => self.mail = scanner.value()?,
+                b"messageId" => self.message_id = scanner.value()?,
+                b"name" => self.update.name = scanner.value()?,
+                b"status" => self.update.status = scanner.value()?,
+                b"model" => self.update.model = scanner.value()?,
+                b"group" => self.update.group = scanner.value()?,
+                b"childName" => self.child_name = scanner.value()?,
+                b"capability" => self.capability = scanner.value()?,
+                b"survey" => self.survey = scanner.value()?,
+                b"all" => self.all = scanner.value()?,
+                b"bytes" => self.bytes = scanner.value()?,
+                b"replyTo" => self.reply_to = scanner.value()?,
+                b"scopeId" => self.scope_id = scanner.value()?,
+                b"receipt" => self.receipt = scanner.value()?,
                 _ => match pi::PRESENCE_KEYS.iter().position(|known| known.as_bytes() == key) {
-                    Some(index) => frame.pi_fields[index] = scanner.value()?,
+                    Some(index) => self.pi_fields[index] = scanner.value()?,
                     None => drop(scanner.value()?),
                 },
             }
             Ok(())
         })?;
-        frame.depth = scanner.deepest();
-        Ok(frame)
+        self.depth = scanner.deepest();
+        Ok(())
     }
 
-    fn send(self, to_supervisor: bool) -> Request<'a> {
-        let Self { to, message, attempt_id, channel, extras, depth, .. } = self;
+    fn send(&mut self, to_supervisor: bool) -> Request<'a> {
+        let Self { to, attempt_id, channel, depth, .. } = *self;
+        let (message, extras) = (std::mem::take(&mut self.message), std::mem::take(&mut self.extras));
         Request::Send(Send { to_supervisor, to, message, attempt_id, has_channel: !channel.is_absent(), extras, depth })
     }
 
-    fn register(self) -> Option<Request<'a>> {
+    fn register(&mut self) -> Option<Request<'a>> {
         let owner_token = self.owner_token.optional(|token| token.text().filter(|token| !token.is_empty()))?;
-        let Self { session, claim, native, session_id, scope_id, depth, .. } = self;
+        let Self { session, session_id, scope_id, depth, .. } = *self;
+        let (claim, native) = (self.claim.take(), self.native.take());
         Some(Request::Register(Register { session: session?, owner_token, claim, native, session_id, scope_id, depth }))
     }
 
-    fn list(self) -> Option<Request<'a>> {
+    fn list(&mut self) -> Option<Request<'a>> {
         let (request_id, group) = (self.request_id.string()?, self.update.group.optional(Value::text)?);
         Some(Request::List(List { request_id, group, survey: self.survey.is_true(), all: self.all.is_true() }))
     }
 
-    fn take(self) -> Option<Request<'a>> {
+    fn take(&mut self) -> Option<Request<'a>> {
         let take =
             Take { request_id: self.request_id.string()?, bytes: self.bytes.count()?, reply_to: self.reply_to.text() };
         Some(Request::Native(NativeRequest::Take(take)))
     }
 
-    fn presence(self) -> Option<Request<'a>> {
+    fn presence(&mut self) -> Option<Request<'a>> {
         Some(Request::Presence {
             request_id: self.request_id.optional(Value::string)?,
             update: self.update,
@@ -258,7 +260,7 @@ impl<'a> Frame<'a> {
         })
     }
 
-    fn authorize(self) -> Option<Request<'a>> {
+    fn authorize(&mut self) -> Option<Request<'a>> {
         Some(Request::Authorize {
             request_id: self.request_id.string()?,
             child_name: self.child_name.text()?,

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -11,7 +11,7 @@ use super::Hub;
 use crate::broker::{Broker, Flow, LinkId};
 use crate::system::clock::{self, Alarm};
 use crate::system::pump;
-use crate::system::transport::{self, Stream};
+use crate::system::transport::Stream;
 use crate::time::Now;
 use crate::wire::MAX_REQUEST_BYTES;
 use crate::wire::frame::FrameReader;
@@ -43,8 +43,8 @@ pub(super) async fn serve(hub: Rc<Hub>, stream: Stream) {
     let flushed = timeout(FLUSH_LIMIT, poll_fn(|cx| link.poll_flush(cx))).await;
     link.hub.broker.borrow_mut().release(id);
     link.set_waker(Waker::noop().clone());
-    if flushed.is_ok() && !link.hub.is_stopping.get() && transport::half_close(&link.stream) {
-        _ = timeout(LINGER, tokio::io::copy(&mut link.stream, &mut tokio::io::sink())).await;
+    if flushed.is_ok() && !link.hub.is_stopping.get() && link.stream.half_close() {
+        _ = timeout(LINGER, poll_fn(|cx| link.poll_discard(cx))).await;
     }
 }
 
@@ -121,6 +121,13 @@ impl Link {
         let mut broker = hub.broker.borrow_mut();
         self.write(&mut broker, clock::now(), cx);
         if broker.output(self.id).is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn poll_discard(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while let Ok(1..) = ready!(pump::poll_read(&mut self.stream, &mut self.reader, cx)) {
+            self.reader.clear();
+        }
+        Poll::Ready(())
     }
 
     fn set_waker(&self, waker: Waker) {

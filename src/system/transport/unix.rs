@@ -1,5 +1,8 @@
 //! Unix sockets.
 
+#[path = "unix/stream.rs"]
+mod stream;
+
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read as _};
 use std::os::fd::{AsRawFd as _, OwnedFd};
@@ -10,9 +13,9 @@ use std::time::Duration;
 
 use interprocess::ConnectWaitMode;
 use interprocess::local_socket::{self, ConnectOptions, GenericFilePath, ListenerOptions, Name, ToFsName as _};
-use rustix::net::Shutdown;
 
-use super::{Listener, PROBE_TIMEOUT, Stream};
+pub use self::stream::Stream;
+use super::{Listener, PROBE_TIMEOUT};
 use crate::system::files;
 
 /// How long a probe waits to see whether the process that let it in is dying.
@@ -67,9 +70,4 @@ pub fn is_listening(path: &Path) -> bool {
         stream.read(&mut [0])
     };
     probe().err().is_none_or(|error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut))
-}
-
-/// Tells the peer that nothing more will be written. Returns whether it will hear of that.
-pub fn half_close(Stream::UdSocket(stream): &Stream) -> bool {
-    rustix::net::shutdown(stream, Shutdown::Write).is_ok()
 }

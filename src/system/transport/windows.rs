@@ -5,13 +5,17 @@ mod user;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 
 use interprocess::ConnectWaitMode;
-use interprocess::local_socket::{ConnectOptions, GenericFilePath, ListenerOptions, Name, ToFsName as _};
+use interprocess::local_socket::{self, ConnectOptions, GenericFilePath, ListenerOptions, Name, ToFsName as _};
 use interprocess::os::windows::local_socket::ListenerOptionsExt as _;
 use interprocess::os::windows::security_descriptor::SecurityDescriptor;
 
-use super::{Listener, PROBE_TIMEOUT, Stream};
+use tokio::io::{AsyncReadExt as _, AsyncWrite as _};
+
+use super::{Listener, PROBE_TIMEOUT};
 
 /// A pipe's name.
 pub struct Address(PathBuf);
@@ -43,7 +47,26 @@ pub fn is_listening(path: &Path) -> bool {
     probe().err().is_none_or(|error| error.kind() == ErrorKind::TimedOut)
 }
 
-/// A pipe cannot be half-closed, so the peer will not hear of it.
-pub fn half_close(_: &Stream) -> bool {
-    false
+/// One end of a connection.
+pub struct Stream(local_socket::tokio::Stream);
+
+impl Stream {
+    pub(super) fn new(stream: local_socket::tokio::Stream) -> io::Result<Self> {
+        Ok(Self(stream))
+    }
+
+    /// Reads once, into the spare capacity. `Ok(0)` is the end of the stream.
+    pub fn poll_read(&mut self, buffer: &mut Vec<u8>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        pin!(self.0.read_buf(buffer)).poll(cx)
+    }
+
+    /// Writes once.
+    pub fn poll_write(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, bytes)
+    }
+
+    /// A pipe cannot be half-closed, so the peer will not hear of it.
+    pub fn half_close(&self) -> bool {
+        false
+    }
 }
