@@ -1,0 +1,55 @@
+// What a soak watches, and what counts as flat.
+import { readdirSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { MiB, median, rounded } from "./numbers.mjs";
+import { descriptors, residentMiB, threads } from "./proc.mjs";
+
+/** @typedef {Record<string, number>} Sample */
+
+const HISTORY = "History MiB";
+const HISTORY_LIMIT_MIB = 16;
+/** Sizes may grow by this share. Counts may not grow. */
+const TOLERANCE = 0.05;
+
+/**
+ * @param {number} brokerPid
+ * @param {string} dir The intercom directory.
+ * @returns {Sample}
+ */
+export function takeSample(brokerPid, dir) {
+  const files = readdirSync(dir);
+  /** @param {string[]} names */
+  const size = (names) =>
+    names.reduce((sum, name) => sum + (statSync(join(dir, name), { throwIfNoEntry: false })?.size ?? 0), 0) / MiB;
+  return {
+    "Broker MiB": residentMiB(brokerPid),
+    "Broker fds": descriptors(brokerPid),
+    "Broker threads": threads(brokerPid),
+    Files: files.length,
+    [HISTORY]: size(files.filter((name) => name.startsWith("history"))),
+    "Other files MiB": size(files.filter((name) => !name.startsWith("history"))),
+    "Host MiB": residentMiB(process.pid),
+    "Heap MiB": process.memoryUsage().heapUsed / MiB,
+    "Host fds": descriptors(process.pid),
+    "Host threads": threads(process.pid),
+  };
+}
+
+/**
+ * Names each gauge whose median is higher in the last third than in the middle one. The history halves whenever it
+ * rotates, so it is held to its limit instead.
+ * @param {Sample[]} samples
+ */
+export function growth(samples) {
+  const third = Math.floor(samples.length / 3);
+  return Object.keys(samples[0] ?? {}).flatMap((gauge) => {
+    const values = samples.map((sample) => sample[gauge] ?? Number.NaN);
+    if (gauge === HISTORY) {
+      const peak = Math.max(...values);
+      return peak <= HISTORY_LIMIT_MIB ? [] : [`${gauge} reached ${rounded(peak)}`];
+    }
+    const [middle, last] = [median(values.slice(-2 * third, -third)), median(values.slice(-third))];
+    const allowed = gauge.endsWith("MiB") ? middle * (1 + TOLERANCE) : middle;
+    return last <= allowed ? [] : [`${gauge} grew from ${rounded(middle)} to ${rounded(last)}`];
+  });
+}
