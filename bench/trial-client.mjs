@@ -1,0 +1,77 @@
+// One trial of a client module, on the broker that it starts. The sender and the recipient share this process.
+import { createRequire } from "node:module";
+import { sessionRecord } from "./session.mjs";
+import { prose, Traffic } from "./traffic.mjs";
+
+const TEXT_BYTES = 200;
+const DIGITS = 10;
+/** The extension's default, which makes each client start its own broker. */
+const BROKER_COMMAND = /** @type {const} */ (["npx", ["--no-install", "tsx"]]);
+
+/** @type {import("./plan.mjs").ClientTrial} */
+const { module, effort, spawnOnly } = JSON.parse(process.argv[2] ?? "");
+/** @type {Pick<typeof import("intercom-native"), "IntercomClient" | "spawnBrokerIfNeeded">} */
+const { IntercomClient, spawnBrokerIfNeeded } = createRequire(import.meta.url)(module);
+
+/** @param {string} name */
+async function connect(name) {
+  await spawnBrokerIfNeeded(...BROKER_COMMAND);
+  const client = new IntercomClient();
+  await client.connect(sessionRecord(name));
+  return client;
+}
+
+/** @param {import("intercom-native").SendResult} result */
+function mustBeDelivered({ delivered, reason }) {
+  if (!delivered) throw new Error(reason);
+}
+
+async function spawnToConnected() {
+  const startedAt = performance.now();
+  const client = await connect("first");
+  const ms = performance.now() - startedAt;
+  await client.disconnect();
+  return { "Spawn to connected, ms": ms };
+}
+
+async function exchange() {
+  const [sender, recipient] = [await connect("sender"), await connect("recipient")];
+  const traffic = new Traffic(prose(TEXT_BYTES - DIGITS));
+  /** @param {number} number */
+  const numbered = (number) => String(number).padStart(DIGITS) + traffic.text;
+  /** @param {import("intercom-native").Message} message */
+  const arrive = ({ content: { text } }) => traffic.arrive(Number(text.slice(0, DIGITS)), text.slice(DIGITS));
+
+  recipient.on("message", (from, message) => {
+    if (!message.expectsReply) arrive(message);
+    else recipient.send(from.id, { text: message.content.text, replyTo: message.id }).then(mustBeDelivered);
+  });
+  sender.on("message", (_, reply) => {
+    arrive(reply);
+    traffic.acknowledge();
+  });
+  /** @type {import("./traffic.mjs").Post} */
+  const send = ([number = 0]) =>
+    sender.send("recipient", { text: numbered(number) }).then((result) => {
+      mustBeDelivered(result);
+      traffic.acknowledge(number);
+    });
+  /** @type {import("./traffic.mjs").Post} */
+  const ask = ([number = 0]) =>
+    sender.send("recipient", { text: numbered(number), expectsReply: true }).then(mustBeDelivered);
+
+  /** @param {(ms: number) => Promise<number>} measure */
+  const warm = (measure) => measure(effort.warmUpMs).then(() => measure(effort.measureMs));
+  const pipeline = async (/** @type {number} */ ms) =>
+    (await traffic.flow(send, { window: 64, batch: 1, ms })).perSecond;
+  const figures = {
+    "Sends per second, 64 in flight": await warm(pipeline),
+    "Ask to its reply, µs": await warm((ms) => traffic.roundTrip(ask, ms)),
+    "Send to its result, µs": await warm((ms) => traffic.roundTrip(send, ms)),
+  };
+  await Promise.all([sender.disconnect(), recipient.disconnect()]);
+  return figures;
+}
+
+console.log(JSON.stringify(await (spawnOnly ? spawnToConnected() : exchange())));
+process.exit();
