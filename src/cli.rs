@@ -1,22 +1,16 @@
-//! The `intercom` executable: one module per command, and a few that they share.
+//! The `intercom` executable: one module per command.
 
 mod ask;
 mod broker;
+mod common;
 mod doctor;
-mod failure;
 mod inbox;
-mod input;
 mod list;
 mod listen;
 mod log;
-mod message;
-mod options;
 mod reply;
 mod send;
 mod setup;
-mod signals;
-mod terminal;
-mod times;
 mod top;
 
 use std::ffi::OsString;
@@ -25,8 +19,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory as _, Parser, Subcommand};
 
-use self::failure::{Failure, Outcome};
-use self::options::{Context, Name, Options};
+use self::common::failure::{self, Failure, Outcome};
+use self::common::options::{Context, Name, Options};
+use self::common::{signals, terminal};
 use crate::error::Error;
 
 /// The line over which coding agents find, message and ask each other.

@@ -48,6 +48,11 @@ pub enum Unresolved<T> {
     SharedPrefix(Vec<T>),
 }
 
+/// [`Address::label`] for plain strings.
+pub fn label<'a>(name: Option<&'a str>, id: &'a str) -> &'a str {
+    name.filter(|name| !name.trim().is_empty()).unwrap_or(id)
+}
+
 /// The form in which names are compared.
 pub fn name_key(name: &Text<'_>) -> Text<'static> {
     name.trim().to_lowercase()

@@ -59,6 +59,11 @@ impl Broker {
         self.directory.at_desk(desk).iter().copied().find(|&link| !self.directory[link].is_hidden)
     }
 
+    /// The attendant of a letter's recipient, if that is a desk.
+    pub(super) fn attendant_of(&self, recipient: &Known) -> Option<LinkId> {
+        self.attendant(recipient.desk_key()?)
+    }
+
     /// Fails if a session would attend a desk that has an attendant.
     pub(super) fn check_vacancy(&self, session: &Session) -> Result<(), Error> {
         let Some(attendant) = session.desk_key().filter(|_| !session.is_hidden).and_then(|desk| self.attendant(desk))

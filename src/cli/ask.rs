@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, interval_at};
 
-use super::failure::{Failure, Outcome};
-use super::input::Content;
-use super::options::{Context, Sender};
-use super::{message, signals, terminal, times};
+use super::common::failure::{Failure, Outcome};
+
+use super::common::options::{Context, Outgoing};
+use super::common::{message, signals, terminal, times};
 use crate::error::{Code, Error};
 
 /// How often the wait is drawn. A quick reply comes without it.
@@ -20,20 +20,15 @@ Examples:
   intercom ask planner \"Which branch?\"
   git diff | intercom ask reviewer --timeout 5m")]
 pub struct Args {
-    /// A session's name or id
-    to: String,
     #[command(flatten)]
-    content: Content,
-    #[command(flatten)]
-    sender: Sender,
+    outgoing: Outgoing,
     /// How long to wait for the reply
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = times::span)]
     timeout: Duration,
 }
 
 pub async fn run(args: Args, context: &Context) -> Outcome {
-    let draft = args.content.into_draft(args.to)?;
-    let line = context.visit(args.sender.name.as_deref()).await?;
+    let (line, draft) = args.outgoing.prepare(context).await?;
     let mut reply = tokio::select! {
         reply = line.ask(&draft, args.timeout, signals::stop()?) => reply,
         never = show_wait(&draft.to, args.timeout) => never,

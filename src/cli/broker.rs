@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use same_file::Handle;
 
-use super::failure::{Failure, Outcome};
-use super::{signals, terminal};
+use super::common::failure::{Failure, Outcome};
+use super::common::{signals, terminal};
 use crate::broker::Settings;
 use crate::error::Error;
 use crate::system::config::Config;

@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::json;
 
-use super::failure::{Failure, Outcome};
-use super::options::Context;
-use super::terminal;
+use super::common::failure::{Failure, Outcome};
+use super::common::options::Context;
+use super::common::terminal;
 
 use crate::system::log;
 use crate::system::paths::Paths;

@@ -5,9 +5,9 @@ mod hook;
 use std::time::Duration;
 
 use self::hook::Hook;
-use super::failure::Outcome;
-use super::options::{Context, Name};
-use super::{message, times};
+use super::common::failure::Outcome;
+use super::common::options::{Context, Name};
+use super::common::{message, times};
 use crate::error::Code;
 use crate::mcp::MODEL_BYTES;
 use crate::system::line::Line;

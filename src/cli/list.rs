@@ -6,10 +6,10 @@ use std::path::Path;
 use comfy_table::{Attribute, Cell, Color, ColumnConstraint, ContentArrangement, Table, presets};
 use serde_json::json;
 
-use super::failure::Outcome;
-use super::options::Context;
-use super::terminal::{self, one_line};
-use super::{message, times};
+use super::common::failure::Outcome;
+use super::common::options::Context;
+use super::common::terminal::{self, one_line};
+use super::common::{message, times};
 use crate::address::target::name_key;
 use crate::system::line::Row;
 

@@ -4,9 +4,9 @@ mod exec;
 
 use std::time::Duration;
 
-use super::failure::Outcome;
-use super::options::{Context, Name};
-use super::{message, signals, terminal, times};
+use super::common::failure::Outcome;
+use super::common::options::{Context, Name};
+use super::common::{message, signals, terminal, times};
 use crate::error::Error;
 use crate::system::line::{Draft, Identity, Line, Message};
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 use clap::builder::styling::Style;
 
 use self::mermaid::Diagram;
-use super::failure::{Failure, Outcome};
-use super::options::Context;
-use super::terminal::{self, BAD, FAINT, GOOD, NAME, WAITING, paint};
-use super::times;
+use super::common::failure::{Failure, Outcome};
+use super::common::options::Context;
+use super::common::terminal::{self, BAD, FAINT, GOOD, NAME, WAITING, paint};
+use super::common::times;
 use crate::system::config::Config;
 use crate::system::history::{Entry, Kind, Reader};
 use crate::system::paths::Paths;

@@ -1,8 +1,8 @@
 //! `intercom reply`.
 
-use super::failure::Outcome;
-use super::input::Content;
-use super::options::Context;
+use super::common::failure::Outcome;
+use super::common::input::Content;
+use super::common::options::Context;
 use super::send;
 use crate::system::line::{Desk, Identity, Line, replies};
 use crate::system::paths::Paths;

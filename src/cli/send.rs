@@ -1,10 +1,10 @@
 //! `intercom send`.
 
-use super::failure::Outcome;
-use super::input::Content;
-use super::message;
-use super::options::{Context, Sender};
-use super::terminal::{self, GOOD, WAITING, one_line, paint};
+use super::common::failure::Outcome;
+
+use super::common::message;
+use super::common::options::{Context, Outgoing};
+use super::common::terminal::{self, GOOD, WAITING, one_line, paint};
 use crate::system::line::{Draft, Line, Status};
 
 #[derive(clap::Args)]
@@ -13,17 +13,12 @@ Examples:
   intercom send planner \"The nightly build is green\"
   echo \"Please look at this\" | intercom send reviewer --attach README.md --as cron")]
 pub struct Args {
-    /// A session's name or id
-    to: String,
     #[command(flatten)]
-    content: Content,
-    #[command(flatten)]
-    sender: Sender,
+    outgoing: Outgoing,
 }
 
 pub async fn run(args: Args, context: &Context) -> Outcome {
-    let draft = args.content.into_draft(args.to)?;
-    let line = context.visit(args.sender.name.as_deref()).await?;
+    let (line, draft) = args.outgoing.prepare(context).await?;
     deliver(&line, &draft, &draft.to, context).await
 }
 

@@ -3,9 +3,9 @@
 use serde_json::json;
 use std::path::PathBuf;
 
-use super::failure::Outcome;
-use super::options::Context;
-use super::terminal::{say, write_json};
+use super::common::failure::Outcome;
+use super::common::options::Context;
+use super::common::terminal::{say, write_json};
 use crate::error::Code;
 use crate::system::adoption::host::Extension;
 use crate::system::adoption::package::Package;

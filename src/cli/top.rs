@@ -10,9 +10,10 @@ use serde_json::json;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::view::View;
-use super::failure::{Failure, Outcome};
-use super::options::Context;
-use super::{log, message, signals, terminal};
+use super::common::failure::{Failure, Outcome};
+use super::common::options::Context;
+use super::common::{message, signals, terminal};
+use super::log;
 use crate::error::Error;
 use crate::system::history::Reader;
 use crate::system::line::{Line, Row};

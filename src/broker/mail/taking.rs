@@ -1,10 +1,8 @@
 //! A desk's mail, which is not pushed: its sessions are told how much waits, and take it.
 
-use std::sync::Arc;
-
-use super::{Known, Letter, Postmark, State, Write};
+use super::{Known, Letter, Postmark};
 use crate::broker::{Broker, LinkId};
-use crate::time::{Millis, Now};
+use crate::time::Now;
 use crate::wire::native::Take;
 use crate::wire::write::{Json, typed};
 use crate::wire::{Text, json};
@@ -51,29 +49,5 @@ impl Broker {
         let [from, message] = [from, message].map(|record| json::decode(record.as_bytes()));
         let letter = Letter::new(postmark, desk, &from, &message, self.expiry(now));
         self.post(letter.expect("the broker writes valid records"), now);
-    }
-
-    /// Sets when all of a desk's mail expires.
-    pub(super) fn renew_mail(&mut self, desk: &Known, expires: Millis, now: Now) {
-        let keys = self.mailbox.piles.get(&desk.identity()).map(|pile| pile.keys.clone()).unwrap_or_default();
-        for key in keys {
-            if let Some((letter, _)) = self.mailbox.letters.get_mut(&key) {
-                Arc::make_mut(letter).expires = expires;
-                self.mailbox.writes.push(Write::Renew(letter.postmark, expires));
-                self.schedule(now.steady.saturating_add(expires - now.unix));
-            }
-        }
-    }
-
-    /// The attendant of a letter's recipient, if that is a desk.
-    pub(in crate::broker) fn attendant_of(&self, recipient: &Known) -> Option<LinkId> {
-        self.attendant(recipient.desk_key()?)
-    }
-}
-
-impl super::Mailbox {
-    fn waiting_for(&self, recipient: &Known) -> impl Iterator<Item = &Letter> {
-        let keys = self.piles.get(&recipient.identity()).into_iter().flat_map(|pile| &pile.keys);
-        keys.map(|key| &self.letters[key]).filter(|(_, state)| *state == State::Waiting).map(|(letter, _)| &**letter)
     }
 }

@@ -4,8 +4,8 @@ use std::fmt::Write as _;
 
 use serde_json::json;
 
-use crate::cli::failure::Outcome;
-use crate::cli::{message, terminal};
+use crate::cli::common::failure::Outcome;
+use crate::cli::common::{message, terminal};
 use crate::error::{Code, Error};
 use crate::system::line::Message;
 use crate::wire::json::{self, Value};

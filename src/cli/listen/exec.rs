@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::process::{Child, Command};
 
-use crate::cli::{input, terminal};
+use crate::cli::common::{input, terminal};
 use crate::error::{Code, Error};
 use crate::wire::MAX_REQUEST_BYTES;
 

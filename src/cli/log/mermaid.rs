@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{summary, tag};
 use crate::address::target::name_key;
-use crate::cli::failure::{Failure, Outcome};
-use crate::cli::terminal::{one_line, say};
+use crate::cli::common::failure::{Failure, Outcome};
+use crate::cli::common::terminal::{one_line, say};
 use crate::system::history::{Entry, Kind, Party};
 use crate::wire::Text;
 

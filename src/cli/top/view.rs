@@ -11,8 +11,9 @@ use ratatui::style::{Color, Style, Stylize as _};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Block, Borders, Cell, Paragraph, Table};
 
-use crate::cli::terminal::{self, BAD, GOOD, one_line};
-use crate::cli::{list, log, times};
+use crate::cli::common::terminal::{self, BAD, GOOD, one_line};
+use crate::cli::common::times;
+use crate::cli::{list, log};
 use crate::system::history::{Entry, Kind};
 use crate::system::line::Row;
 

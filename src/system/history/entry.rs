@@ -1,6 +1,6 @@
 //! One line of the journal, read back.
 
-use crate::address::target::name_key;
+use crate::address::target::{label, name_key};
 use crate::time::Millis;
 use crate::wire::json::{self, Value};
 
@@ -34,7 +34,7 @@ impl Party {
 
     /// What to call it.
     pub fn label(&self) -> &str {
-        self.name.as_deref().filter(|name| !name.trim().is_empty()).or(self.id.as_deref()).unwrap_or_default()
+        label(self.name.as_deref(), self.id.as_deref().unwrap_or_default())
     }
 
     /// Whether it has this name, or an id that starts with these 8 or more characters.

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::address::group;
+use crate::address::target::label;
 use crate::error::{Code, Error};
 use crate::wire::Text;
 use crate::wire::json::{self, Str, Value};
@@ -82,7 +84,7 @@ pub struct Sender {
 
 impl Sender {
     fn of(session: &Session<'_>) -> Self {
-        let group = crate::address::group::normalize(session.group.map(Str::text).as_ref()).to_string();
+        let group = group::normalize(session.group.map(Str::text).as_ref()).to_string();
         Self {
             id: session.id.map(lossy).unwrap_or_default(),
             name: session.name.map(lossy),
@@ -229,10 +231,6 @@ impl Row {
     pub fn label(&self) -> &str {
         label(self.name.as_deref(), &self.id)
     }
-}
-
-fn label<'a>(name: Option<&'a str>, id: &'a str) -> &'a str {
-    name.filter(|name| !name.trim().is_empty()).unwrap_or(id)
 }
 
 fn lossy(string: Str<'_>) -> String {

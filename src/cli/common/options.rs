@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use super::failure::Failure;
+use super::input::Content;
 use super::terminal;
 use crate::error::Error;
 use crate::system::config::Config;
 use crate::system::environment::Environment;
-use crate::system::line::{Desk, Identity, Line};
+use crate::system::line::{Desk, Draft, Identity, Line};
 use crate::wire::Text;
 
 #[derive(clap::Args, Default)]
@@ -31,11 +32,24 @@ pub struct Name {
     pub name: String,
 }
 
+/// What `send` and `ask` both take.
 #[derive(clap::Args)]
-pub struct Sender {
+pub struct Outgoing {
+    /// A session's name or id
+    to: String,
+    #[command(flatten)]
+    content: Content,
     /// The name to send under; later replies wait in its inbox
     #[arg(long = "as", value_name = "NAME", value_parser = Desk::check_name)]
-    pub name: Option<String>,
+    name: Option<String>,
+}
+
+impl Outgoing {
+    /// Reads the message first, so that no session waits for a slow stdin.
+    pub async fn prepare(self, context: &Context) -> Result<(Line, Draft), Failure> {
+        let draft = self.content.into_draft(self.to)?;
+        Ok((context.visit(self.name.as_deref()).await?, draft))
+    }
 }
 
 pub struct Context {
