@@ -11,7 +11,8 @@ const MAX_WINDOW = 64;
 const MAX_WINDOW_BYTES = 4 * MiB;
 /** Every join is announced to its whole group, so only the sender's is large. */
 const SENDERS_GROUP_SIZE = 1000;
-const OTHER_GROUP_SIZE = 100;
+const OTHER_GROUP_SIZE = 20;
+const JOINS_AT_ONCE = 50;
 const SETTLE_MS = 200;
 
 /** @type {import("./plan.mjs").ServerTrial} */
@@ -46,13 +47,21 @@ async function start() {
   return { "Start to first registration, ms": median(times), "Memory, idle, MiB": idleMiB };
 }
 
+/** @param {import("./server.mjs").Server} broker @param {string} dir @param {number} count */
+async function addBystanders(broker, dir, count) {
+  const records = Array.from({ length: count }, (_, nth) => {
+    const group = nth < SENDERS_GROUP_SIZE ? undefined : `group-${Math.floor(nth / OTHER_GROUP_SIZE)}`;
+    return sessionRecord(`bystander-${nth}`, group);
+  });
+  while (records.length > 0) {
+    await Promise.all(records.splice(0, JOINS_AT_ONCE).map((record) => register(broker, dir, record)));
+  }
+}
+
 /** @param {import("./plan.mjs").Load} load */
 function cpuPerMessage({ figure, bytes, sessions }) {
   return withSubject(async (server, dialect, dir) => {
-    for (let nth = 2; nth < sessions; nth++) {
-      const group = nth < SENDERS_GROUP_SIZE ? undefined : `group-${Math.floor(nth / OTHER_GROUP_SIZE)}`;
-      await register(server, dir, sessionRecord(`bystander-${nth}`, group));
-    }
+    await addBystanders(server, dir, sessions - 2);
     const traffic = new Traffic(prose(bytes));
     await dialect.subscribe(server, traffic);
     const post = await dialect.publish(server, traffic);
