@@ -13,6 +13,8 @@ mod pending;
 pub mod reply_tracker;
 mod resume;
 mod send;
+#[cfg(test)]
+mod tests;
 
 use uuid::Uuid;
 
