@@ -3,3 +3,5 @@
 pub mod group;
 pub mod presence;
 pub mod target;
+#[cfg(test)]
+mod tests;

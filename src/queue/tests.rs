@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 
+use super::barrier::{Admission, Ledger, Notice};
 use super::*;
 use crate::testing::seeded;
 
@@ -88,4 +89,48 @@ fn a_shared_name_claims_only_entries_that_name_the_run() {
     assert_eq!(claim(&mut queue), [slots[3]]);
     queue.remove(slots[0]);
     assert_eq!(claim(&mut queue), [slots[1]]);
+}
+
+#[test]
+fn a_claim_takes_what_its_targets_sent_before_the_end() {
+    let mut queue = IdleQueue::default();
+    let entries = [("a", "child", 1.0), ("child", "other", 2.0), ("a", "child", 3.0), ("b", "other", 1.0)];
+    let slots = entries.map(|(id, name, timestamp)| queue.enqueue(Entry { timestamp, ..entry(id, name, Some("run")) }));
+    assert_eq!(Vec::from_iter(queue.claim(&"run".into(), &["child".into()], 2.0).slots()), slots[..2]);
+}
+
+fn notice(run: usize, targets: &[&'static str]) -> Notice {
+    let (run_id, targets) = (run.to_string().into(), targets.iter().map(|&target| target.into()).collect());
+    Notice { owner: 0, run_id, terminal_id: "".into(), terminal_at: 1.0, source: "result-relay".into(), targets }
+}
+
+#[test]
+fn a_target_is_drained_once_for_each_end_of_a_child() {
+    let (mut ledger, end) = (Ledger::default(), || notice(1, &["a"]));
+    let malformed = [
+        notice(1, &[" "]),
+        Notice { run_id: "".into(), ..end() },
+        Notice { terminal_at: f64::NAN, ..end() },
+        Notice { source: "other".into(), ..end() },
+    ];
+    assert!(malformed.into_iter().all(|notice| ledger.admit(notice) == Admission::Ignore));
+    for (ticket, drained) in [(1, false), (2, true)] {
+        assert_eq!(
+            [end(), end()].map(|it| ledger.admit(it)),
+            [Admission::Start(ticket, vec!["a".into()]), Admission::Join(ticket)]
+        );
+        ledger.finish(ticket, drained);
+    }
+    assert_eq!(ledger.admit(end()), Admission::Ignore);
+    assert_eq!(ledger.admit(notice(1, &["a", "b"])), Admission::Start(3, vec!["b".into()]));
+}
+
+#[test]
+fn the_last_thousand_ends_are_remembered() {
+    let mut ledger = Ledger::default();
+    for run in 0..=1000 {
+        let Admission::Start(ticket, _) = ledger.admit(notice(run, &["a"])) else { panic!("run {run} is new") };
+        ledger.finish(ticket, true);
+    }
+    assert_eq!([0, 1].map(|run| ledger.admit(notice(run, &["a"])) == Admission::Ignore), [false, true]);
 }
