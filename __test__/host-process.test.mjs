@@ -1,5 +1,7 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect } from "vitest";
+import { eventually } from "./support/assertions.mjs";
 import { projectPath, RUNTIMES, test } from "./support/sandbox.mjs";
 import { mockBroker } from "./support/wire.mjs";
 
@@ -15,6 +17,15 @@ describe.for(Object.keys(RUNTIMES))("in a %s process", (runtime) => {
   test("a connection keeps the process alive until disconnect()", async ({ sandbox, broker: _ }) => {
     const steps = await sandbox.runFixture("lifetime.mjs", { runtime, args: ["disconnect"] });
     expect(steps).toEqual(["connected", "disconnected"]);
+  });
+
+  test.for(["exit", "block"])("sends go out when the same tick goes on to %s", async (end, { sandbox, alice }) => {
+    const texts = [];
+    alice.on("message", (_, message) => texts.push(message.content.text));
+    const done = sandbox.runFixture("burst.mjs", { runtime, args: [end] });
+    await eventually(() => expect(texts).toEqual(["one", "two", "three"]));
+    writeFileSync(join(sandbox.home, "released"), "");
+    await done;
   });
 
   test("a failed connect lets the process end", async ({ sandbox }) => {

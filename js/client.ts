@@ -14,6 +14,7 @@ import type {
   SupervisorRegistration,
 } from "../index";
 import { resolveHomeGroup } from "./address";
+import { sendOver } from "./burst";
 import { type Deferred, deferred, toError, variables } from "./convert";
 import { ensureBroker, launchFor } from "./launch";
 import { type Link, type LinkEvent, native, type Variables } from "./native";
@@ -104,7 +105,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   }
 
   send(to: string, options: SendOptions): Promise<SendResult> {
-    return this.#call((link) => link.send(draft(to, options), false));
+    return this.#call((link) => sendOver(link, draft(to, options), false));
   }
 
   async ask(to: string, { text, attachments, timeoutMs, signal, blocking }: AskOptions): Promise<Message> {
@@ -116,7 +117,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
     signal?.addEventListener("abort", onAbort);
     try {
       const reply = await this.#call<Message>((link) => {
-        const call = link.send(draft(to, { text, attachments, expectsReply: true }, ask), false);
+        const call = sendOver(link, draft(to, { text, attachments, expectsReply: true }, ask), false);
         cancel = () => link.cancelAsk(call);
         return call;
       });
@@ -134,7 +135,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   }
 
   sendToSupervisor(to: string, options: SendOptions): Promise<SendResult> {
-    return this.#call((link) => link.send(draft(to, options), true));
+    return this.#call((link) => sendOver(link, draft(to, options), true));
   }
 
   updatePresence(updates: PresenceUpdates): boolean {

@@ -25,7 +25,9 @@ export type LinkEvent =
 
 export interface Link {
   list(args: string): number;
-  send(args: string, toSupervisor: boolean): number;
+  /** In a burst, the frame may wait for `flush`. */
+  send(args: string, toSupervisor: boolean, inBurst: boolean): number;
+  flush(): void;
   updatePresence(args: string): boolean;
   updatePresenceAcked(args: string): number;
   authorize(args: string): number;

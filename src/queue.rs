@@ -4,7 +4,7 @@ pub mod barrier;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
@@ -27,6 +27,12 @@ pub struct Entry {
     pub run_id: Option<Text<'static>>,
 }
 
+impl Entry {
+    fn sender_keys(&self) -> impl Iterator<Item = &Text<'static>> {
+        [&self.from.id].into_iter().chain(&self.from.name)
+    }
+}
+
 /// Entries that were taken out and may have to go back.
 #[derive(Debug, Default)]
 pub struct Claim {
@@ -45,6 +51,8 @@ impl Claim {
 #[derive(Default)]
 pub struct IdleQueue {
     entries: BTreeMap<Slot, Entry>,
+    /// The slots by their sender's id, and by its name, so that a claim looks only at its own child's.
+    by_sender: HashMap<Text<'static>, BTreeSet<Slot>>,
     next_slot: Slot,
     /// Counts the calls of `clear`.
     generation: u64,
@@ -54,23 +62,30 @@ impl IdleQueue {
     /// Adds an entry at the end.
     pub fn enqueue(&mut self, entry: Entry) -> Slot {
         self.next_slot += 1;
-        self.entries.insert(self.next_slot, entry);
+        self.put(self.next_slot, entry);
         self.next_slot
     }
 
     /// Takes one entry out.
-    pub fn remove(&mut self, slot: Slot) {
-        self.entries.remove(&slot);
+    pub fn remove(&mut self, slot: Slot) -> Option<Entry> {
+        let entry = self.entries.remove(&slot)?;
+        for key in entry.sender_keys() {
+            if self.by_sender.get_mut(key).is_some_and(|slots| slots.remove(&slot) && slots.is_empty()) {
+                self.by_sender.remove(key);
+            }
+        }
+        Some(entry)
     }
 
     /// Takes all entries out, in order.
     pub fn drain(&mut self) -> Vec<Slot> {
+        self.by_sender.clear();
         std::mem::take(&mut self.entries).into_keys().collect()
     }
 
     /// Discards all entries, claimed ones too: they belong to a session that is over.
     pub fn clear(&mut self) {
-        self.entries.clear();
+        self.drain();
         self.generation += 1;
     }
 
@@ -79,9 +94,13 @@ impl IdleQueue {
         let targets: HashSet<&[u8]> = targets.iter().map(Text::as_bytes).collect();
         let is_target = |text: &Text<'_>| targets.contains(text.as_bytes());
 
+        let slots: BTreeSet<Slot> =
+            targets.iter().filter_map(|&target| self.by_sender.get(target)).flatten().copied().collect();
+        let candidates = slots.iter().map(|slot| (*slot, &self.entries[slot]));
+
         // An entry that names no run is claimed by name only if that name is one session's alone.
         let mut ids_by_name: HashMap<&Text<'_>, HashSet<&Text<'_>>> = HashMap::default();
-        for Entry { from, .. } in self.entries.values().filter(|entry| entry.run_id.is_none()) {
+        for (_, Entry { from, .. }) in candidates.clone().filter(|(_, entry)| entry.run_id.is_none()) {
             if let Some(name) = from.name.as_ref().filter(|name| is_target(name)) {
                 ids_by_name.entry(name).or_default().insert(&from.id);
             }
@@ -94,9 +113,9 @@ impl IdleQueue {
             }
         };
         let is_late = |entry: &Entry| entry.timestamp > terminal_at;
-        let claimed = self.entries.iter().filter(|(_, entry)| !entry.is_ask && !is_late(entry) && belongs(entry));
-        let slots: Vec<Slot> = claimed.map(|(&slot, _)| slot).collect();
-        let entries = slots.iter().filter_map(|slot| self.entries.remove_entry(slot)).collect();
+        let claimed = candidates.filter(|(_, entry)| !entry.is_ask && !is_late(entry) && belongs(entry));
+        let slots: Vec<Slot> = claimed.map(|(slot, _)| slot).collect();
+        let entries = slots.into_iter().filter_map(|slot| Some((slot, self.remove(slot)?))).collect();
         Claim { entries, generation: self.generation }
     }
 
@@ -104,8 +123,15 @@ impl IdleQueue {
     pub fn roll_back(&mut self, claim: Claim, delivered: usize) -> usize {
         let before = self.entries.len();
         if claim.generation == self.generation {
-            self.entries.extend(claim.entries.into_iter().skip(delivered));
+            claim.entries.into_iter().skip(delivered).for_each(|(slot, entry)| self.put(slot, entry));
         }
         self.entries.len() - before
+    }
+
+    fn put(&mut self, slot: Slot, entry: Entry) {
+        for key in entry.sender_keys() {
+            self.by_sender.entry(key.clone()).or_default().insert(slot);
+        }
+        self.entries.insert(slot, entry);
     }
 }

@@ -61,8 +61,14 @@ impl Link {
     }
 
     #[napi(catch_unwind)]
-    pub fn send(&self, args: String, to_supervisor: bool) -> Result<f64> {
-        self.start(|client, now| client.send(&args, to_supervisor, now))
+    pub fn send(&self, args: String, to_supervisor: bool, in_burst: bool) -> Result<f64> {
+        let send = |client: &mut Client, now| client.send(&args, to_supervisor, now);
+        Ok(if in_burst { self.0.call_in_burst(send) } else { self.0.call(send) }?.0 as f64)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn flush(&self) {
+        self.0.call(|_, _| ());
     }
 
     #[napi(catch_unwind)]

@@ -28,6 +28,9 @@ use crate::wire::{MAX_REPLY_BYTES, MIB};
 /// With this much read and not yet taken, the task stops reading, and the broker's limits take over.
 const MAX_UNTAKEN_BYTES: usize = 4 * MIB;
 
+/// How much of a burst of calls gathers before it is written.
+const BURST_BYTES: usize = 16 * 1024;
+
 /// How often a client that is not reading checks that the broker is still there.
 const PING_MS: Millis = 250;
 /// The pause before each further attempt to get a broker back.
@@ -81,10 +84,21 @@ impl Connection {
 
     /// Makes a call on the client and writes out what it queued.
     pub fn call<T>(&self, call: impl FnOnce(&mut Client, Now) -> T) -> T {
+        self.run(0, call)
+    }
+
+    /// Like [`Self::call`], but leaves a little output for the next call or the next answer to write along with it.
+    pub fn call_in_burst<T>(&self, call: impl FnOnce(&mut Client, Now) -> T) -> T {
+        self.run(BURST_BYTES, call)
+    }
+
+    fn run<T>(&self, unwritten: usize, call: impl FnOnce(&mut Client, Now) -> T) -> T {
         let mut state = lock(&self.0);
         let result = call(&mut state.client, clock::now());
         let task = state.task.clone();
-        state.write(&mut Context::from_waker(&task));
+        if state.client.output().len() >= unwritten {
+            state.write(&mut Context::from_waker(&task));
+        }
         let needs_alarm = state.client.poll_timeout().is_some_and(|due| state.alarm_at.is_none_or(|set| due < set));
         if needs_alarm || state.has_news() || state.client.is_closed() || state.write_error.is_some() {
             task.wake();
