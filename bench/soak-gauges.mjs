@@ -7,7 +7,13 @@ import { descriptors, residentMiB, threads } from "./proc.mjs";
 /** @typedef {Record<string, number>} Sample */
 
 const HISTORY = "History MiB";
-const HISTORY_LIMIT_MIB = 16;
+const WAL = "WAL MiB";
+/**
+ * These fill and are cut back by design, so they are held to a limit. SQLite starts its write-ahead log anew after the
+ * commit that takes it past 4 MiB.
+ * @type {Record<string, number>}
+ */
+const LIMITS = { [HISTORY]: 16, [WAL]: 5 };
 /** Sizes may grow by this share. Counts may not grow. */
 const TOLERANCE = 0.05;
 
@@ -18,6 +24,8 @@ const TOLERANCE = 0.05;
  */
 export function takeSample(brokerPid, dir) {
   const files = readdirSync(dir);
+  const history = files.filter((name) => name.startsWith("history"));
+  const wal = files.filter((name) => name.endsWith("-wal"));
   /** @param {string[]} names */
   const size = (names) =>
     names.reduce((sum, name) => sum + (statSync(join(dir, name), { throwIfNoEntry: false })?.size ?? 0), 0) / MiB;
@@ -26,8 +34,9 @@ export function takeSample(brokerPid, dir) {
     "Broker fds": descriptors(brokerPid),
     "Broker threads": threads(brokerPid),
     Files: files.length,
-    [HISTORY]: size(files.filter((name) => name.startsWith("history"))),
-    "Other files MiB": size(files.filter((name) => !name.startsWith("history"))),
+    [HISTORY]: size(history),
+    [WAL]: size(wal),
+    "Other files MiB": size(files.filter((name) => ![...history, ...wal].includes(name))),
     "Host MiB": residentMiB(process.pid),
     "Heap MiB": process.memoryUsage().heapUsed / MiB,
     "Host fds": descriptors(process.pid),
@@ -36,17 +45,17 @@ export function takeSample(brokerPid, dir) {
 }
 
 /**
- * Names each gauge whose median is higher in the last third than in the middle one. The history halves whenever it
- * rotates, so it is held to its limit instead.
+ * Names each gauge whose median is higher in the last third than in the middle one, or that passed its limit.
  * @param {Sample[]} samples
  */
 export function growth(samples) {
   const third = Math.floor(samples.length / 3);
   return Object.keys(samples[0] ?? {}).flatMap((gauge) => {
     const values = samples.map((sample) => sample[gauge] ?? Number.NaN);
-    if (gauge === HISTORY) {
+    const limit = LIMITS[gauge];
+    if (limit !== undefined) {
       const peak = Math.max(...values);
-      return peak <= HISTORY_LIMIT_MIB ? [] : [`${gauge} reached ${rounded(peak)}`];
+      return peak <= limit ? [] : [`${gauge} reached ${rounded(peak)}`];
     }
     const [middle, last] = [median(values.slice(-2 * third, -third)), median(values.slice(-third))];
     const allowed = gauge.endsWith("MiB") ? middle * (1 + TOLERANCE) : middle;

@@ -11,8 +11,8 @@ import { growth, takeSample } from "./soak-gauges.mjs";
 
 /** The one setting that is not the default, with which no mail would expire within an hour. */
 const CONFIG = { mailSeconds: 5 };
-/** The bounded tables take up to 5 minutes to fill, which must be over when the middle third starts. */
-const MIN_JUDGED_MINUTES = 15;
+/** Tables with a limit on entries fill within 5 minutes, and those with one on age in 10. That is the midpoint. */
+const MIN_JUDGED_MINUTES = 20;
 const MAX_SAMPLES = 21;
 const TURN_LIMIT_MS = 30_000;
 
