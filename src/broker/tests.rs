@@ -2,9 +2,12 @@
 
 mod absence;
 mod asks;
+mod backlog;
+mod crowd;
 mod desks;
 pub mod harness;
 mod hidden;
+mod history;
 mod limits;
 mod mail;
 mod mail_limits;

@@ -93,3 +93,33 @@ fn an_ask_whose_answer_a_crash_took_still_ends_with_its_attendant() {
         assert!(rig.read(alice.link).iter().any(|frame| frame["message"]["replyErrorCode"] == "RECIPIENT_LEFT"));
     }
 }
+
+#[test]
+fn an_ask_whose_attendant_leaves_before_the_answer_is_not_called_held() {
+    let cases = [(true, false, Some("RECIPIENT_LEFT")), (true, true, None), (false, true, Some("QUEUED"))];
+    for (is_ask, is_recovering, expected) in cases {
+        let mut rig = Rig::new();
+        let alice = rig.native("alice", if is_recovering { json!({"resume": {}}) } else { json!({}) });
+        let attendant = at_desk(&mut rig, "a", false);
+        let frame = with(send("bot", "m"), json!({"/message/expectsReply": is_ask}));
+        rig.write(alice.link, &frame);
+        let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else { panic!("nothing is held") };
+        rig.drop(&attendant);
+        rig.broker.handle_stored(&[letter.postmark.key], Ok(()), at(0));
+        assert_eq!(rig.write(alice.link, &frame), expected.map_or(Flow::Wait(Some(3000)), |_| Flow::Next));
+        assert_eq!(rig.read(alice.link).pop().unwrap()["code"].as_str(), expected);
+    }
+}
+
+#[test]
+fn an_attended_desks_mail_is_renewed_in_the_store_and_expires_unprompted_afterwards() {
+    let mut rig = Rig::new();
+    let (alice, attendant) = (rig.join("alice", "g"), at_desk(&mut rig, "a", false));
+    post(&mut rig, &alice, &send("bot", "m"), true);
+    rig.pass(HOUR);
+    assert!(matches!(rig.broker.take_writes()[..], [Write::Renew(_, until)] if until == at(2 * HOUR).unix));
+    assert_eq!(rig.broker.poll_timeout(), Some(2 * HOUR));
+    rig.drop(&attendant);
+    rig.pass(HOUR);
+    assert_eq!(rig.notices(&alice), ["m MAIL_EXPIRED"]);
+}

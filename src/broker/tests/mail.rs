@@ -113,3 +113,15 @@ fn the_sender_is_told_for_how_long_mail_is_held() {
         assert!(answer["reason"].as_str().unwrap().contains(&format!("held for {words},")), "{answer}");
     }
 }
+
+#[test]
+fn a_sender_that_waits_for_the_store_is_woken_although_another_link_has_closed() {
+    let mut rig = Rig::new();
+    let (ann, bob, cy) = (rig.join("ann", "g"), rig.join("bob", "g"), rig.join("cy", "h"));
+    rig.drop(&bob);
+    rig.write(ann.link, &send("bob", "m"));
+    rig.drop(&cy);
+    while rig.broker.poll_ready().is_some() {}
+    rig.broker.handle_stored(&[], Ok(()), at(0));
+    assert_eq!(rig.broker.poll_ready(), Some(ann.link));
+}

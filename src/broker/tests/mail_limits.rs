@@ -2,13 +2,15 @@ use serde_json::json;
 
 use super::harness::{Rig, registration, send, with};
 use super::steps::{HOUR, NONE};
-use crate::broker::Settings;
+use crate::broker::mail::{Stored, Write};
+use crate::broker::{Broker, Settings};
+use crate::testing::{at, ids};
 use crate::wire::MIB;
 
 #[test]
 fn the_defaults_are_those_of_the_documentation() {
     let Settings { mail_ms, mail_per_recipient, mail_bytes, history_bytes, .. } = Settings::default();
-    assert_eq!((mail_ms, mail_per_recipient, mail_bytes, history_bytes), (HOUR, 1000, 64 * MIB, 16 << 20));
+    assert_eq!((mail_ms, mail_per_recipient, mail_bytes, history_bytes), (HOUR, 1000, 64 * MIB, 16 * MIB as u64));
 }
 
 #[test]
@@ -25,7 +27,7 @@ fn mail_is_bounded_by_count_by_recipient_and_in_all_and_delivery_makes_room() {
         ("bob", 1, "QUEUED"),
         ("bob", 1, "MAIL_FULL"),
     ];
-    for round in 0..2 {
+    for round in 0..3 {
         for (number, (to, size, expected)) in sends.into_iter().enumerate() {
             let frame =
                 with(send(to, &format!("{round}.{number}")), json!({"/message/content/text": "x".repeat(size)}));
@@ -92,4 +94,14 @@ fn with_mail_off_nothing_is_stored_and_an_attended_desk_still_gets_its_messages(
     assert_eq!(rig.notices(&ann), NONE);
     rig.write(bot.link, &json!({"type": "take", "requestId": "1", "bytes": 1}));
     assert_eq!(rig.inbox(&bot), ["bot"]);
+}
+
+#[test]
+fn mail_from_the_store_sets_one_alarm_for_its_expiry() {
+    let mut rig = Rig::new();
+    let (ann, _) = (rig.join("ann", "g"), rig.visit("bob", "/"));
+    rig.write(ann.link, &send("bob", "m"));
+    let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else { panic!("nothing is held") };
+    let stored = Stored { letters: vec![(*letter).clone()], ..Stored::default() };
+    assert_eq!(Broker::new(Settings::default(), Ok(stored), ids(1), at(1000)).poll_timeout(), Some(HOUR));
 }

@@ -77,3 +77,24 @@ fn a_message_too_large_for_pi_is_refused() {
         "TOO_LARGE"
     );
 }
+
+#[test]
+fn presence_sets_and_clears_pis_fields_and_ignores_those_of_the_wrong_type() {
+    let mut rig = Rig::new();
+    let [ann, bob, _] = three(&mut rig);
+    for (value, expected) in [(json!(5), Some(5)), (json!("many"), Some(5)), (json!(6), Some(6)), (json!(null), None)] {
+        rig.write(ann.link, &json!({"type": "presence", "contextTokens": value}));
+        let session = rig.read(bob.link).pop().unwrap()["session"].take();
+        assert_eq!((session.get("contextTokens"), &session["cwd"]), (expected.map(Value::from).as_ref(), &json!("/")));
+    }
+}
+
+#[test]
+fn a_session_of_ours_gets_no_control_frame_and_its_own_cancel_ask_does_not_make_it_pis() {
+    let mut rig = Rig::new();
+    let ([ann, ..], ours) = (three(&mut rig), rig.native("ours", json!({})));
+    rig.write(ours.link, &json!({"type": "cancel_ask", "messageId": "m"}));
+    rig.write(ann.link, &send("ours", "m"));
+    assert!(rig.post(&ann, &cancel("m"))["reason"].is_string());
+    assert_eq!(rig.frames(&ours, "message_control"), NONE);
+}

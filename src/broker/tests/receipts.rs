@@ -76,3 +76,29 @@ fn a_return_is_announced_to_all_but_those_that_never_saw_the_session_leave() {
         rig.drop(&bob);
     }
 }
+
+#[test]
+fn only_the_same_call_of_the_same_session_is_forwarded_again() {
+    for (key, attempt, is_same) in [("ann", 1, true), ("ann", 2, false), ("ann", 3, false), ("successor", 1, false)] {
+        let mut rig = Rig::new();
+        let [ann, bob] = ["ann", "bob"].map(|name| rig.native(name, json!({})));
+        rig.write(ann.link, &numbered("bob", 1));
+        rig.drop(&ann);
+        rig.read(bob.link);
+        let ann = rig.native("ann", json!({"key": key}));
+        let answer = rig.request(ann.link, &with(numbered("bob", 1), json!({"/attemptId": attempt.to_string()})));
+        assert_eq!((&answer["type"], answer["numbered"] == true), (&json!("delivered"), is_same), "{key} {attempt}");
+        assert_eq!(rig.inbox(&bob).len(), usize::from(is_same), "{key} {attempt}");
+    }
+}
+
+#[test]
+fn a_resumed_session_keeps_its_presence_and_the_time_of_it() {
+    let mut rig = Rig::new();
+    let ann = rig.join("ann", "g");
+    let bob = rig.native("bob", json!({"resume": {"presence": {"status": "busy"}, "lastActivity": 5}}));
+    let session = rig.read(ann.link).remove(0)["session"].take();
+    assert_eq!((&session["status"], &session["lastActivity"]), (&json!("busy"), &json!(5)));
+    rig.write(bob.link, &json!({"type": "presence", "group": "h"}));
+    assert_eq!(rig.read(ann.link), [json!({"type": "session_left", "sessionId": bob.id})]);
+}

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::harness::{Peer, Rig, registration, send, with};
+use super::steps::{NONE, ask, reply};
 use crate::broker::Flow;
 
 fn boss(rig: &mut Rig) -> Peer {
@@ -91,5 +92,43 @@ fn a_reply_reaches_each_child_that_used_the_id_and_no_other_group() {
     for (name, kid) in kids {
         rig.write(boss.link, &reply(name));
         assert_eq!(rig.inbox(&kid), [name]);
+    }
+}
+
+#[test]
+fn an_ask_to_the_supervisor_outlasts_a_review_although_the_groups_differ() {
+    let mut rig = Rig::new();
+    let boss = boss(&mut rig);
+    let capability = issue(&mut rig, &boss, "kid");
+    let kid = child(&mut rig, "kid", &capability).unwrap();
+    assert_eq!(rig.outcome(&kid, &with(ask(&boss.id, "m"), json!({"/type": "supervisor_send"}))), "delivered");
+    rig.write(kid.link, &json!({"type": "presence", "group": "other"}));
+    assert_eq!(rig.notices(&kid), NONE);
+    assert!(rig.outcome(&kid, &upward("stranger", "n")).contains("does not match"));
+    rig.drop(&boss);
+    assert_eq!(rig.notices(&kid), ["m RECIPIENT_LEFT"]);
+}
+
+#[test]
+fn after_a_crash_a_claim_counts_only_once_its_owner_has_brought_the_capability_back() {
+    let cases = [("secret", "kid", true), ("other", "kid", false), ("secret", "impostor", false)];
+    for (token, name, is_linked) in cases {
+        let mut rig = Rig::new();
+        let first = boss(&mut rig);
+        let capability = issue(&mut rig, &first, "kid");
+
+        let mut rig = Rig::new();
+        let id = crate::broker::resume::id_for(&"boss".into()).to_string();
+        let claim = json!({
+            "/supervisor": {"capability": capability, "supervisorSessionId": id},
+            "/native": {"key": "kid", "resume": {"supervisorSessionId": id, "crossings": ["m"]}},
+        });
+        let kid = rig.register(&with(registration(name, "g"), claim)).unwrap();
+        let native = json!({"key": "boss", "resume": {"grants": [{"capability": capability, "childName": "kid"}]}});
+        let hello = json!({"/supervisorOwnerToken": token, "/native": native});
+        let boss = rig.register(&with(registration("boss", "top"), hello)).unwrap();
+        rig.pass(3000);
+        assert_eq!(rig.code(&kid, &upward(&id, "n")) == "delivered", is_linked, "{token} {name}");
+        assert_eq!(rig.code(&boss, &reply(&kid.id, "m")) == "delivered", is_linked, "{token} {name}");
     }
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::harness::{NONE, Rig, message, session};
+use super::harness::{Rig, message, session};
 use crate::testing::at;
 
 fn reply(from: &str) -> Value {
@@ -103,6 +103,12 @@ fn a_reply_at_the_desk_closes_an_ask_unless_a_call_waits_for_it() {
         rig.feed(json!({"type": "mail", "waiting": 1, "asks": 0, "replyTo": "m"}));
         assert_eq!(rig.client.is_asking("m"), !is_detached);
         assert_eq!(rig.events(), ["news"]);
-        assert_eq!(rig.events(), NONE);
     }
+}
+
+#[test]
+fn the_listing_behind_an_ask_on_an_old_broker_is_no_call_of_the_callers() {
+    let mut rig = Rig::new(false);
+    rig.send("m", json!({"/ask": {}}));
+    assert_eq!(rig.events_after(10_000), ["TIMEOUT"]);
 }

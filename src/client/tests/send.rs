@@ -1,9 +1,11 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::harness::{NONE, Rig, order};
+use super::harness::{NONE, Rig, order, registered, session};
+use crate::client::{Answer, Client, SendResult};
 use crate::error::Code;
-use crate::testing::at;
+use crate::testing::{at, ids};
 use crate::wire::MAX_REQUEST_BYTES;
+use crate::wire::write::Json;
 
 #[test]
 fn the_result_is_what_the_broker_said() {
@@ -67,4 +69,46 @@ fn a_message_that_the_broker_would_hang_up_on_is_refused_here() {
     rig.send("invalid ask", json!({"/message/content": 1, "/ask": {}}));
     assert_eq!(rig.events(), ["huge TOO_LARGE", "invalid INVALID_ARGUMENT", "INVALID_ARGUMENT"]);
     assert_eq!(rig.written(), NONE);
+}
+
+#[test]
+fn only_our_broker_is_told_the_oldest_open_call() {
+    for (is_native, expected) in [(true, json!([1, 1])), (false, json!([null, null]))] {
+        let mut rig = Rig::new(is_native);
+        let _ = ["1", "2"].map(|id| rig.send(id, json!({})));
+        assert_eq!(Value::from_iter(rig.frames().iter().map(|frame| frame["extras"]["oldest"].clone())), expected);
+    }
+}
+
+#[test]
+fn a_result_has_the_documented_fields() {
+    let cases = [
+        (None, false, json!({"id": "m", "delivered": true})),
+        (None, true, json!({"id": "m", "delivered": true, "confirmed": false})),
+        (
+            Some(Code::Queued),
+            false,
+            json!({"id": "m", "delivered": false, "queued": true, "code": "QUEUED", "reason": "r"}),
+        ),
+        (Some(Code::Stalled), false, json!({"id": "m", "delivered": false, "code": "STALLED", "reason": "r"})),
+    ];
+    for (code, lacks_receipt, expected) in cases {
+        let result = SendResult { id: "m".into(), refusal: code.map(|code| code.error("r")), lacks_receipt };
+        assert_eq!(serde_json::from_slice::<Value>(Json::of(Answer::Sent(result)).as_bytes()).unwrap(), expected);
+    }
+}
+
+#[test]
+fn the_source_counts_towards_the_size_of_a_message() {
+    let source = json!({"subagentRunId": "x".repeat(2000)});
+    let registration = json!({"session": session("me"), "source": source}).to_string();
+    let mut rig = Rig { client: Client::new(&registration, ids(0), at(0)).unwrap(), clock: 0 };
+    rig.feed(registered(true));
+    rig.events();
+    for (id, room) in [("too large", 1000), ("fits", 3000)] {
+        rig.client
+            .send(&order(id, json!({})).replace("hi", &"x".repeat(MAX_REQUEST_BYTES - room)), false, at(0))
+            .unwrap();
+    }
+    assert_eq!(rig.events(), ["too large TOO_LARGE"]);
 }
