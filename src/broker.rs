@@ -3,6 +3,7 @@
 //! A driver opens a link for each connection, hands over its frames one at a time, and writes out whatever
 //! [`Broker::poll_ready`] points to.
 
+mod answer;
 mod asks;
 mod desk;
 mod directory;

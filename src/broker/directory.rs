@@ -1,5 +1,6 @@
 //! The registered sessions, indexed so that a send by id or name costs the same however many there are.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
@@ -9,7 +10,7 @@ use uuid::Uuid;
 use super::LinkId;
 use super::desk::DeskKey;
 use super::session::{Change, Session};
-use crate::address::target::{self, Unresolved, name_key};
+use crate::address::target::{self, Address, Unresolved, name_key};
 use crate::wire::Text;
 
 /// Orders sessions by registration.
@@ -52,6 +53,12 @@ impl Directory {
 
     pub fn find_uuid(&self, uuid: Uuid) -> Option<LinkId> {
         self.by_uuid.get(&uuid).copied()
+    }
+
+    /// A session's address, or what can be told of it once it has gone.
+    pub fn address_of(&self, uuid: Uuid) -> Cow<'_, Address> {
+        let live = self.find_uuid(uuid).map(|link| Cow::Borrowed(&self[link].address));
+        live.unwrap_or_else(|| Cow::Owned(Address { id: uuid.to_string().into(), name: None }))
     }
 
     pub fn hidden(&self) -> impl Iterator<Item = LinkId> {

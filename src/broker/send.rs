@@ -3,6 +3,7 @@
 use twox_hash::XxHash3_128;
 use uuid::Uuid;
 
+use super::answer::write_ids;
 use super::links::{MAX_UNREAD_BYTES, Room};
 use super::recipient::Recipient;
 use super::session::Session;
@@ -14,7 +15,7 @@ use crate::wire::json::{Str, Value};
 use crate::wire::native::{Extras, Wait};
 use crate::wire::record::{INVALID_MESSAGE, Message};
 use crate::wire::request::Send;
-use crate::wire::write::{Json, ToJson, typed};
+use crate::wire::write::{Fields, Json, ToJson, typed};
 use crate::wire::{Excess, MIB, Text};
 
 /// Why a send has not been delivered.
@@ -42,8 +43,8 @@ pub struct Delivery {
 pub struct Route {
     /// Tells the same call, sent again after a lost link, from a later one with the same message id.
     call: u64,
-    to: Uuid,
-    is_numbered: bool,
+    pub to: Uuid,
+    pub is_numbered: bool,
 }
 
 /// A well-formed send.
@@ -61,46 +62,23 @@ impl Broker {
     pub(super) fn send(&mut self, sender: LinkId, send: Send<'_>, now: Now) -> Flow {
         let (message_id, attempt_id, is_ask) =
             (send.message.id.string(), send.attempt_id.string(), send.extras.wait.is_some());
-        let is_native = self.directory[sender].native.is_some();
-        let seq = attempt_id.filter(|_| is_native).and_then(|attempt| attempt.text().parse());
+        let ids = |frame: &mut Fields<'_>| write_ids(frame, message_id, attempt_id);
+        let seq =
+            attempt_id.filter(|_| self.directory[sender].native.is_some()).and_then(|attempt| attempt.text().parse());
         let (target, envelope) = (send.to, check(sender, send, seq));
-        let outcome =
-            envelope.as_ref().map_err(|why| why.clone().into()).and_then(|envelope| self.route(envelope, now));
-        let (route, mut refusal) = match outcome {
-            Ok(route) => (route, None),
-            Err(Setback::Refused(why)) => (None, Some(why)),
+        match envelope.as_ref().map_err(|why| why.clone().into()).and_then(|envelope| self.route(envelope, now)) {
+            Ok(route) => self.answer_delivered(sender, ids, route, is_ask, now),
             Err(Setback::Deferred(flow)) => return flow,
-        };
-        if let Some(why) = refusal.as_ref().filter(|why| why.code != Code::Queued) {
-            let session = &mut self.directory[sender];
-            session.native.iter_mut().for_each(|native| native.last_refused = seq);
-            let message = envelope.as_ref().ok().map(|envelope| &envelope.message);
-            self.history.iter_mut().for_each(|history| history.refusal(session, target, message, why, now));
+            Err(Setback::Refused(why)) => {
+                if why.code != Code::Queued {
+                    let session = &mut self.directory[sender];
+                    session.native.iter_mut().for_each(|native| native.last_refused = seq);
+                    let message = envelope.as_ref().ok().map(|envelope| &envelope.message);
+                    self.history.iter_mut().for_each(|history| history.refusal(session, target, message, &why, now));
+                }
+                self.answer_refused(sender, ids, &why, now);
+            }
         }
-        // pi takes held mail as a kind of delivery. The reference's client would read that as plain success.
-        let is_queued = refusal.take_if(|why| why.code == Code::Queued && self.links.is_pi(sender)).is_some();
-        let answer = typed(if refusal.is_some() { "delivery_failed" } else { "delivered" }, |frame| {
-            match message_id {
-                Some(id) => frame.add("messageId", id),
-                None => frame.add("messageId", "unknown"),
-            };
-            frame.add("attemptId", attempt_id).add("delivery", is_queued.then_some("queued"));
-            if let Some(why) = &refusal {
-                frame.add("reason", &why.message).add("code", is_native.then(|| why.code.name()));
-            }
-            if let Some(Route { to, is_numbered, .. }) = route {
-                let gone;
-                let Address { id, name } = match self.directory.find_uuid(to) {
-                    Some(recipient) => &self.directory[recipient].address,
-                    None => {
-                        gone = unnamed(to);
-                        &gone
-                    }
-                };
-                frame.add("name", name.as_ref().filter(|_| is_ask)).add("to", id).add("numbered", is_numbered);
-            }
-        });
-        self.links.answer(sender, answer, now);
         Flow::Next
     }
 
@@ -115,24 +93,7 @@ impl Broker {
         let call = seq.map(|seq| seq ^ self.directory[sender].uuid.as_u64_pair().1);
         if let Some(earlier) = self.deliveries.get(&key, now).copied() {
             check_signature(message, earlier.signature == signature)?;
-            let Some(route) = earlier.route.filter(|route| Some(route.call) == call) else {
-                // A desk may have had this ask from a broker that crashed before it said so.
-                if extras.wait.is_some()
-                    && self.directory[sender].is_catching_up()
-                    && let Recipient::Mailbox(desk) = self.recipient_for(envelope, now)?
-                {
-                    return Ok(self
-                        .attendant_of(&desk)
-                        .and_then(|attendant| self.accept(envelope, attendant, call, false, now)));
-                }
-                return Ok(None);
-            };
-            if route.is_numbered {
-                self.resend(envelope, route.to, now)?;
-            }
-            let asked = self.directory.find_uuid(route.to).map(|asked| self.directory[asked].address.clone());
-            self.track(envelope, asked.unwrap_or_else(|| unnamed(route.to)), now);
-            return Ok(Some(route));
+            return self.route_again(envelope, earlier, call, now);
         }
         if self.mailbox.has_taken(key, now) {
             return self.route_as_mail(envelope, key, signature, call, now);
@@ -172,6 +133,33 @@ impl Broker {
         let route = self.accept(envelope, recipient, call, is_numbered, now);
         self.deliveries.insert(key, Delivery { signature, route }, now);
         Ok(route)
+    }
+
+    /// A message that was delivered has come again. If that is the same call, its answer was lost, and with a new
+    /// broker so was what the first delivery had set up.
+    fn route_again(
+        &mut self,
+        envelope: &Envelope<'_>,
+        earlier: Delivery,
+        call: Option<u64>,
+        now: Now,
+    ) -> Result<Option<Route>, Setback> {
+        if let Some(route) = earlier.route.filter(|route| Some(route.call) == call) {
+            if route.is_numbered {
+                self.resend(envelope, route.to, now)?;
+            }
+            self.track(envelope, self.directory.address_of(route.to).into_owned(), now);
+            return Ok(Some(route));
+        }
+        // A desk may have had this ask from a broker that crashed before it said so.
+        if envelope.extras.wait.is_some()
+            && self.directory[envelope.sender].is_catching_up()
+            && let Recipient::Mailbox(desk) = self.recipient_for(envelope, now)?
+            && let Some(attendant) = self.attendant_of(&desk)
+        {
+            return Ok(self.accept(envelope, attendant, call, false, now));
+        }
+        Ok(None)
     }
 
     /// The answer to a send whose message has become mail. At an attended desk, that is as good as delivered.
@@ -254,10 +242,6 @@ fn message_frame(from: &Json, envelope: &Envelope<'_>, seq: Option<u64>) -> impl
         frame.add("channel", envelope.to_supervisor.then_some("supervisor"));
         frame.add("seq", seq).add("confirm", seq.and(envelope.extras.confirm.then_some(true)));
     })
-}
-
-fn unnamed(id: Uuid) -> Address {
-    Address { id: id.to_string().into(), name: None }
 }
 
 fn check(sender: LinkId, send: Send<'_>, seq: Option<u64>) -> Result<Envelope<'_>, Error> {
