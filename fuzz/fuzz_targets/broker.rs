@@ -1,0 +1,333 @@
+//! Several connections, a clock and a store around the real broker.
+
+#![no_main]
+
+use intercom_fuzz::{Pipe, Source, at, ids, require_json, trace};
+use intercom_native::broker::mail::{Letter, Stored, Write};
+use intercom_native::broker::{Broker, Flow, LinkId, Settings};
+use intercom_native::error::Code;
+use intercom_native::time::Millis;
+use intercom_native::wire::reply::{Reply, Stage};
+use intercom_native::wire::request::Request;
+use intercom_native::wire::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, MIB, json, pi};
+
+const REGULAR: &str = r#"{"type":"register","supervisorOwnerToken":"kN",EXTRA,
+    "session":{"name":"NAME","group":"g","cwd":"/","model":"m","pid":1,"startedAt":1,"lastActivity":1}}"#;
+const OLD_REGISTER: &str = r#"{"type":"register","session":<session>(,"supervisorOwnerToken":<key>)
+    ((,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>}))}"#;
+const NATIVE_REGISTER: &str = r#"{"type":"register","session":<session>(,"supervisorOwnerToken":<key>)
+    ((,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>})),
+    "native":{"key":<key>((,"hidden":true))(,"desk":<group>)(,"resume":{"presence":{<presence>}
+        (,"lastActivity":<count>)(,"supervisorSessionId":<sessionId>)(,"crossings":[<id>])
+        (,"grants":[{"capability":<capability>,"childName":<name>}])
+        (,"asks":[{"id":<id>,"to":<sessionId>,"name":<name>,"wait":<wait>}])})}}"#;
+const PI_REGISTER: &str = r#"{"type":"register","session":<session>,"sessionId":<to>(((,"scopeId":<group>)))}"#;
+
+const COMMON: &[&str] = &[
+    r#"{"type":"send","to":<to>,"message":<message>(,"attemptId":<call>)}"#,
+    r#"{"type":"send","to":<name>,"message":<message>((((,"channel":<any>))))}"#,
+    r#"{"type":"supervisor_send","to":<sessionId>,"message":<message>,"attemptId":<call>(,"extras":{"wait":<wait>})}"#,
+    r#"{"type":"list","requestId":<call>(,"group":<group>)(,"survey":true)(,"all":true)}"#,
+    r#"{"type":"presence"(,"requestId":<call>),<presence>}"#,
+    r#"{"type":"presence","status":<status>}"#,
+    r#"{"type":"authorize_supervisor","requestId":<call>,"childName":<name>((,"capability":<capability>))}"#,
+];
+const RARE: &[&str] = &[
+    r#"{"type":"health","requestId":<call>}"#,
+    r#"{"type":"unregister"}"#,
+    OLD_REGISTER,
+    NATIVE_REGISTER,
+    PI_REGISTER,
+];
+const NATIVE: &[&str] = &[
+    r#"{"type":"send","to":<to>,"message":<message>,"attemptId":<call>,
+        "extras":{"oldest":<count>(,"wait":<wait>)(,"confirm":true)((,"copyFor":<sessionId>))}}"#,
+    r#"{"type":"send","to":<name>,"message":<message>,"attemptId":<call>,"extras":{"wait":<wait>}}"#,
+    r#"{"type":"receipt","sessionId":<sessionId>,"seq":<count>}"#,
+    r#"{"type":"collected","mail":<mail>}"#,
+    r#"{"type":"take","requestId":<call>,"bytes":<count>(,"replyTo":<id>)}"#,
+    r#"{"type":"replay",<presence>}"#,
+    r#"{"type":"cancel_ask","messageId":<id>}"#,
+    r#"{"type":"caught_up"}"#,
+    r#"{"type":"ping"}"#,
+];
+const PI: &[&str] = &[
+    r#"{"type":"message_receipt","receipt":{"messageId":<id>,"status":"queued","timestamp":1(,"detail":<text>)}}"#,
+    r#"{"type":"cancel_message","messageId":<id>}"#,
+    r#"{"type":"cancel_ask","messageId":<id>}"#,
+    r#"{"type":"presence"(,"contextPct":<count>)(,"contextTokens":null)(,"runtimeFallbackAlias":<bool>)}"#,
+];
+/// How each kind of client registers, and the frames that it has beside the common ones.
+const DIALECTS: &[(&str, &[&str])] =
+    &[(NATIVE_REGISTER, NATIVE), (NATIVE_REGISTER, NATIVE), (OLD_REGISTER, COMMON), (PI_REGISTER, PI)];
+
+struct Link {
+    id: LinkId,
+    dialect: &'static [&'static str],
+    up: Pipe,
+    down: Pipe,
+    stage: Stage,
+    is_pi: bool,
+    /// It reads only when the story says so.
+    is_slow: bool,
+}
+
+struct World<'a> {
+    source: Source<'a>,
+    settings: Settings,
+    broker: Broker,
+    links: [Option<Link>; 6],
+    stored: Stored,
+    clock: Millis,
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let mut source = Source::with_bulk(data);
+    let settings = Settings {
+        id_prefixes: !source.one_in(4),
+        unanswered_ask_ms: source.pick(&[None, Some(0), Some(1000)]),
+        mail_ms: source.pick(&[3_600_000, 3_600_000, 1000, 0]),
+        mail_per_recipient: source.pick(&[1000, 1000, 2]),
+        mail_bytes: source.pick(&[64 * MIB, 64 * MIB, 2000]),
+        ..Settings::default()
+    };
+    trace(format_args!("{settings:?}"), b"");
+    let broker = Broker::new(settings.clone(), Ok(Stored::default()), ids(0), at(0));
+    let mut world = World { source, settings, broker, links: Default::default(), stored: Stored::default(), clock: 0 };
+    let has_slow_store = world.source.one_in(3);
+    world.seat_regulars();
+    while !world.source.is_empty() {
+        world.step();
+        if !has_slow_store {
+            world.commit();
+        }
+        world.follow_up();
+    }
+    (0..world.links.len()).for_each(|slot| world.end(slot, true));
+    world.follow_up();
+    assert!(world.broker.idle_deadline().is_some(), "a session has outlived its link");
+});
+
+impl World<'_> {
+    fn step(&mut self) {
+        let (slot, action) = (self.source.below(self.links.len()), self.source.below(32));
+        let source = &mut self.source;
+        match (action, &mut self.links[slot]) {
+            (22..25, _) => {
+                self.clock += source.pause();
+                trace(format_args!("clock {}", self.clock), b"");
+                self.broker.handle_timeout(at(self.clock));
+                (0..self.links.len()).for_each(|slot| self.serve(slot));
+            }
+            (25..28, _) => self.commit(),
+            (31, _) if source.one_in(2) => self.restart(),
+            (_, None) => {
+                let (register, dialect) = source.pick(DIALECTS);
+                let register = (!source.one_in(32)).then(|| source.payload(register));
+                self.connect(slot, register, dialect);
+            }
+            (28 | 29, _) => self.end(slot, action == 28),
+            (30, _) => {
+                let bytes = source.cut();
+                self.read(slot, bytes);
+            }
+            (_, Some(link)) => {
+                match action {
+                    31 if source.one_in(2) => link.up.write(source.raw()),
+                    31 => link.up.write_frame(source.raw()),
+                    _ => {
+                        let templates = match action {
+                            ..10 => COMMON,
+                            21 => source.pick(&[NATIVE, PI, RARE, RARE]),
+                            _ => link.dialect,
+                        };
+                        let template = source.pick(templates);
+                        link.up.write_frame(&source.payload(template));
+                    }
+                }
+                self.deliver(slot);
+            }
+        }
+    }
+
+    /// Starts the story with sessions that can reach each other, which chance would seldom arrange.
+    fn seat_regulars(&mut self) {
+        for (slot, name) in ["ann", "bob", "cy", "dee"].into_iter().enumerate() {
+            let (extra, dialect) = self.source.pick(&[
+                (r#""native":{"key":"kN"}"#, NATIVE),
+                (r#""native":{"key":"kN"}"#, NATIVE),
+                (r#""native":{"key":"kN","desk":"g"}"#, NATIVE),
+                (r#""sessionId":"sN""#, PI),
+                (r#""x":0"#, COMMON),
+            ]);
+            let register = REGULAR.replace("NAME", name).replace("EXTRA", extra).replace('N', &slot.to_string());
+            self.connect(slot, Some(register.into()), dialect);
+        }
+    }
+
+    fn connect(&mut self, slot: usize, register: Option<Vec<u8>>, dialect: &'static [&'static str]) {
+        let (mut up, down) = (Pipe::new(MAX_REQUEST_BYTES), Pipe::new(MAX_REPLY_BYTES));
+        register.inspect(|register| up.write_frame(register));
+        let (id, is_slow) = (self.broker.open(), self.source.one_in(4));
+        self.links[slot] = Some(Link { id, dialect, up, down, stage: Stage::Registering, is_pi: false, is_slow });
+        self.deliver(slot);
+    }
+
+    /// Moves a link's bytes to the broker in pieces. The last may stay behind until the next time.
+    fn deliver(&mut self, slot: usize) {
+        while self.links[slot].as_mut().is_some_and(|link| link.up.deliver(self.source.cut())) {
+            self.serve(slot);
+            if self.source.one_in(16) {
+                break;
+            }
+        }
+    }
+
+    /// Hands the broker a link's frames until it has to wait.
+    fn serve(&mut self, slot: usize) {
+        while let Some(link) = &self.links[slot] {
+            let (id, now) = (link.id, at(self.clock));
+            let flow = match link.up.peek().map(|payload| payload.map(<[u8]>::to_vec)) {
+                Ok(None) => return,
+                Ok(Some(payload)) => self.handle_frame(slot, &payload),
+                Err(excess) => self.broker.handle_excess(id, excess, now),
+            };
+            match flow {
+                Flow::Next => self.links[slot].as_mut().unwrap().up.advance(),
+                Flow::Wait(until) => return assert!(until.is_none_or(|time| time > now.steady), "a wait would spin"),
+                Flow::Close => self.end(slot, true),
+            }
+        }
+    }
+
+    fn handle_frame(&mut self, slot: usize, payload: &[u8]) -> Flow {
+        let text = json::decode(payload);
+        let request = Request::parse(&text).ok();
+        // These change what the link may be sent, so what it was sent before is judged first.
+        if let Some(Request::Register(_) | Request::Unregister | Request::Pi(_) | Request::CancelAsk { .. }) = request {
+            self.read(slot, usize::MAX);
+        }
+        let link = self.links[slot].as_mut().unwrap();
+        trace(format_args!("{slot} writes"), payload);
+        let flow = self.broker.handle_frame(link.id, payload, at(self.clock));
+        match (request, link.stage) {
+            _ if matches!(flow, Flow::Wait(_)) => {}
+            (Some(Request::Register(register)), Stage::Registering) => {
+                link.is_pi |= !register.session_id.is_absent() || !register.scope_id.is_absent();
+            }
+            (Some(Request::Pi(_) | Request::CancelAsk { .. }), Stage::Plain) => link.is_pi = true,
+            (Some(Request::Unregister), _) => {
+                self.read(slot, usize::MAX);
+                self.links[slot].as_mut().unwrap().stage = Stage::Registering;
+            }
+            _ => {}
+        }
+        flow
+    }
+
+    /// Has a client read up to this many bytes, and judges its frames.
+    fn read(&mut self, slot: usize, mut bytes: usize) {
+        let Some(link) = &mut self.links[slot] else { return };
+        while bytes > 0
+            && let output @ [_, ..] = self.broker.output(link.id)
+        {
+            let count = output.len().min(bytes);
+            link.down.write(&output[..count]);
+            self.broker.handle_written(link.id, count, at(self.clock));
+            bytes -= count;
+        }
+        link.down.deliver(usize::MAX);
+        while let Some(payload) = link.down.peek().expect("a client can read the frame") {
+            trace(format_args!("    {slot} reads"), payload);
+            let text = require_json(payload);
+            assert!(!link.is_pi || text.len() <= pi::MAX_FRAME_BYTES, "{} bytes for pi: {text:.300}", text.len());
+            match Reply::parse(text, link.stage) {
+                Ok(Reply::Registered { broker, .. }) => {
+                    link.stage = if broker.is_absent() { Stage::Plain } else { Stage::Native };
+                }
+                Ok(Reply::Ignored) => assert!(link.is_pi, "an old client got a frame of pi's: {text:.300}"),
+                Ok(_) => {}
+                Err(_) if link.is_pi || text.starts_with(r#"{"type":"health_ok""#) => {}
+                Err(problem) => panic!("{problem}: {text:.2000}"),
+            }
+            self.source.learn(text, ["sessionId", "capability", "mail"]);
+            link.down.advance();
+        }
+        assert!(bytes == 0 || link.down.is_drained(), "the output ends inside a frame");
+    }
+
+    fn end(&mut self, slot: usize, flushes: bool) {
+        let Some(Link { id, .. }) = self.links[slot] else { return };
+        trace(format_args!("{slot} ends"), b"");
+        self.broker.handle_end(id, at(self.clock));
+        if flushes {
+            self.read(slot, usize::MAX);
+        }
+        self.broker.release(id);
+        self.links[slot] = None;
+    }
+
+    /// What the server does after every event.
+    fn follow_up(&mut self) {
+        let mut turns = 0..100_000;
+        while let Some(ready) = self.broker.poll_ready() {
+            turns.next().expect("the broker comes to rest");
+            let slot = self.links.iter().position(|link| link.as_ref().is_some_and(|link| link.id == ready));
+            let slot = slot.expect("only an open link is ready");
+            if self.links[slot].as_ref().is_some_and(|link| !link.is_slow) {
+                self.read(slot, usize::MAX);
+            }
+            self.serve(slot);
+        }
+        let lines = std::mem::take(&mut self.broker.history().expect("history is on").lines);
+        for line in lines.split_inclusive(|&byte| byte == b'\n') {
+            let line = require_json(line);
+            assert!(line.starts_with('{') && line.ends_with("}\n") && !line.contains('\r'), "not one line: {line}");
+        }
+    }
+
+    fn commit(&mut self) {
+        let writes = self.broker.take_writes();
+        if writes.is_empty() {
+            return;
+        }
+        let fails = self.source.one_in(8);
+        trace(format_args!("the store {}", if fails { "fails" } else { "commits" }), b"");
+        let (Stored { known, letters, collected }, mut held) = (&mut self.stored, Vec::new());
+        for write in writes {
+            match write {
+                Write::Remember(session) => {
+                    known.retain(|other| other.address.id != session.address.id);
+                    known.push(session);
+                }
+                Write::Forget(id) => known.retain(|other| other.address.id != id),
+                Write::Hold(letter) => {
+                    held.push(letter.postmark.key);
+                    let [from, message] = [&letter.from, &letter.message].map(|it| require_json(it.as_bytes()));
+                    let loaded = Letter::new(letter.postmark, letter.to.clone(), from, message, letter.expires);
+                    letters.retain(|other| other.postmark.key != letter.postmark.key);
+                    letters.extend(Some(loaded.expect("a stored letter can be loaded")).filter(|_| !fails));
+                }
+                Write::Renew(postmark, expires) => {
+                    letters.iter_mut().filter(|it| it.postmark == postmark).for_each(|it| it.expires = expires);
+                }
+                Write::Collect(postmark, _) => {
+                    letters.retain(|letter| letter.postmark != postmark);
+                    collected.push((postmark.key, postmark.signature));
+                }
+                Write::Discard(postmark) => letters.retain(|letter| letter.postmark != postmark),
+            }
+        }
+        let outcome = if fails { Err(Code::MailFailed.error("the disk is full")) } else { Ok(()) };
+        self.broker.handle_stored(&held, outcome, at(self.clock));
+    }
+
+    fn restart(&mut self) {
+        trace(format_args!("the broker restarts"), b"");
+        let is_readable = !self.source.one_in(8);
+        let stored = is_readable.then(|| self.stored.clone()).ok_or_else(|| Code::MailFailed.error("unreadable"));
+        self.clock += 1;
+        self.broker = Broker::new(self.settings.clone(), stored, ids(self.clock), at(self.clock));
+        self.links = Default::default();
+    }
+}
