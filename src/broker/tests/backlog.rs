@@ -70,7 +70,8 @@ fn what_a_session_has_read_stops_counting_while_messages_keep_its_queue_full() {
     for round in 0..24 {
         rig.set_status(&ann, &status);
         assert_eq!(rig.write(bob.link, &list), Flow::Next, "round {round}");
-        rig.write(ann.link, &large(&round.to_string(), 2 * MIB));
+        rig.write(ann.link, &large(&round.to_string(), 3 * MIB / 2));
+        // The broadcast, the listing and the message each carry the status too.
         unread += 3 * MIB;
         while unread > 9 * MIB {
             let bytes = rig.broker.output(bob.link).len().min(unread - 9 * MIB);

@@ -105,3 +105,14 @@ fn mail_from_the_store_sets_one_alarm_for_its_expiry() {
     let stored = Stored { letters: vec![(*letter).clone()], ..Stored::default() };
     assert_eq!(Broker::new(Settings::default(), Ok(stored), ids(1), at(1000)).poll_timeout(), Some(HOUR));
 }
+
+#[test]
+fn delivery_frees_no_more_room_than_the_letter_took() {
+    let mut rig = Rig::with_settings(Settings { mail_bytes: 100_000, ..Settings::default() });
+    let ann = rig.native("ann", json!({}));
+    let _ = ["bob", "cy", "dee", "eve"].map(|name| rig.visit(name, "/"));
+    let large = |to| with(send(to, to), json!({"/message/content/text": "x".repeat(40_000)}));
+    assert_eq!(["bob", "cy"].map(|to| rig.code(&ann, &large(to))), ["QUEUED"; 2]);
+    rig.arrive(&registration("bob", "g"));
+    assert_eq!(["dee", "eve"].map(|to| rig.code(&ann, &large(to))), ["QUEUED", "MAIL_FULL"]);
+}
