@@ -9,7 +9,7 @@ import { KiB, MiB, rounded } from "./numbers.mjs";
  * @typedef {{ figure: string, bytes: number, sessions: number }} Load
  * @typedef {{ dialect: keyof typeof import("./dialects.mjs").DIALECTS, command: string[] }} Subject
  * @typedef {Subject & { effort: Effort, load?: Load }} ServerTrial
- * @typedef {{ effort: Effort, module: string, spawnOnly?: boolean }} ClientTrial
+ * @typedef {{ effort: Effort, module: string, spawnOnly?: boolean, figure?: string }} ClientTrial
  * @typedef {{ effort: Effort, size: number }} QueueTrial
  *
  * @typedef {object} Trial A run of one script in a fresh process. It prints figures, which fill one column.
@@ -80,9 +80,12 @@ function clientMeasurements({ effort, vsClient }, runtime) {
     Object.entries(modules).flatMap(([column, module]) =>
       module ? [{ column, input: { effort, module, spawnOnly } }] : [],
     );
+  const module = fileURLToPath(new URL("../intercom-native.node", import.meta.url));
+  const addon = { column: OURS, input: { effort, module, figure: "Load of the addon alone, ms" } };
   return [
     { name: "client-send", script: "trial-client.mjs", trials: trials() },
     { name: "client-load", script: "trial-load.mjs", trials: trials(), repeats: effort.starts },
+    { name: "client-load-addon", script: "trial-load.mjs", trials: [addon], repeats: effort.starts },
     { name: "client-spawn", script: "trial-client.mjs", trials: trials(true), repeats: effort.starts },
   ].map((measurement) => ({ ...measurement, section, runtime }));
 }

@@ -2,9 +2,9 @@
 import { createRequire } from "node:module";
 
 /** @type {import("./plan.mjs").ClientTrial} */
-const { module } = JSON.parse(process.argv[2] ?? "");
+const { module, figure = "Module load, ms" } = JSON.parse(process.argv[2] ?? "");
 const require = createRequire(import.meta.url);
 const startedAt = performance.now();
 require(module);
 const ms = performance.now() - startedAt;
-console.log(JSON.stringify({ "Module load, ms": ms }));
+console.log(JSON.stringify({ [figure]: ms }));

@@ -41,14 +41,16 @@ impl MessageIds {
     }
 
     pub fn start(&mut self, id: &Text<'_>, call: CallId, signature: u64, now: Now) {
-        let earlier = self.used.get(&key(id), now).copied();
-        self.used.insert(key(id), earlier.flatten(), now);
-        self.open.insert(key(id), OpenSend { call, signature, is_first_use: earlier.is_none() });
+        let key = key(id);
+        let earlier = self.used.get(&key, now).copied();
+        self.used.insert(key, earlier.flatten(), now);
+        self.open.insert(key, OpenSend { call, signature, is_first_use: earlier.is_none() });
     }
 
     /// Notes the first delivery of the open send with this id.
     pub fn deliver(&mut self, id: &Text<'_>, is_numbered: bool, now: Now) {
-        if let Some((open, used)) = self.open.get(&key(id)).zip(self.used.get(&key(id), now)) {
+        let key = key(id);
+        if let Some((open, used)) = self.open.get(&key).zip(self.used.get(&key, now)) {
             used.get_or_insert(Delivered { signature: open.signature, number: is_numbered.then_some(open.call) });
         }
     }

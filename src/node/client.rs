@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 
-use napi::Env;
 use napi::bindgen_prelude::{Function, Object};
+use napi::{Env, JsString};
 use napi_derive::napi;
 
 use super::convert::{Result, callback, environment, error_json};
@@ -108,9 +108,15 @@ impl Link {
 
     /// A JSON array of events, each an array that starts with its name.
     #[napi(catch_unwind)]
-    pub fn take_events(&self) -> String {
+    pub fn take_events<'env>(&self, env: &'env Env) -> napi::Result<JsString<'env>> {
         let events = self.0.take_events();
-        Json::of(&events.iter().map(JsEvent).collect::<Vec<_>>()[..]).into_string()
+        let json = Json::with_capacity(256 * events.len(), &events.iter().map(JsEvent).collect::<Vec<_>>()[..]);
+        // ASCII is copied as it is, while UTF-8 is decoded.
+        if json.as_bytes().is_ascii() {
+            env.create_string_latin1(json.as_bytes())
+        } else {
+            env.create_string(json.into_string())
+        }
     }
 
     fn start(&self, call: impl FnOnce(&mut Client, Now) -> std::result::Result<CallId, Error>) -> Result<f64> {

@@ -29,7 +29,7 @@ use crate::wire::{MAX_REPLY_BYTES, MIB};
 const MAX_UNTAKEN_BYTES: usize = 4 * MIB;
 
 /// How much of a burst of calls gathers before it is written.
-const BURST_BYTES: usize = 16 * 1024;
+const BURST_BYTES: usize = 8 * 1024;
 
 /// How often a client that is not reading checks that the broker is still there.
 const PING_MS: Millis = 250;

@@ -1,5 +1,6 @@
 //! Runs a [`Broker`] on a real socket, on one thread.
 
+mod heap;
 mod link;
 mod tenancy;
 
@@ -14,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until, timeout};
 use uuid::Uuid;
 
+use self::heap::Heap;
 use self::tenancy::Tenancy;
 use super::paths::Paths;
 use super::store::{self, Store};
@@ -41,6 +43,7 @@ struct Hub {
     history: Option<history::Writer>,
     /// Tells `pace_history` that there are lines.
     has_history: Notify,
+    heap: Heap,
     /// The deadline that `keep_time` waits for, and how to tell it of an earlier one.
     alarm_at: Cell<Option<Millis>>,
     reschedule: Notify,
@@ -103,6 +106,7 @@ pub async fn run(paths: &Paths, settings: Settings, keep_alive: bool, stop: impl
     let hub = Rc::new(Hub {
         history,
         has_history: Notify::new(),
+        heap: Heap::default(),
         broker: RefCell::new(Broker::new(settings, stored, Box::new(Uuid::new_v4), clock::now())),
         wakers: RefCell::default(),
         store,
@@ -117,6 +121,7 @@ pub async fn run(paths: &Paths, settings: Settings, keep_alive: bool, stop: impl
     let why = tokio::select! {
         never = accept(&listener, &hub, &mut links) => never,
         never = pace_history(&hub) => never,
+        never = hub.heap.keep_small() => never,
         () = keep_time(&hub) => "no sessions",
         () = report_stored(&hub, &mut outcomes) => "the store has stopped",
         _ = stop => "signal",

@@ -65,6 +65,9 @@ impl<'a> Text<'a> {
 
     /// `String.prototype.trim`, which unlike `str::trim` removes U+FEFF and keeps U+0085.
     pub fn trim(&self) -> Text<'_> {
+        if self.0.first().is_none_or(u8::is_ascii_graphic) && self.0.last().is_none_or(u8::is_ascii_graphic) {
+            return Text(Cow::Borrowed(&self.0));
+        }
         let is_space = |c: char| c == '\u{feff}' || (c.is_whitespace() && c != '\u{85}');
         let head = self.0.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let rest = &self.0[head.len() - head.trim_start_matches(is_space).len()..];
@@ -75,6 +78,9 @@ impl<'a> Text<'a> {
 
     /// `String.prototype.toLowerCase`.
     pub fn to_lowercase(&self) -> Text<'static> {
+        if self.0.is_ascii() {
+            return Text(Cow::Owned(self.0.to_ascii_lowercase()));
+        }
         let mut lower = Vec::with_capacity(self.0.len());
         for chunk in self.0.utf8_chunks() {
             lower.extend_from_slice(chunk.valid().to_lowercase().as_bytes());
@@ -91,6 +97,11 @@ impl<'a> Text<'a> {
     pub(super) fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
         let mut rest = self.as_bytes();
         std::iter::from_fn(move || {
+            // Nearly all text has no unpaired surrogate, and is checked far faster at once.
+            if let Ok(valid) = simdutf8::compat::from_utf8(rest) {
+                rest = &[];
+                return (!valid.is_empty()).then_some(Piece::Valid(valid));
+            }
             if let [0xED, high @ 0xA0..=0xBF, low, after @ ..] = rest {
                 rest = after;
                 return Some(Piece::Surrogate(0xD000 | u16::from(high & 0x3F) << 6 | u16::from(low & 0x3F)));

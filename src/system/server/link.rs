@@ -110,7 +110,10 @@ impl Link {
             self.is_deaf = written.is_none();
             match written.unwrap_or(output.len()) {
                 0 => return wrote,
-                bytes => broker.handle_written(self.id, bytes, now),
+                bytes => {
+                    self.hub.heap.count(bytes);
+                    broker.handle_written(self.id, bytes, now);
+                }
             }
             wrote = true;
         }

@@ -4,7 +4,7 @@ use rusqlite::{Connection, Row, Transaction, TransactionBehavior, params};
 
 use crate::address::target::Address;
 use crate::broker::mail::{Known, Letter, Postmark, Stored, Write};
-use crate::time::Now;
+use crate::time::{Now, RECENT_ENTRIES};
 use crate::wire::{Text, json};
 
 /// Kept in `PRAGMA user_version`. The hashes behind `key`, `signature` and `sender` are part of the format.
@@ -98,6 +98,7 @@ fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<usiz
             let values = params![postmark.key.to_be_bytes(), postmark.signature.cast_signed(), until.cast_signed()];
             run("DELETE FROM collected WHERE until < ?", params![now.unix.cast_signed()])?;
             run("REPLACE INTO collected VALUES (?, ?, ?)", values)?;
+            run("DELETE FROM collected WHERE rowid <= last_insert_rowid() - ?", params![RECENT_ENTRIES as i64])?;
             discard(postmark)
         }
         Write::Renew(postmark, expires) => run(
