@@ -14,8 +14,9 @@ describe.runIf(process.platform === "linux")("the benchmark and the soak", () =>
     const { stdout } = await bench("--json", "--only", "start,message-1mib,sessions-10,client", ...others);
     const { figures, failures } = JSON.parse(stdout);
     expect(failures).toEqual([]);
-    expect(figures).toHaveLength(9);
-    for (const { figure, medians } of figures) expect(medians["Times better"], figure).toBeGreaterThan(0);
+    expect(figures).toHaveLength(10);
+    const compared = figures.filter(({ figure }) => !figure.includes("addon alone"));
+    for (const { figure, medians } of compared) expect(medians["Times better"], figure).toBeGreaterThan(0);
   });
 
   test("the benchmark prints a table of the queue's sizes", async () => {
