@@ -69,18 +69,20 @@ impl<'a> Str<'a> {
         if inner.len() <= bytes {
             return Head { inner, mark: None };
         }
-        let without_last_escape = |text: &'a str| {
+        let split_at_last_escape = |text: &'a str| {
             let at = (text.len().saturating_sub(6)..text.len()).rfind(|&at| text.as_bytes()[at] == b'\\')?;
             let backslashes = text[..at].bytes().rev().take_while(|&byte| byte == b'\\').count();
             (backslashes % 2 == 0).then(|| text.split_at(at))
         };
         let inner = &inner[..inner.floor_char_boundary(bytes)];
-        let inner = without_last_escape(inner).map_or(inner, |(before, _)| before);
+        let is_partial = |escape: &str| escape.len() < if escape.starts_with("\\u") { 6 } else { 2 };
+        let inner =
+            split_at_last_escape(inner).filter(|(_, escape)| is_partial(escape)).map_or(inner, |(before, _)| before);
         let is_high_surrogate = |escape: &str| {
             let unit = escape.strip_prefix("\\u").and_then(|digits| u16::from_str_radix(digits, 16).ok());
             unit.is_some_and(|unit| (0xD800..0xDC00).contains(&unit))
         };
-        let unpaired = without_last_escape(inner).filter(|(_, escape)| is_high_surrogate(escape));
+        let unpaired = split_at_last_escape(inner).filter(|(_, escape)| is_high_surrogate(escape));
         Head { inner: unpaired.map_or(inner, |(before, _)| before), mark: Some("") }
     }
 
