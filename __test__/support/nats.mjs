@@ -1,0 +1,109 @@
+import { mkdtempSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
+import { join } from "node:path";
+import { start, startProgram } from "./cli.mjs";
+
+// The developer's own server and credentials must not leak into the suite.
+for (const name of Object.keys(process.env)) if (name.startsWith("NATS_")) delete process.env[name];
+
+/** Loopback ports that nothing listens on. They are below the range that outgoing connections take theirs from. */
+export async function freePorts(count) {
+  const holders = [];
+  while (holders.length < count) {
+    const holder = createServer();
+    const port = 10_000 + Math.floor(Math.random() * 22_000);
+    await new Promise((resolve, reject) => {
+      holder.on("error", (error) => (error.code === "EADDRINUSE" ? resolve() : reject(error)));
+      holder.listen(port, "127.0.0.1", () => resolve(holders.push(holder)));
+    });
+  }
+  const ports = holders.map((holder) => holder.address().port);
+  await Promise.all(holders.map((holder) => new Promise((resolve) => holder.close(resolve))));
+  return ports;
+}
+
+/** Resolves once `child` has printed `pattern` on `stream`, and rejects with its output if it ends before that. */
+function printed(child, stream, pattern) {
+  return new Promise((resolve, reject) => {
+    const check = () => pattern.test(child.printed[stream]) && resolve(child[stream].off("data", check));
+    child[stream].on("data", check);
+    check();
+    child.exited.then(({ code, signal, stdout, stderr }) => {
+      reject(new Error(`${child.spawnfile} ended with ${signal ?? code} before ${pattern}:\n${stdout}${stderr}`));
+    }, reject);
+  });
+}
+
+/** Debian installs the server in /usr/sbin, which a user's PATH lacks. */
+export const NATS_PATH = `${process.env.PATH}:/usr/sbin`;
+
+/** A real `nats-server` that ends with its sandbox. It keeps its port and its store over restarts. */
+class NatsServer {
+  #sandbox;
+  #args;
+
+  constructor(sandbox, port, { jetstream = true, config = "", args = [] }) {
+    const directory = mkdtempSync(join(sandbox.home, "nats-"));
+    const configPath = join(directory, "server.conf");
+    writeFileSync(configPath, `${config}\n`);
+    this.#sandbox = sandbox;
+    this.#args = ["-c", configPath, "-a", "127.0.0.1", "-p", String(port), ...args];
+    if (jetstream) this.#args.push("-js", "-sd", directory);
+    this.port = port;
+    this.url = `nats://127.0.0.1:${port}`;
+  }
+
+  async start() {
+    this.process = startProgram(this.#sandbox, "nats-server", this.#args, { env: { PATH: NATS_PATH } });
+    await printed(this.process, "stderr", /Server is ready/);
+    return this;
+  }
+
+  async stop(signal = "SIGTERM") {
+    this.process.kill(signal);
+    await this.process.exited;
+  }
+
+  kill() {
+    return this.stop("SIGKILL");
+  }
+
+  async restart(signal = "SIGKILL") {
+    await this.stop(signal);
+    await this.start();
+  }
+}
+
+/** Starts a server. Options: `jetstream` (true by default), `config` (the text of its file) and `args`. */
+export async function startNats(sandbox, options = {}) {
+  const [port] = await freePorts(1);
+  return new NatsServer(sandbox, port, options).start();
+}
+
+/** Starts three servers and waits until JetStream has a leader. `url` names them all. */
+export async function startCluster(sandbox, { config = "" } = {}) {
+  const ports = await freePorts(6);
+  const routes = ports.splice(3).map((port) => `127.0.0.1:${port}`);
+  const nodes = await Promise.all(
+    ports.map((port, index) => {
+      const others = routes.filter((_, other) => other !== index).map((route) => `"nats://${route}"`);
+      const cluster = `cluster { name: test, listen: "${routes[index]}", routes: [${others}] }`;
+      return new NatsServer(sandbox, port, { config: `server_name: node${index}\n${cluster}\n${config}` }).start();
+    }),
+  );
+  await Promise.any(nodes.map((node) => printed(node.process, "stderr", /JetStream cluster (new )?metadata leader/)));
+  return { nodes, url: nodes.map((node) => node.url).join(",") };
+}
+
+/** Starts `intercom link` without waiting. Without a `url`, `env` has to name the server. */
+export function spawnLink(sandbox, url, machine, { groups = ["default"], args = [], env } = {}) {
+  const options = [...(url ? ["--nats", url] : []), `--machine=${machine}`, ...groups.map((name) => `--group=${name}`)];
+  return start(sandbox, ["link", ...options, ...args], { env });
+}
+
+/** Starts `intercom link`, and resolves to its process once it has linked. */
+export async function startLink(sandbox, url, machine, options) {
+  const link = spawnLink(sandbox, url, machine, options);
+  await printed(link, "stdout", /^Linked.*\n/m);
+  return link;
+}
