@@ -1,6 +1,8 @@
 import { mkdtempSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
+import { expect } from "vitest";
+import { eventually } from "./assertions.mjs";
 import { start, startProgram } from "./cli.mjs";
 
 // The developer's own server and credentials must not leak into the suite.
@@ -106,4 +108,25 @@ export async function startLink(sandbox, url, machine, options) {
   const link = spawnLink(sandbox, url, machine, options);
   await printed(link, "stdout", /^Linked.*\n/m);
   return link;
+}
+
+/** A new sandbox for each name, with a running broker, and with its link as `link`. */
+export function startMachines(sandbox, url, machineNames, options) {
+  return Promise.all(
+    machineNames.map(async (name) => {
+      const machine = sandbox.another();
+      await machine.startBroker();
+      machine.link = await startLink(machine, url, name, options);
+      return machine;
+    }),
+  );
+}
+
+/** Waits until `client` lists `name` with these fields, and returns that session. */
+export function seen(client, name, fields = {}) {
+  return eventually(async () => {
+    const sessions = await client.listSessions();
+    expect(sessions).toContainEqual(expect.objectContaining({ name, ...fields }));
+    return sessions.find((session) => session.name === name);
+  });
 }
