@@ -14,6 +14,7 @@ mod membership;
 mod pi;
 mod receipts;
 mod recipient;
+mod remote;
 mod resume;
 mod send;
 mod session;
@@ -96,6 +97,7 @@ pub struct Broker {
     mailbox: Mailbox,
     recovery: Recovery,
     pi_routes: pi::Routes,
+    relays: remote::Relays,
     history: Option<History>,
     /// When asks and mail are next looked over.
     alarm: Option<Millis>,
@@ -110,6 +112,7 @@ impl Broker {
             mailbox: Mailbox::default(),
             recovery: Recovery::default(),
             pi_routes: pi::Routes::default(),
+            relays: remote::Relays::default(),
             history: (settings.history_bytes > 0).then(History::default),
             alarm: None,
             settings,
@@ -211,6 +214,12 @@ impl Broker {
             Request::Pi(_) if is_native => return Err("Unknown client message type".into()),
             Request::Pi(request) => self.handle_pi(link, request, now),
             Request::Native(NativeRequest::Ping) => {}
+            Request::Native(NativeRequest::Relayed(ticket, refusal)) => {
+                self.settle_relay(link, &ticket, refusal.map(Error::named), now)
+            }
+            Request::Native(NativeRequest::EndAsk([asker, id], why)) => {
+                self.break_ask(link, &asker, &id, &Error::named(why), now)
+            }
             Request::Native(NativeRequest::Receipt(sender, seq)) => self.pass_receipt(link, &sender, seq, now),
             Request::Native(NativeRequest::Collected(mail)) => self.mail_collected(link, &mail, now),
             Request::CancelAsk { message_id } => {

@@ -5,6 +5,7 @@ mod broker;
 mod common;
 mod doctor;
 mod inbox;
+mod link;
 mod list;
 mod listen;
 mod log;
@@ -67,6 +68,8 @@ enum Command {
     /// Serve the line to an agent as MCP tools, on stdin and stdout
     #[command(after_help = "Examples:\n  intercom mcp --as claude")]
     Mcp(Name),
+    /// Join groups with the same groups on other machines, over NATS
+    Link(link::Args),
     /// Switch an installed Atomic or pi over to intercom-native, or back
     Setup(setup::Args),
     /// Say what is in use and what is wrong, with the fix
@@ -93,7 +96,8 @@ pub fn main() -> ExitCode {
     let code = match parsed {
         Ok(Cli { command, options }) => {
             let is_json = options.json;
-            let outcome = Context::new(options).and_then(|context| run(command, &context));
+            let outcome =
+                Context::new(options, matches!(command, Command::Link(_))).and_then(|context| run(command, &context));
             outcome.map_or_else(|failure| failure.report(is_json), |()| 0)
         }
         Err(usage) => failure::report_usage(&usage, wants_json),
@@ -114,6 +118,7 @@ fn run(command: Command, context: &Context) -> Outcome {
         Command::Mcp(name) => block_on(async {
             Ok(crate::mcp::serve(context.env.clone(), context.desk(&name.name), signals::stop()?).await?)
         }),
+        Command::Link(args) => block_on(link::run(&args, context)),
         Command::Setup(args) => setup::run(&args, context),
         Command::Doctor(args) => doctor::run(&args, context),
         Command::Broker(args) => broker::run(&args, &context.env),

@@ -7,6 +7,7 @@ mod asks;
 mod calls;
 mod copies;
 mod event;
+mod gateway;
 mod inbox;
 mod message_ids;
 mod pending;
@@ -78,7 +79,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// Starts to register. `registration` is `{session, supervisor?, supervisorOwnerToken?, source?, hidden?, desk?}`.
+    /// Starts to register. `registration` is `{session, supervisor?, supervisorOwnerToken?, source?, hidden?, desk?,
+    /// gateway?, remote?}`.
     pub fn new(registration: &str, mut new_id: Box<dyn FnMut() -> Uuid + Send>, now: Now) -> Result<Self, Error> {
         let standing = Standing::new(registration, new_id().to_string().into())?;
         let [source] = arguments(registration, ["source"])?;
@@ -268,6 +270,8 @@ impl Client {
             Reply::Rewind { copies } => self.handle_rewind(copies, now),
             Reply::Supervisor(id) => self.set_supervisor(id.owned()),
             Reply::Ignored => {}
+            Reply::Relay(frame) => self.events.push(Event::Relay(Json::of(frame))),
+            Reply::Changed => self.events.push(Event::Changed),
             Reply::Taken(request_id) => self.handle_taken(&request_id),
             Reply::Mail { unread, reply_to } => {
                 reply_to.inspect(|ask| self.asks.answered_by_mail(ask));

@@ -71,6 +71,8 @@ pub enum Code {
     MailFailed,
     /// It was held, and its recipient did not return in time.
     MailExpired,
+    /// Another machine, or the way to it, is down.
+    Unreachable,
     /// The operating system said no.
     #[strum(disabled)]
     Io(io::ErrorKind),
@@ -109,6 +111,11 @@ impl Error {
     /// For `map_err`: a system error, with what was being done to which path.
     pub fn at(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Code::Io(cause.kind()).error(format!("Cannot {verb} {}: {cause}", path.display()))
+    }
+
+    /// The error with this code and message.
+    pub fn named([code, message]: [Text<'_>; 2]) -> Self {
+        code.parse().unwrap_or(Code::Refused).error(message)
     }
 
     /// A message id that, as `state` says, stands for another message.

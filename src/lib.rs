@@ -8,8 +8,8 @@
 //! - **Rules:** [`broker`], [`client`], [`queue`] and [`address`], with [`time`] and [`error`]. They have no I/O,
 //!   clock, environment or randomness. `broker` and `client` never import each other.
 //! - **System:** [`system`] holds paths, sockets, processes and files, and the drivers of the two state machines.
-//! - **Front ends:** `node` (feature `node`) is the addon. `cli` is the `intercom` executable, and `mcp` the server
-//!   that one of its commands runs (feature `cli`).
+//! - **Front ends:** `node` (feature `node`) is the addon. `cli` is the `intercom` executable, and `mcp` and `link` are
+//!   what two of its commands run (feature `cli`).
 //!
 //! The crate is not published, and its Rust items are no stable interface.
 
@@ -24,6 +24,8 @@ pub mod wire;
 
 #[cfg(feature = "cli")]
 pub mod cli;
+#[cfg(feature = "cli")]
+pub mod link;
 #[cfg(feature = "cli")]
 pub mod mcp;
 // napi registers no exports in a test build, and the addon is tested from JavaScript.

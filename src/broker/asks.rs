@@ -62,9 +62,13 @@ impl Broker {
     pub(super) fn waits_of(&self, asker: LinkId, now: Now) -> Vec<Json> {
         let mut open: Vec<_> = self.directory[asker].asks.iter().filter(|(_, ask)| now.steady < ask.expires).collect();
         open.sort_by_key(|(_, ask)| ask.opened);
-        let describe = |(id, Ask { to, opened, .. }): (&Text<'_>, &Ask)| {
+        let describe = |(id, Ask { to, opened, blocking, .. }): (&Text<'_>, &Ask)| {
             Json::of(object(|wait| {
-                wait.add("id", &to.id).add("name", &to.name).add("messageId", id).add("waitedMs", now.steady - opened);
+                wait.add("id", &to.id)
+                    .add("name", &to.name)
+                    .add("messageId", id)
+                    .add("waitedMs", now.steady - opened)
+                    .add("blocking", blocking);
             }))
         };
         open.into_iter().map(describe).collect()
@@ -189,7 +193,7 @@ impl Broker {
         self.directory.all().flat_map(|(link, asker)| asker.asks.iter().map(move |(id, ask)| (link, id, ask)))
     }
 
-    fn end_ask(&mut self, asker: LinkId, id: &Text<'_>, last_record: Option<&Json>, why: &Error, now: Now) {
+    pub(super) fn end_ask(&mut self, asker: LinkId, id: &Text<'_>, last_record: Option<&Json>, why: &Error, now: Now) {
         let Some(ask) = self.directory[asker].asks.remove(id.as_bytes()) else { return };
         let record = last_record.or_else(|| self.directory.find(&ask.to.id).map(|asked| &self.directory[asked].json));
         let from = record.cloned().unwrap_or_else(|| stand_in(&ask.to, &"".into(), self.directory[asker].group()));
@@ -221,6 +225,7 @@ impl Broker {
             }
         }
         match recipient.desk.clone().filter(|_| !recipient.is_hidden) {
+            _ if recipient.is_remote => self.relay_notice(sender, from, &message, now),
             Some(desk) => self.post_notice(desk, from, &message, now),
             None => {
                 _ = self.links.push(

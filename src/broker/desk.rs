@@ -88,6 +88,7 @@ impl Broker {
             let may_wait =
                 asker.asks.contains_key(ask.as_bytes()) || (asker.is_catching_up() && asker.address.id == to);
             may_wait
+                && !asker.is_remote
                 && asker.group() == self.directory[envelope.sender].group()
                 && target::resolve([((), &asker.address)].into_iter(), &to, self.settings.id_prefixes).is_ok()
         })

@@ -6,7 +6,7 @@ use crate::address::target::Address;
 use crate::error::Error;
 use crate::time::Now;
 use crate::wire::Text;
-use crate::wire::json::{self, Str, Value};
+use crate::wire::json::Str;
 use crate::wire::record::{Attachment, Message};
 use crate::wire::write::{Fields, Json, ToJson, object, typed};
 
@@ -51,13 +51,13 @@ impl History {
     pub(super) fn refusal(
         &mut self,
         by: &Session,
-        to: Value<'_>,
+        to: Option<Str<'_>>,
         message: Option<&Message<'_>>,
         why: &Error,
         now: Now,
     ) {
         self.add("refusal", &by.origin, now, |line| {
-            line.add("to", object(|party| _ = party.add("name", to.string().map(|to| to.abridged(MAX_NAME_BYTES)))));
+            line.add("to", object(|party| _ = party.add("name", to.map(|to| to.abridged(MAX_NAME_BYTES)))));
             line.add("code", why.code.name()).add("reason", abridged(&why.message, MAX_TEXT_BYTES));
             message.inspect(|message| write_message(line, message));
         });
@@ -94,6 +94,5 @@ fn write_message(line: &mut Fields<'_>, Message { id, body, .. }: &Message<'_>) 
 
 fn abridged(text: &Text<'_>, bytes: usize) -> Json {
     let spelled = Json::of(text).into_string();
-    let string = json::parse(&spelled, |scanner| scanner.value()).ok().and_then(Value::string);
-    Json::of(string.map(|string: Str<'_>| string.abridged(bytes)))
+    Json::of(Str::of(&spelled).map(|string| string.abridged(bytes)))
 }

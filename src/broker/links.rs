@@ -70,9 +70,15 @@ struct Link {
     has_turn: bool,
     /// Its client is pi-intercom's, which hangs up on much that others take.
     is_pi: bool,
+    /// It wants no broadcasts.
+    is_deaf: bool,
 }
 
 impl Link {
+    fn takes_notices(&self) -> bool {
+        !self.is_deaf && self.unread.notices < MAX_NOTICE_BYTES
+    }
+
     /// Output is about to be queued. A link that had nothing to read has not stalled.
     fn start_waiting(&mut self, now: Now) {
         if self.queue.is_empty() {
@@ -103,6 +109,10 @@ impl Links {
 
     pub fn mark_as_pi(&mut self, id: LinkId) {
         self.links[id.0].is_pi = true;
+    }
+
+    pub fn spare_broadcasts(&mut self, id: LinkId) {
+        self.links[id.0].is_deaf = true;
     }
 
     pub fn is_pi(&self, id: LinkId) -> bool {
@@ -147,7 +157,7 @@ impl Links {
 
     /// Queues a broadcast, unless the link is too far behind with those.
     pub fn notify(&mut self, id: LinkId, frame: impl ToJson, now: Now) {
-        if self.links[id.0].unread.notices < MAX_NOTICE_BYTES {
+        if self.links[id.0].takes_notices() {
             self.links[id.0].unread.notices += self.push(id, frame, now);
         }
     }

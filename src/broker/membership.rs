@@ -31,6 +31,9 @@ impl Broker {
         self.links.answer(link, registered, now);
         drop(about);
         self.history.iter_mut().for_each(|history| history.movement("joined", &session, now));
+        if session.is_remote {
+            self.links.spare_broadcasts(link);
+        }
         self.directory.insert(link, session);
         match register.native.as_ref().and_then(|hello| hello.resume.as_ref()) {
             Some(resume) => self.resume(link, resume, now),
@@ -46,8 +49,11 @@ impl Broker {
         let desk = register.native.as_ref().and_then(|hello| hello.desk.as_ref()).zip(register.session.name);
         let desk = desk.map(|(group, name)| Known::desk(name.text().owned(), group::normalize(Some(group))));
         let uuid = desk.as_ref().and_then(Known::desk_key).map_or(uuid, |desk| desk.brand(uuid));
-        let id =
-            pi::chosen_id(register)?.filter(|_| register.native.is_none()).unwrap_or_else(|| uuid.to_string().into());
+        let id = match (&register.native, pi::chosen_id(register)?) {
+            (Some(hello), _) => hello.remote.as_ref().map(Text::owned),
+            (None, chosen) => chosen,
+        };
+        let id = id.unwrap_or_else(|| uuid.to_string().into());
         if self.directory.find(&id).is_some() {
             return Err(Code::IdInUse.error(format!("Session ID {id} is in use by a connected session")));
         }
@@ -59,7 +65,7 @@ impl Broker {
             claimed.ok_or_else(|| Code::Refused.error("Invalid supervisor authorization"))
         });
         let mut session = Session::new(uuid, id, desk, register, supervisor.transpose()?);
-        self.check_vacancy(&session)?;
+        self.check_vacancy(&session).and(self.check_gateway(&session))?;
         if let Some((resume, unix)) = resume.and_then(|resume| Some((resume, resume.last_activity?))) {
             session.apply(session.prepare(Presence::check(resume.presence)?, Now { unix, ..now })?);
         }
@@ -73,6 +79,12 @@ impl Broker {
         self.links.wake_waiters(link, false);
         if !session.is_hidden {
             self.broadcast(session.group(), |_| true, session_left(&session.address.id), now);
+        }
+        if !session.is_hidden && !session.is_remote {
+            self.tell_gateway(session.group(), now);
+        }
+        if session.is_gateway {
+            self.abandon_relays(link, now);
         }
         if let Some(history) = &mut self.history {
             history.movement("left", &session, now);
@@ -94,7 +106,7 @@ impl Broker {
         let records = self.directory.members(&group).map(|member| &self.directory[member].json);
         let rewritten = match (self.links.is_pi(link), list.survey) {
             (true, _) => Some(crate::wire::pi::listing(records.clone(), &self.directory[link].json)),
-            (false, true) => Some(self.survey(Some(&group).filter(|_| !list.all), now)),
+            (false, true) => Some(self.survey(link, Some(&group).filter(|_| !list.all), now)),
             (false, false) => None,
         };
         let sessions: Vec<&Json> = rewritten.as_ref().map_or_else(|| records.collect(), |rows| rows.iter().collect());
@@ -140,6 +152,7 @@ impl Broker {
             self.broadcast(&old_group, |_| is_listed, session_left(&session.address.id), now);
             self.announce(link, "session_joined", |_| true, now);
             self.review_asks(now);
+            self.tell_gateway(&old_group, now);
         }
         self.asks_after_status(link, old_status.as_ref(), now);
         if moves {
@@ -154,7 +167,11 @@ impl Broker {
             return;
         }
         let frame = Json::of(typed(kind, |frame| _ = frame.add("session", &session.json)));
-        self.broadcast(&session.group().clone(), |member| member != link && wants(member), frame, now);
+        let (group, is_local) = (session.group().clone(), !session.is_remote);
+        self.broadcast(&group, |member| member != link && wants(member), frame, now);
+        if is_local {
+            self.tell_gateway(&group, now);
+        }
     }
 
     fn broadcast(&mut self, group: &Text<'_>, wants: impl Fn(LinkId) -> bool, frame: Json, now: Now) {

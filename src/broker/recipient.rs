@@ -2,6 +2,7 @@
 
 use super::desk::DeskKey;
 use super::mail::Known;
+use super::remote::Remote;
 use super::send::{Envelope, Setback};
 use super::{Broker, LinkId};
 use crate::address::target::{Unresolved, nearest_name};
@@ -13,6 +14,7 @@ pub enum Recipient {
     Live(LinkId),
     /// A session that has left, or a desk. The message becomes its mail.
     Mailbox(Known),
+    Remote(Remote),
 }
 
 impl Broker {
@@ -33,7 +35,25 @@ impl Broker {
                     Some(attendant) => attendant,
                     None if envelope.message.body.is_ask() => return Err(why.into()),
                     None => {
-                        let known = self.absentee(envelope.sender, &to, now)?.ok_or(why)?;
+                        let known = match self.absentee(envelope.sender, &to, now)? {
+                            Some(known) if known.is_remote() => {
+                                return Ok(Recipient::Remote(Remote {
+                                    target: known.address.id,
+                                    stand_in: None,
+                                    is_known: true,
+                                }));
+                            }
+                            None if to.as_bytes().contains(&b'@')
+                                && self.gateway(self.directory[envelope.sender].group()).is_some() =>
+                            {
+                                return Ok(Recipient::Remote(Remote {
+                                    target: to.owned(),
+                                    stand_in: None,
+                                    is_known: false,
+                                }));
+                            }
+                            known => known.ok_or(why)?,
+                        };
                         let Some(successor) = self.successor_of(&known) else { return Ok(Recipient::Mailbox(known)) };
                         successor
                     }
@@ -45,6 +65,13 @@ impl Broker {
             return Err(Code::OwnSession.error("Cannot message the current session").into());
         }
         let session = &self.directory[live];
+        if session.is_remote && !(session.is_hidden && envelope.message.body.is_ask()) {
+            return Ok(Recipient::Remote(Remote {
+                target: session.address.id.clone(),
+                stand_in: Some(live),
+                is_known: true,
+            }));
+        }
         let can_wait = self.settings.mail_ms > 0 && !envelope.message.body.is_ask();
         match &session.desk {
             Some(desk) if can_wait || self.attendant_of(desk).is_some() => Ok(Recipient::Mailbox(desk.clone())),

@@ -21,7 +21,7 @@ use crate::wire::{Excess, MIB, Text};
 /// Why a send has not been delivered.
 pub enum Setback {
     Refused(Error),
-    /// It gets no answer now: it waits, or its sender starts again.
+    /// It gets no answer now: it waits, a link has it, or its sender starts again.
     Deferred(Flow),
 }
 
@@ -47,12 +47,20 @@ pub struct Route {
     pub is_numbered: bool,
 }
 
+impl Route {
+    /// To a session that gives no receipt.
+    pub fn unnumbered(to: Uuid) -> Self {
+        Self { call: 0, to, is_numbered: false }
+    }
+}
+
 /// A well-formed send.
 pub struct Envelope<'a> {
     pub sender: LinkId,
     pub to: Str<'a>,
     pub to_supervisor: bool,
     pub message: Message<'a>,
+    pub attempt_id: Option<Str<'a>>,
     /// The number of the call, if the sender's client is ours.
     seq: Option<u64>,
     extras: Extras<'a>,
@@ -65,7 +73,7 @@ impl Broker {
         let ids = |frame: &mut Fields<'_>| write_ids(frame, message_id, attempt_id);
         let seq =
             attempt_id.filter(|_| self.directory[sender].native.is_some()).and_then(|attempt| attempt.text().parse());
-        let (target, envelope) = (send.to, check(sender, send, seq));
+        let (target, envelope) = (send.to.string(), check(sender, send, seq));
         match envelope.as_ref().map_err(|why| why.clone().into()).and_then(|envelope| self.route(envelope, now)) {
             Ok(route) => self.answer_delivered(sender, ids, route, is_ask, now),
             Err(Setback::Deferred(flow)) => return flow,
@@ -83,7 +91,7 @@ impl Broker {
     }
 
     fn route(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<Option<Route>, Setback> {
-        let &Envelope { sender, to, to_supervisor, ref message, seq, ref extras } = envelope;
+        let &Envelope { sender, to, to_supervisor, ref message, seq, ref extras, .. } = envelope;
         if let Some(recipient) = extras.copy_for.as_ref().filter(|_| seq.is_some()).and_then(Text::parse) {
             self.resend(envelope, recipient, now)?;
             return Err(Setback::Deferred(Flow::Next));
@@ -108,6 +116,7 @@ impl Broker {
         }
         let recipient = match recipient {
             Recipient::Live(recipient) => recipient,
+            Recipient::Remote(remote) => return Err(Setback::Deferred(self.relay(envelope, remote, now)?)),
             Recipient::Mailbox(known) => {
                 self.hold(envelope, known, key, signature, now)?;
                 return self.route_as_mail(envelope, key, signature, call, now);
@@ -215,7 +224,7 @@ impl Broker {
     }
 
     /// Notes what a reply to this message will need.
-    fn track(&mut self, envelope: &Envelope<'_>, recipient: Address, now: Now) {
+    pub(super) fn track(&mut self, envelope: &Envelope<'_>, recipient: Address, now: Now) {
         let id = envelope.message.id.text();
         if envelope.to_supervisor {
             self.record_crossing(&id, envelope.sender, now);
@@ -252,7 +261,15 @@ fn check(sender: LinkId, send: Send<'_>, seq: Option<u64>) -> Result<Envelope<'_
         return Err(invalid("Invalid channel"));
     }
     Excess::check_depth("Message", send.depth)?;
-    Ok(Envelope { sender, to, to_supervisor: send.to_supervisor, message, seq, extras: send.extras })
+    Ok(Envelope {
+        sender,
+        to,
+        to_supervisor: send.to_supervisor,
+        attempt_id: send.attempt_id.string(),
+        message,
+        seq,
+        extras: send.extras,
+    })
 }
 
 /// Fails unless a message whose id has been used is the same as the one that used it.

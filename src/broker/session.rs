@@ -36,6 +36,9 @@ pub struct Session {
     pub native: Option<Native>,
     /// Whether it stays out of listings, broadcasts and the history.
     pub is_hidden: bool,
+    /// Whether it is a link's gateway, or stands for a session on another machine.
+    pub is_gateway: bool,
+    pub is_remote: bool,
     /// The desk at which it works.
     pub desk: Option<Known>,
     /// How the history names it: as a recipient, and as the origin of a line.
@@ -95,6 +98,8 @@ impl Session {
             origin: history::origin(&address, presence.group.as_ref().unwrap_or(&Text::default())),
             address,
             is_hidden: register.native.as_ref().is_some_and(|hello| hello.is_hidden),
+            is_gateway: register.native.as_ref().is_some_and(|hello| hello.is_gateway),
+            is_remote: register.native.as_ref().is_some_and(|hello| hello.remote.is_some()),
             desk,
             uuid,
             cwd: owned(record.cwd),

@@ -37,7 +37,7 @@ pub async fn run(context: &Context) -> Outcome {
 }
 
 async fn sessions(line: &Line, context: &Context) -> Result<Vec<Row>, Error> {
-    line.list(context.named_group.is_none() && line.has_desks()).await
+    line.list(context.named_groups.is_empty() && line.has_desks()).await
 }
 
 async fn stream(line: &Line, context: &Context) -> Outcome {
@@ -58,7 +58,7 @@ impl Drop for Screen {
 
 async fn show(line: &Line, context: &Context) -> Outcome {
     let failed = || Error::at("draw on", "the terminal".as_ref());
-    let group = context.named_group.is_some().then(|| line.identity.group.clone());
+    let group = (!context.named_groups.is_empty()).then(|| line.identity.group.clone());
     let mut view = View::new(group, context.env.home(), log::is_history_off(context));
     let mut history = Reader::new(&Paths::of(&context.env));
     let mut screen = Screen(ratatui::try_init().map_err(failed())?);

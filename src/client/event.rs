@@ -36,6 +36,10 @@ pub enum Event {
     },
     /// The mail that waits at the session's desk has changed.
     Mail(Unread),
+    /// For a gateway: a `relay` frame.
+    Relay(Json),
+    /// For a gateway: a local session has come, changed or gone.
+    Changed,
     /// A session has entered the group.
     SessionJoined(Json),
     /// The session with this id has left the group.

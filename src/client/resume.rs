@@ -41,6 +41,7 @@ impl Standing {
     pub fn new(registration: &str, key: Text<'static>) -> Result<Self, Error> {
         let [session, supervisor, token, hidden, desk] =
             arguments(registration, ["session", "supervisor", "supervisorOwnerToken", "hidden", "desk"])?;
+        let [gateway, remote] = arguments(registration, ["gateway", "remote"])?;
         let registration = Json::of(typed("register", |frame| {
             frame.add("session", session).add("supervisor", supervisor).add("supervisorOwnerToken", token);
         }));
@@ -53,7 +54,14 @@ impl Standing {
         };
         Ok(Self {
             registration,
-            hello: Json::of(object(|hello| _ = hello.add("key", &key).add("hidden", hidden).add("desk", desk))),
+            hello: Json::of(object(|hello| {
+                _ = hello
+                    .add("key", &key)
+                    .add("hidden", hidden)
+                    .add("desk", desk)
+                    .add("gateway", gateway)
+                    .add("remote", remote)
+            })),
             id: None,
             supervisor_id: None,
             has_owner_token: !token.is_absent(),

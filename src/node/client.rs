@@ -136,7 +136,9 @@ impl ToJson for JsEvent<'_> {
             Event::Settled(call, Ok(answer)) => write(&[&"resolved", &call.0, answer]),
             Event::Settled(call, Err(error)) => write(&[&"rejected", &call.0, &error_json(error)]),
             Event::Message { from, message, from_child, mail } => write(&[&"message", from, message, from_child, mail]),
-            Event::Mail(_) => unreachable!("the addon's sessions have no desk"),
+            Event::Mail(_) | Event::Relay(_) | Event::Changed => {
+                unreachable!("the addon's sessions are neither desks nor gateways")
+            }
             Event::Supervisor(id) => write(&[&"supervisor", id]),
             Event::SessionJoined(session) => write(&[&"session_joined", session]),
             Event::SessionLeft(id) => write(&[&"session_left", id]),

@@ -1,5 +1,6 @@
 //! A session for front ends in Rust: a [`Connection`] whose calls can be awaited.
 
+mod gateway;
 mod mail;
 mod records;
 pub mod replies;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use serde_json::json;
 use tokio::sync::{Mutex, Notify, watch};
 
+pub use self::gateway::LINK_MODEL;
 pub use self::mail::Batch;
 pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, Status, Wait};
 use super::clock;
@@ -25,6 +27,7 @@ use crate::client::{Answer, BrokerInfo, CallId, Client, Event};
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::native::Unread;
+use crate::wire::write::Json;
 
 /// What a sender without a name of its own is called.
 const ANONYMOUS: &str = "cli";
@@ -93,6 +96,8 @@ struct State {
     unread: Unread,
     /// Grows whenever there may be more to take.
     mail_changes: u64,
+    relays: Vec<Json>,
+    has_changed: bool,
     end: Option<Error>,
 }
 
@@ -106,6 +111,8 @@ impl State {
                 self.mail_changes += 1;
             }
             Event::Mail(unread) => (self.unread, self.mail_changes) = (unread, self.mail_changes + 1),
+            Event::Relay(frame) => self.relays.push(frame),
+            Event::Changed => self.has_changed = true,
             Event::Closed(cause) => self.end = Some(cause),
             _ => {}
         }
@@ -115,24 +122,51 @@ impl State {
 impl Line {
     /// Starts a broker if none runs, and registers.
     pub async fn open(env: &Environment, identity: Identity) -> Result<Self, Error> {
+        Self::register(env, &registration(&identity), identity.clone(), true).await
+    }
+
+    /// Registers as [`Client::new`] is told to. Unless `starts_broker`, one must be running.
+    pub async fn open_as(
+        env: &Environment,
+        group: &str,
+        registration: &serde_json::Value,
+        starts_broker: bool,
+    ) -> Result<Self, Error> {
+        let identity = Identity { group: group.into(), desk: None, attends_as: None };
+        Self::register(env, &registration.to_string(), identity, starts_broker).await
+    }
+
+    async fn register(
+        env: &Environment,
+        registration: &str,
+        identity: Identity,
+        starts_broker: bool,
+    ) -> Result<Self, Error> {
         let executable = std::env::current_exe().map_err(Error::at("find", Path::new("the running executable")))?;
         let launch = Launch::Native(executable);
         let mut attempts = 1..CONNECT_ATTEMPTS;
         loop {
-            spawn::ensure_broker(&launch, env)?;
-            match Self::connect(env, &launch, &identity).await {
+            if starts_broker {
+                spawn::ensure_broker(&launch, env)?;
+            }
+            match Self::connect(env, &launch, registration, &identity).await {
                 Err(Error { code: Code::Disconnected | Code::Io(_), .. }) if attempts.next().is_some() => {}
                 connected => return connected,
             }
         }
     }
 
-    async fn connect(env: &Environment, launch: &Launch, identity: &Identity) -> Result<Self, Error> {
+    async fn connect(
+        env: &Environment,
+        launch: &Launch,
+        registration: &str,
+        identity: &Identity,
+    ) -> Result<Self, Error> {
         let paths = Paths::of(env);
         let destination = Destination { socket: paths.socket(), restart: Some((launch.clone(), env.clone())) };
         let has_events = Arc::new(Notify::new());
         let notify = Arc::clone(&has_events);
-        let (connection, task) = Connection::open(destination, &registration(identity), move || notify.notify_one())?;
+        let (connection, task) = Connection::open(destination, registration, move || notify.notify_one())?;
         let (connection, state) = (Arc::new(connection), watch::Sender::new(State::default()));
         tokio::spawn(task);
         let (source, sink) = (Arc::downgrade(&connection), state.clone());
@@ -183,6 +217,11 @@ impl Line {
         self.call(|client, now| client.update_presence_acked(&args, now)).await.map(drop)
     }
 
+    /// Changes any of the session's name, status and model.
+    pub fn update_presence(&self, update: &serde_json::Value) {
+        _ = self.connection.call(|client, now| client.update_presence(&update.to_string(), now));
+    }
+
     /// Whether the session is over.
     pub fn is_closed(&self) -> bool {
         self.state.borrow().end.is_some()
@@ -201,7 +240,13 @@ impl Line {
         self.result(self.connection.call(start)?).await
     }
 
-    async fn result(&self, call: CallId) -> Result<Answer, Error> {
+    /// Starts a call.
+    pub fn start_call(&self, start: impl FnOnce(&mut Client, Now) -> Result<CallId, Error>) -> Result<CallId, Error> {
+        self.connection.call(start)
+    }
+
+    /// Waits for a call's result.
+    pub async fn result(&self, call: CallId) -> Result<Answer, Error> {
         until(&self.state, |state| state.results.remove(&call)).await?
     }
 }

@@ -16,6 +16,10 @@ pub struct Hello<'a> {
     pub is_hidden: bool,
     /// The group of the desk at which it works. The desk's name is the session's.
     pub desk: Option<Text<'a>>,
+    /// Whether it is a link's gateway for its group.
+    pub is_gateway: bool,
+    /// The id of a stand-in for a session on another machine.
+    pub remote: Option<Text<'a>>,
 }
 
 /// `take`.
@@ -95,14 +99,17 @@ pub struct Extras<'a> {
 impl<'a> Hello<'a> {
     pub(super) fn scan(scanner: &mut Scanner<'a>) -> Scanned<Option<Self>> {
         let (mut key, mut resume, mut is_hidden, mut desk) = (None, None, false, None);
+        let (mut is_gateway, mut remote) = (false, None);
         scanner.object(|name, scanner| match name {
             b"key" => scanner.value().map(|value| key = value.text()),
             b"hidden" => scanner.value().map(|value| is_hidden = value.is_true()),
+            b"gateway" => scanner.value().map(|value| is_gateway = value.is_true()),
+            b"remote" => scanner.value().map(|value| remote = value.text()),
             b"desk" => scanner.value().map(|value| desk = value.text()),
             b"resume" => Resume::scan(scanner).map(|found| resume = Some(found)),
             _ => scanner.value().map(drop),
         })?;
-        Ok(key.map(|key| Self { key, resume, is_hidden, desk }))
+        Ok(key.map(|key| Self { key, resume, is_hidden, desk, is_gateway, remote }))
     }
 }
 

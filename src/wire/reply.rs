@@ -60,6 +60,10 @@ pub enum Reply<'a> {
     },
     /// The letters for the `take` with this request id have been sent.
     Taken(Text<'a>),
+    /// To a gateway: a message for another machine. Holds the whole frame.
+    Relay(Value<'a>),
+    /// To a gateway: a local session has come, changed or gone.
+    Changed,
     /// What pi-intercom's broker tells every client, and ours has no use for.
     Ignored,
 }
@@ -128,7 +132,7 @@ impl<'a> Reply<'a> {
         let (registered, native) = (stage != Stage::Registering, stage == Stage::Native);
         let unfit = |problem| Err(BadReply::Unfit(problem));
         let frame = &mut Frame::default();
-        json::parse(payload, |scanner| frame.scan(scanner))?;
+        let whole = json::parse(payload, |scanner| frame.scan(scanner))?;
         let Some(kind) = frame.kind.text() else { return unfit("Invalid broker message".into()) };
         if !registered && kind != *"registered" && kind != *"registration_failed" {
             return unfit(format!("Received {kind} before registered"));
@@ -162,6 +166,8 @@ impl<'a> Reply<'a> {
             }),
             b"taken" if native => frame.request_id.text().map(Self::Taken),
             b"message_receipt" | b"message_control" if !native => Some(Self::Ignored),
+            b"relay" if native => Some(Self::Relay(whole)),
+            b"changed" if native => Some(Self::Changed),
             b"rewind" if native => Some(Self::Rewind { copies: frame.copies.is_true() }),
             b"supervisor" if native => frame.supervisor_session_id.text().map(Self::Supervisor),
             _ => return unfit(format!("Unknown broker message type: {kind}")),
@@ -210,7 +216,7 @@ struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    fn scan(&mut self, scanner: &mut Scanner<'a>) -> Scanned<()> {
+    fn scan(&mut self, scanner: &mut Scanner<'a>) -> Scanned<Value<'a>> {
         scanner.object(|key, scanner| {
             match key {
                 b"type" => self.kind = scanner.value()?,
@@ -245,8 +251,7 @@ impl<'a> Frame<'a> {
                 _ => drop(scanner.value()?),
             }
             Ok(())
-        })?;
-        Ok(())
+        })
     }
 
     fn message(&mut self) -> Option<Reply<'a>> {

@@ -44,6 +44,10 @@ pub enum NativeRequest<'a> {
     Collected(Text<'a>),
     /// It wants some of its desk's mail.
     Take(Take<'a>),
+    /// A gateway's report on the message with this ticket: the code and the reason, if it was not delivered.
+    Relayed(Text<'a>, Option<[Text<'a>; 2]>),
+    /// A gateway ends an ask: the asker's id and the message's, then the code and the reason.
+    EndAsk([Text<'a>; 2], [Text<'a>; 2]),
     /// The answer to `rewind`, with the presence that the frames after it start from.
     Replay(PresenceFields<'a>),
     /// All that an earlier broker may have seen has been sent again.
@@ -136,6 +140,11 @@ impl<'a> Request<'a> {
             ),
             b"collected" => ("collected", frame.mail.text().map(NativeRequest::Collected).map(Self::Native)),
             b"cancel_ask" => ("cancel_ask", frame.message_id.text().map(|message_id| Self::CancelAsk { message_id })),
+            b"relayed" => (
+                "relayed",
+                frame.ticket.text().map(|ticket| Self::Native(NativeRequest::Relayed(ticket, frame.refusal()))),
+            ),
+            b"end_ask" => ("end_ask", frame.end_ask()),
             b"take" => ("take", frame.take()),
             b"health" => ("health", frame.request_id.string().map(|request_id| Self::Health { request_id })),
             b"message_receipt" => ("message_receipt", PiRequest::receipt(frame.receipt).map(Self::Pi)),
@@ -173,6 +182,9 @@ struct Frame<'a> {
     channel: Value<'a>,
     child_name: Value<'a>,
     capability: Value<'a>,
+    ticket: Value<'a>,
+    code: Value<'a>,
+    reason: Value<'a>,
     survey: Value<'a>,
     all: Value<'a>,
     bytes: Value<'a>,
@@ -211,6 +223,9 @@ impl<'a> Frame<'a> {
                 b"group" => self.update.group = scanner.value()?,
                 b"childName" => self.child_name = scanner.value()?,
                 b"capability" => self.capability = scanner.value()?,
+                b"ticket" => self.ticket = scanner.value()?,
+                b"code" => self.code = scanner.value()?,
+                b"reason" => self.reason = scanner.value()?,
                 b"survey" => self.survey = scanner.value()?,
                 b"all" => self.all = scanner.value()?,
                 b"bytes" => self.bytes = scanner.value()?,
@@ -244,6 +259,17 @@ impl<'a> Frame<'a> {
     fn list(&mut self) -> Option<Request<'a>> {
         let (request_id, group) = (self.request_id.string()?, self.update.group.optional(Value::text)?);
         Some(Request::List(List { request_id, group, survey: self.survey.is_true(), all: self.all.is_true() }))
+    }
+
+    fn refusal(&self) -> Option<[Text<'a>; 2]> {
+        Some([self.code.text()?, self.reason.text()?])
+    }
+
+    fn end_ask(&self) -> Option<Request<'a>> {
+        Some(Request::Native(NativeRequest::EndAsk(
+            [self.session_id.text()?, self.message_id.text()?],
+            self.refusal()?,
+        )))
     }
 
     fn take(&mut self) -> Option<Request<'a>> {

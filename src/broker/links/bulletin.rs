@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{LinkId, Links, MAX_NOTICE_BYTES};
+use super::{LinkId, Links};
 use crate::time::{Millis, Now};
 use crate::wire::frame::{self, FrameQueue};
 use crate::wire::write::Json;
@@ -44,7 +44,7 @@ impl Links {
             let link = &mut self.links[id.0];
             if link.is_pi {
                 self.notify(id, frame, now);
-            } else if link.unread.notices < MAX_NOTICE_BYTES {
+            } else if link.takes_notices() {
                 link.unread.notices += end - start;
                 if link.share.is_empty() || link.share.end != start {
                     link.start_waiting(now);

@@ -84,7 +84,11 @@ pub(super) fn describe(session: &Session, now: Now) -> Option<Known> {
         cwd: session.cwd.clone(),
         seen: 0,
     };
-    let known = session.desk.clone().or_else(|| (!session.is_hidden).then(own))?;
+    let known = if session.is_remote {
+        Known::remote(session.address.name.clone()?, session.group().clone())
+    } else {
+        session.desk.clone().or_else(|| (!session.is_hidden).then(own))?
+    };
     Some(Known { seen: now.unix, ..known })
 }
 

@@ -1,10 +1,12 @@
 //! The options that several commands take, and what follows from them.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::failure::Failure;
 use super::input::Content;
 use super::terminal;
+use crate::address::group;
 use crate::error::Error;
 use crate::system::config::Config;
 use crate::system::environment::Environment;
@@ -17,9 +19,9 @@ pub struct Options {
     /// The agent directory [default: $ATOMIC_CODING_AGENT_DIR, $PI_CODING_AGENT_DIR or ~/.atomic/agent]
     #[arg(long, global = true, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     agent_dir: Option<PathBuf>,
-    /// The group [default: $ATOMIC_INTERCOM_GROUP, config.json's, or "default"]
+    /// The group [default: $ATOMIC_INTERCOM_GROUP, config.json's, or "default"]; only link takes several
     #[arg(long, global = true, value_name = "NAME")]
-    group: Option<String>,
+    group: Vec<String>,
     /// Print JSON, one object per line
     #[arg(long, global = true)]
     pub json: bool,
@@ -58,16 +60,19 @@ pub struct Context {
     pub json: bool,
     pub has_agent_dir: bool,
     /// What `--group` says.
-    pub named_group: Option<String>,
+    pub named_groups: Vec<String>,
 }
 
 impl Context {
-    pub fn new(Options { agent_dir, group, json }: Options) -> Result<Self, Failure> {
+    pub fn new(Options { agent_dir, group, json }: Options, takes_groups: bool) -> Result<Self, Failure> {
+        if group.len() > 1 && !takes_groups {
+            return Err(Failure::Usage("--group can be given only once".into()));
+        }
         let (mut env, has_agent_dir) = (Environment::current(), agent_dir.is_some());
         if let Some(dir) = agent_dir {
             env = env.with_agent_dir(&dir)?;
         }
-        Ok(Self { env, json, has_agent_dir, named_group: group })
+        Ok(Self { env, json, has_agent_dir, named_groups: group })
     }
 
     /// The group that an agent started here would be in.
@@ -75,8 +80,15 @@ impl Context {
         let config = Config::read(&Config::path_in_force(&self.env));
         let config = config.inspect_err(|problem| terminal::complain(format_args!("ignoring {problem}"))).ok();
         let configured = config.as_ref().and_then(|config| config.values.get("group")?.as_str()).map(Text::from);
-        let named = self.named_group.as_deref().map(Text::from);
+        let named = self.named_groups.first().map(|name| Text::from(&**name));
         self.env.home_group([named.as_ref(), None], configured.as_ref()).to_string()
+    }
+
+    /// Each `--group` once, or else the usual one.
+    pub fn groups(&self) -> Vec<String> {
+        let named = self.named_groups.iter().map(|name| group::normalize(Some(&name.as_str().into())).to_string());
+        let groups: BTreeSet<_> = named.chain(self.named_groups.is_empty().then(|| self.group())).collect();
+        groups.into_iter().collect()
     }
 
     pub fn desk(&self, name: &str) -> Desk {

@@ -15,9 +15,11 @@ use crate::error::{Code, Error};
 use crate::system::adoption::record;
 use crate::system::connection::{Connection, Destination};
 use crate::system::environment::Environment;
+use crate::system::line::{LINK_MODEL, Line};
 use crate::system::paths::Paths;
 use crate::system::{clock, spawn_lock, store, transport};
 
+const GROUP: &str = "intercom-doctor";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn check(env: &Environment, report: &mut Report) {
@@ -27,6 +29,7 @@ pub fn check(env: &Environment, report: &mut Report) {
     let mut mail_problem = None;
     if transport::is_listening(&paths.socket()) {
         mail_problem = check_listener(&paths, report);
+        check_links(env, report);
     } else {
         report.fine("broker", "No broker is running. One starts when an agent needs it.");
         stale.extend([paths.socket(), paths.pid()].into_iter().filter(|file| file.exists()));
@@ -66,6 +69,30 @@ fn check_listener(paths: &Paths, report: &mut Report) -> Option<String> {
     mail_problem
 }
 
+fn check_links(env: &Environment, report: &mut Report) {
+    let list = async {
+        let line = Line::open_as(env, GROUP, &registration(), false).await?;
+        line.list(true).await
+    };
+    let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() else { return };
+    let rows = runtime.block_on(async { tokio::time::timeout(ANSWER_TIMEOUT, list).await.ok()?.ok() });
+    for link in rows.unwrap_or_default().iter().filter(|row| row.model == LINK_MODEL && !row.is_listed) {
+        let status = link.status.as_deref().unwrap_or_default();
+        let state = format!("{} for the group {} (pid {}): {status}.", link.label(), link.group, link.pid);
+        if status.starts_with("connected") {
+            report.fine("link", state);
+        } else {
+            report.problem("link", state, "Start the NATS server, or mend the way to it. The link keeps trying.");
+        }
+    }
+}
+
+/// A session for a moment, without a name and in a group of its own.
+fn registration() -> serde_json::Value {
+    let session = json!({"group": GROUP, "cwd": "", "model": "", "pid": 0, "startedAt": 0, "lastActivity": 0});
+    json!({"session": session, "hidden": true})
+}
+
 fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
     let file = paths.mail();
     let fix = "Free some space if the disk is full, upgrade if the file is newer, or else move the file away and end \
@@ -83,15 +110,13 @@ fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
     }
 }
 
-/// Registers for a moment, without a name and in a group of its own. `None` is a broker that is not ours.
+/// `None` is a broker that is not ours.
 fn ask_broker(socket: &Path) -> Result<Option<BrokerInfo>, Error> {
-    let session =
-        json!({"group": "intercom-doctor", "cwd": "", "model": "", "pid": 0, "startedAt": 0, "lastActivity": 0});
     let has_events = Arc::new(Notify::new());
     let notify = Arc::clone(&has_events);
     let (connection, task) = Connection::open(
         Destination { socket: socket.into(), restart: None },
-        &json!({"session": session, "hidden": true}).to_string(),
+        &registration().to_string(),
         move || notify.notify_one(),
     )?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -174,6 +174,8 @@ pub struct Row {
     pub connected: bool,
     pub held_mail: u64,
     pub waits_for: Vec<Wait>,
+    #[serde(skip)]
+    pub is_listed: bool,
 }
 
 /// An open ask.
@@ -186,15 +188,18 @@ pub struct Wait {
     pub name: Option<String>,
     pub message_id: String,
     pub waited_ms: u64,
+    #[serde(skip)]
+    pub is_blocking: bool,
 }
 
 impl Wait {
-    fn read([id, name, message_id, waited_ms]: [Value<'_>; 4]) -> Option<Self> {
+    fn read([id, name, message_id, waited_ms, blocking]: [Value<'_>; 5]) -> Option<Self> {
         Some(Self {
             id: id.lossy()?,
             name: name.lossy(),
             message_id: message_id.lossy()?,
             waited_ms: waited_ms.count()?,
+            is_blocking: blocking.is_true(),
         })
     }
 
@@ -205,12 +210,14 @@ impl Wait {
 }
 
 impl Row {
-    pub(super) fn read(record: &Json) -> Option<Self> {
+    /// The row for a session's record.
+    pub fn read(record: &Json) -> Option<Self> {
         let record = json::decode(record.as_bytes());
         let session = json::parse(&record, Session::scan).ok()??;
-        let [connected, held_mail, waits_for] = session.json.fields(["connected", "heldMail", "waitsFor"]);
+        let [connected, listed, held_mail, waits_for] =
+            session.json.fields(["connected", "listed", "heldMail", "waitsFor"]);
         let waits_for = json::parse(waits_for.raw(), |scanner| {
-            scanner.list(|wait| wait.fields(["id", "name", "messageId", "waitedMs"]).map(Wait::read))
+            scanner.list(|wait| wait.fields(["id", "name", "messageId", "waitedMs", "blocking"]).map(Wait::read))
         });
         let Sender { id, name, group, cwd } = Sender::of(&session);
         Some(Self {
@@ -222,6 +229,7 @@ impl Row {
             model: lossy(session.model),
             pid: session.pid as i64,
             connected: connected.boolean().unwrap_or(true),
+            is_listed: listed.is_true(),
             held_mail: held_mail.count().unwrap_or(0),
             waits_for: waits_for.ok().flatten().unwrap_or_default(),
         })

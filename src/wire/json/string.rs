@@ -29,6 +29,11 @@ pub struct Str<'a> {
 }
 
 impl<'a> Str<'a> {
+    /// The string that this JSON text is, if it is one.
+    pub fn of(json: &'a str) -> Option<Self> {
+        super::parse(json, |scanner| scanner.value()).ok()?.string()
+    }
+
     /// The JSON text.
     pub fn raw(self) -> &'a str {
         self.raw

@@ -1,0 +1,31 @@
+//! `intercom link`.
+
+use serde_json::json;
+
+use super::common::failure::Outcome;
+use super::common::options::Context;
+use super::common::{signals, terminal};
+use crate::link::{self, Access, machine_name};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  intercom link --nats nats://hub:4222 --machine laptop --group default --group review")]
+pub struct Args {
+    /// This machine's name, which others see after the @
+    #[arg(long, value_name = "NAME", value_parser = machine_name)]
+    machine: String,
+    #[command(flatten)]
+    access: Access,
+}
+
+pub async fn run(args: &Args, context: &Context) -> Outcome {
+    let (machine, groups) = (&args.machine, context.groups());
+    let announce = |server: &str| {
+        _ = match context.json {
+            true => terminal::write_json(&json!({"machine": machine, "server": server, "groups": groups})),
+            false => terminal::say(format_args!("Linked as {machine} through {server}: {}", groups.join(", "))),
+        };
+    };
+    Ok(link::run(&context.env, &args.access, machine, &groups, announce, signals::stop()?).await?)
+}
