@@ -93,7 +93,7 @@ async function redis(dir) {
   };
 }
 
-async function freePort() {
+export async function freePort() {
   const listener = createServer().listen(0, "127.0.0.1");
   await once(listener, "listening");
   const { port } = /** @type {import("node:net").AddressInfo} */ (listener.address());
