@@ -30,6 +30,7 @@ const RUN_ELSEWHERE = [
     words: "examples/ask.mjs",
   },
   { page: "docs/install.md", start: "npm install", file: "__test__/packaging.test.mjs", words: "installTarballs" },
+  { page: "docs/machines.md", start: "", file: "__test__/link.test.mjs", words: "docs/machines.md" },
   { page: "docs/mcp.md", start: "", file: "__test__/mcp-docs.test.mjs", words: "docs/mcp.md" },
 ];
 const claims = (claim, { page, code }) => page === claim.page && code.startsWith(claim.start);
