@@ -149,12 +149,16 @@ impl Broker {
         }
     }
 
-    pub(super) fn end_asks_to(&mut self, gone: &Session, now: Now) {
+    pub(super) fn end_asks_to(&mut self, gone: &Session, said_goodbye: bool, now: Now) {
         let is_doomed = |ask: &Ask| ask.to.id == gone.address.id && now.steady < ask.expires;
         let doomed: Vec<_> =
             self.all_asks().filter(|(.., ask)| is_doomed(ask)).map(|(by, id, _)| (by, id.clone())).collect();
         for (asker, id) in doomed {
-            self.end_ask(asker, &id, Some(&gone.json), &gone.address.left_unanswered(), now);
+            let why = match gone.is_remote && !said_goodbye {
+                true => gone.address.error(Code::RecipientLeft, "cannot answer: the link on this machine has ended"),
+                false => gone.address.left_unanswered(),
+            };
+            self.end_ask(asker, &id, Some(&gone.json), &why, now);
         }
     }
 

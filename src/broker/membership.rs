@@ -90,7 +90,7 @@ impl Broker {
             history.movement("left", &session, now);
             history.is_urgent = true;
         }
-        self.end_asks_to(&session, now);
+        self.end_asks_to(&session, said_goodbye, now);
         if session.native.is_some() {
             self.recovery.note_departure(session.uuid, now);
             self.part_from_senders(&session, said_goodbye, now);

@@ -33,7 +33,11 @@ impl Broker {
                 let to = envelope.to.text();
                 match self.attendant_for_id(envelope.sender, &to) {
                     Some(attendant) => attendant,
-                    None if envelope.message.body.is_ask() => return Err(why.into()),
+                    None if envelope.message.body.is_ask() => {
+                        let remote = self.absentee(envelope.sender, &to, now).ok().flatten().filter(Known::is_remote);
+                        let problem = "has left, or its machine cannot be reached. Asks are not held";
+                        return Err(remote.map_or(why, |known| known.address.error(Code::Unreachable, problem)).into());
+                    }
                     None => {
                         let known = match self.absentee(envelope.sender, &to, now)? {
                             Some(known) if known.is_remote() => {

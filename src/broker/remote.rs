@@ -146,7 +146,8 @@ impl Broker {
     fn answer_relay(&mut self, Relay { sender, ids, target, ask, .. }: Relay, refusal: Option<Error>, now: Now) {
         let Some(sender) = self.directory.find_uuid(sender) else { return };
         let Some(why) = refusal else {
-            let route = ask.map(|(_, asked)| Route::unnumbered(asked));
+            let route =
+                ask.filter(|_| self.directory[sender].native.is_some()).map(|(_, asked)| Route::unnumbered(asked));
             return self.answer_delivered(sender, |frame| _ = frame.extend(&ids), route, true, now);
         };
         ask.inspect(|(id, _)| self.cancel_ask(sender, id));

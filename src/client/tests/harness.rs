@@ -126,6 +126,7 @@ impl Rig {
 
 fn in_words(event: Event) -> String {
     match event {
+        Event::Relay(_) | Event::Changed => unreachable!("these sessions are no gateways"),
         Event::Connected { .. } => "connected".into(),
         Event::Supervisor(id) => format!("supervisor {id}"),
         Event::Settled(_, Ok(Answer::Sent(sent))) => {
