@@ -79,3 +79,31 @@ fn crosses(edge: &Edge) -> bool {
 fn machine_of(id: &str) -> &str {
     id.rsplit_once('@').unwrap_or_default().1
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The message ids of the asks that their own machines would end.
+    fn ended(waits: &[(&str, &str, &str)]) -> Vec<String> {
+        let edge =
+            |&(from, to, id): &(&str, &str, &str)| Edge { from: from.into(), to: to.into(), message_id: id.into() };
+        let edges: Vec<_> = waits.iter().map(edge).collect();
+        let all: Vec<_> = edges.iter().collect();
+        let rings = edges.iter().filter(|edge| crosses(edge)).filter_map(|edge| ring_closed_by(edge, &all));
+        rings.map(|ring| ring[0].message_id.clone()).collect()
+    }
+
+    #[test]
+    fn each_ring_loses_exactly_one_ask_and_that_one_crosses() {
+        assert_eq!(ended(&[("a@1", "b@2", "m"), ("b@2", "a@1", "n")]), ["n"]);
+        assert_eq!(ended(&[("a@1", "b@2", "n"), ("b@2", "c@2", "z"), ("c@2", "a@1", "m")]), ["n"]);
+        assert_eq!(ended(&[("a@1", "b@2", "m"), ("b@2", "a@1", "m")]), ["m"]);
+    }
+
+    #[test]
+    fn a_chain_loses_none_even_if_it_leads_into_a_ring() {
+        assert_eq!(ended(&[("a@1", "b@2", "m"), ("b@2", "c@3", "n")]), [""; 0]);
+        assert_eq!(ended(&[("x@3", "a@1", "z"), ("a@1", "b@2", "m"), ("b@2", "a@1", "n")]), ["n"]);
+    }
+}

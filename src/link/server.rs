@@ -81,8 +81,8 @@ impl Access {
 
 impl Server {
     pub async fn connect(access: &Access, machine: &str) -> Result<Self, Error> {
-        let servers: Result<Vec<ServerAddr>, _> = access.urls.split(',').map(|url| url.trim().parse()).collect();
-        let servers = servers.map_err(|_| Code::InvalidArgument.error("--nats needs a URL like nats://host:4222"))?;
+        let rule = "--nats needs a URL like nats://host:4222, with any of / ? # , in a secret percent-encoded";
+        let servers = parse_urls(&access.urls).ok_or_else(|| Code::InvalidArgument.error(rule))?;
         let address = servers.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect::<Vec<_>>().join(",");
         let options =
             access.options(&servers).await?.name(format!("intercom link {machine}")).ping_interval(PING_INTERVAL);
@@ -94,16 +94,19 @@ impl Server {
                 tracing::warn!("NATS: {event}");
             }
         });
-        let client = options.connect(servers).await.map_err(|error| {
-            let problem = match error.kind() {
-                ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                    "refused the user, password, token or credentials"
-                }
-                ConnectErrorKind::Tls => "failed the TLS handshake; check the certificates",
-                _ => "cannot be reached",
-            };
-            Code::Unreachable.error(format!("The NATS server {address} {problem}: {error}"))
-        })?;
+        let client = options
+            .connect(servers.into_iter().filter_map(without_secrets).collect::<Vec<_>>())
+            .await
+            .map_err(|error| {
+                let problem = match error.kind() {
+                    ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+                        "refused the user, password, token or credentials"
+                    }
+                    ConnectErrorKind::Tls => "failed the TLS handshake; check the certificates",
+                    _ => "cannot be reached",
+                };
+                Code::Unreachable.error(format!("The NATS server {address} {problem}: {error}"))
+            })?;
         let mut context = jetstream::new(client.clone());
         context.set_timeout(JETSTREAM_TIMEOUT);
         Ok(Self { client, context, address })
@@ -133,5 +136,39 @@ impl Server {
         if let Some(subject) = request.reply.clone() {
             self.publish(subject, payload).await;
         }
+    }
+}
+
+/// `None` also where a delimiter inside a secret would have the start of that taken for a host.
+fn parse_urls(urls: &str) -> Option<Vec<ServerAddr>> {
+    let parse = |(index, url): (usize, &str)| {
+        let server: ServerAddr = url.trim().parse().ok()?;
+        let is_whole = !url.contains('@') || server.has_user_pass() && (index == 0 || url.contains("://"));
+        is_whole.then_some(server)
+    };
+    urls.split(',').enumerate().map(parse).collect()
+}
+
+/// The library may log an address.
+fn without_secrets(server: ServerAddr) -> Option<ServerAddr> {
+    let mut url = server.into_inner();
+    _ = (url.set_username(""), url.set_password(None));
+    ServerAddr::from_url(url).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_start_of_a_secret_is_never_taken_for_a_host() {
+        let hosts =
+            |urls| parse_urls(urls).map(|all| all.iter().map(|it| it.host().to_owned()).collect::<Vec<_>>().join(" "));
+        for urls in
+            ["nats://ab/cd@hub", "nats://ab#cd@hub", "nats://ab?cd@hub", "nats://ab,cd@hub", "nats://me:12/34@hub"]
+        {
+            assert_eq!(hosts(urls), None, "{urls}");
+        }
+        assert_eq!(hosts("nats://ab%2Fcd@hub, tls://me:pw@second:4223,third").as_deref(), Some("hub second third"));
     }
 }
