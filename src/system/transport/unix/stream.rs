@@ -24,6 +24,8 @@ pub struct Stream {
     socket: Option<AsyncFd<UnixStream>>,
     /// How many more writes must go out whole before room is no longer watched for.
     watches_room: u32,
+    /// A write has failed. The peer's last input may be there although the runtime has not heard of it yet.
+    is_broken: bool,
     /// Writes also come from threads outside it.
     runtime: Handle,
 }
@@ -33,11 +35,17 @@ impl Stream {
         local_socket::tokio::Stream::UdSocket(stream): local_socket::tokio::Stream,
     ) -> io::Result<Self> {
         let socket = register(OwnedFd::try_from(stream)?.into(), Interest::READABLE)?;
-        Ok(Self { socket: Some(socket), watches_room: 0, runtime: Handle::current() })
+        Ok(Self { socket: Some(socket), watches_room: 0, is_broken: false, runtime: Handle::current() })
     }
 
     /// Reads once, into the spare capacity. `Ok(0)` is the end of the stream.
     pub fn poll_read(&mut self, buffer: &mut Vec<u8>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if self.is_broken {
+            match rustix::io::read(self.socket()?, spare_capacity(buffer)) {
+                Err(rustix::io::Errno::AGAIN) => {}
+                read => return Poll::Ready(Ok(read?)),
+            }
+        }
         let room = buffer.capacity() - buffer.len();
         loop {
             let mut guard = ready!(self.socket()?.poll_read_ready(cx))?;
@@ -53,6 +61,12 @@ impl Stream {
 
     /// Writes once.
     pub fn poll_write(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let written = self.try_write(bytes, cx);
+        self.is_broken |= matches!(written, Poll::Ready(Err(_)));
+        written
+    }
+
+    fn try_write(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         if self.watches_room == 0 {
             match self.socket()?.get_ref().write(bytes) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.watch(CALM_WRITES, cx)?,
@@ -97,4 +111,26 @@ impl Stream {
 fn register(socket: UnixStream, interest: Interest) -> io::Result<AsyncFd<UnixStream>> {
     // SAFETY: a `UnixStream` owns its descriptor and keeps it open, and nothing here takes it by `&mut` to replace it.
     Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn input_that_came_before_a_failed_write_is_read_at_once() {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        ours.set_nonblocking(true).unwrap();
+        let socket = Some(register(ours, Interest::READABLE).unwrap());
+        let mut stream = Stream { socket, watches_room: 0, is_broken: false, runtime: Handle::current() };
+        theirs.write_all(b"last words").unwrap();
+        drop(theirs);
+
+        let (cx, mut buffer) = (&mut Context::from_waker(Waker::noop()), Vec::with_capacity(64));
+        assert!(matches!(stream.poll_write(b"anyone?", cx), Poll::Ready(Err(_))));
+        assert!(stream.poll_read(&mut buffer, cx).is_ready());
+        assert_eq!(buffer, b"last words");
+    }
 }
