@@ -18,6 +18,7 @@ mod remote;
 mod resume;
 mod send;
 mod session;
+mod succession;
 mod supervisor;
 mod survey;
 #[cfg(test)]
@@ -137,7 +138,10 @@ impl Broker {
         if let Some(wait) = self.links.held_back(link, now) {
             return wait;
         }
-        self.dispatch(link, &json::decode(payload), now).unwrap_or_else(|fault| self.expel(link, &fault, now))
+        let flow =
+            self.dispatch(link, &json::decode(payload), now).unwrap_or_else(|fault| self.expel(link, &fault, now));
+        self.links.note(link, flow, now);
+        flow
     }
 
     /// A link announced a frame that is too large to read.
@@ -203,7 +207,7 @@ impl Broker {
         }
         let Some(session) = self.directory.get(link) else {
             let Request::Register(register) = request else { return Err("Received a frame before register".into()) };
-            return self.register(link, &register, now).map(|()| Flow::Next);
+            return self.register(link, &register, now);
         };
         let (is_native, is_rewinding) = (session.native.is_some(), session.is_rewinding());
         match request {

@@ -31,7 +31,7 @@ use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
 use crate::wire::frame::FrameQueue;
-use crate::wire::json::{self, Value};
+use crate::wire::json;
 use crate::wire::reply::{Reply, Stage};
 use crate::wire::write::{Json, typed};
 
@@ -83,7 +83,7 @@ impl Client {
     /// gateway?, remote?}`.
     pub fn new(registration: &str, mut new_id: Box<dyn FnMut() -> Uuid + Send>, now: Now) -> Result<Self, Error> {
         let standing = Standing::new(registration, new_id().to_string().into())?;
-        let [source] = arguments(registration, ["source"])?;
+        let [source] = json::fields(registration, ["source"])?;
         let mut output = FrameQueue::default();
         output.push(standing.register_frame(None));
         Ok(Self {
@@ -354,9 +354,4 @@ impl Client {
 
 fn disconnected() -> Error {
     Code::Disconnected.error("Client disconnected")
-}
-
-/// The named fields of a call's JSON arguments.
-fn arguments<'a, const N: usize>(text: &'a str, keys: [&str; N]) -> Result<[Value<'a>; N], Error> {
-    Ok(json::parse(text, |scanner| scanner.fields(keys))?)
 }

@@ -94,10 +94,10 @@ pub fn nearest_name<'a>(names: impl Iterator<Item = &'a Text<'a>>, target: &Text
     scored.filter(|(likeness, _)| *likeness > 0.65).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
-impl<T> Unresolved<T> {
-    /// The refusal of a target that matches nothing.
-    pub const NOT_FOUND: &str = "Session not found";
+/// The refusal of a target that matches nothing.
+pub const NOT_FOUND: &str = "Session not found";
 
+impl<T> Unresolved<T> {
     /// The kind of refusal.
     pub fn code(&self) -> Code {
         if matches!(self, Self::NotFound) { Code::NotFound } else { Code::Ambiguous }
@@ -106,7 +106,7 @@ impl<T> Unresolved<T> {
     /// The refusal, quoting `target` as it was written.
     pub fn reason<'a>(&'a self, target: &Text<'_>, address: impl Fn(&'a T) -> &'a Address) -> Text<'static> {
         match self {
-            Self::NotFound => Self::NOT_FOUND.into(),
+            Self::NotFound => NOT_FOUND.into(),
             Self::SharedName(_) => {
                 Text::concat(&[&"Multiple sessions named \"", target, &"\" are connected. Use the session ID instead."])
             }

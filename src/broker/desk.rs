@@ -11,7 +11,6 @@ use super::send::Envelope;
 use super::session::Session;
 use super::{Broker, LinkId};
 use crate::address::target::{self, Address};
-use crate::error::{Code, Error};
 use crate::wire::Text;
 
 /// Stands in the place of a desk's working directory, in the store too.
@@ -62,16 +61,6 @@ impl Broker {
     /// The attendant of a letter's recipient, if that is a desk.
     pub(super) fn attendant_of(&self, recipient: &Known) -> Option<LinkId> {
         self.attendant(recipient.desk_key()?)
-    }
-
-    /// Fails if a session would attend a desk that has an attendant.
-    pub(super) fn check_vacancy(&self, session: &Session) -> Result<(), Error> {
-        let Some(attendant) = session.desk_key().filter(|_| !session.is_hidden).and_then(|desk| self.attendant(desk))
-        else {
-            return Ok(());
-        };
-        let problem = format!("is already listening, from {}. Choose another name", self.directory[attendant].cwd);
-        Err(session.address.error(Code::IdInUse, &problem))
     }
 
     /// The session in whose name a message goes out. An asker takes a reply only from the session that it asked.

@@ -30,6 +30,7 @@ pub struct Directory {
     /// Hidden sessions are in no group.
     groups: HashMap<Text<'static>, Group>,
     hidden: BTreeSet<LinkId>,
+    gateways: HashMap<Text<'static>, LinkId>,
     desks: HashMap<DeskKey, Vec<LinkId>>,
     registrations: Rank,
 }
@@ -63,6 +64,10 @@ impl Directory {
 
     pub fn hidden(&self) -> impl Iterator<Item = LinkId> {
         self.hidden.iter().copied()
+    }
+
+    pub fn gateway(&self, group: &Text<'_>) -> Option<LinkId> {
+        self.gateways.get(group.as_bytes()).copied()
     }
 
     pub fn at_desk(&self, desk: DeskKey) -> &[LinkId] {
@@ -159,7 +164,13 @@ impl Directory {
     }
 
     fn index(&mut self, link: LinkId) {
-        let Some((rank, session)) = self.sessions.get(&link).filter(|(_, session)| !session.is_hidden) else { return };
+        let Some((rank, session)) = self.sessions.get(&link) else { return };
+        if session.is_gateway {
+            self.gateways.entry(session.group().clone()).or_insert(link);
+        }
+        if session.is_hidden {
+            return;
+        }
         let group = self.groups.entry(session.group().clone()).or_default();
         group.members.insert(*rank, link);
         if let Some(name) = &session.address.name {
@@ -168,7 +179,13 @@ impl Directory {
     }
 
     fn unindex(&mut self, link: LinkId) {
-        let Some((rank, session)) = self.sessions.get(&link).filter(|(_, session)| !session.is_hidden) else { return };
+        let Some((rank, session)) = self.sessions.get(&link) else { return };
+        if self.gateways.get(session.group()) == Some(&link) {
+            self.gateways.remove(session.group());
+        }
+        if session.is_hidden {
+            return;
+        }
         let group = self.groups.get_mut(session.group()).expect("a session's group is indexed");
         group.members.remove(rank);
         if let Some(key) = session.address.name.as_ref().map(name_key)

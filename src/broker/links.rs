@@ -66,6 +66,8 @@ struct Link {
     /// Senders that wait for room here.
     waiters: Vec<LinkId>,
     waits_for: Option<LinkId>,
+    /// Since when its next frame has been waiting.
+    waiting_since: Option<Millis>,
     /// Set after a wait. One message then passes in any case, or an eager sender could starve the rest.
     has_turn: bool,
     /// Its client is pi-intercom's, which hangs up on much that others take.
@@ -202,6 +204,16 @@ impl Links {
         }
         self.stop_waiting(id);
         None
+    }
+
+    /// Takes note of what became of a link's frame.
+    pub fn note(&mut self, id: LinkId, flow: Flow, now: Now) {
+        let since = &mut self.links[id.0].waiting_since;
+        *since = matches!(flow, Flow::Wait(_)).then(|| since.unwrap_or(now.steady));
+    }
+
+    pub fn waiting_since(&self, id: LinkId) -> Option<Millis> {
+        self.links[id.0].waiting_since
     }
 
     /// Has a link wait until the next `unpark`, or until this time.

@@ -15,11 +15,14 @@ use crate::wire::write::{Json, object, typed};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 impl Broker {
-    pub(super) fn register(&mut self, link: LinkId, register: &Register<'_>, now: Now) -> Result<(), Fault> {
+    pub(super) fn register(&mut self, link: LinkId, register: &Register<'_>, now: Now) -> Result<Flow, Fault> {
         if !register.session_id.is_absent() || !register.scope_id.is_absent() {
             self.links.mark_as_pi(link);
         }
         let session = self.admit(register, now).map_err(|why| self.refuse(link, &why, now))?;
+        if let Some(wait) = self.await_vacancy(link, &session, now).map_err(|why| self.refuse(link, &why, now))? {
+            return Ok(wait);
+        }
         let about = object(|about| {
             about.add("version", VERSION).add("mailProblem", self.mailbox.problem()).add("desks", true);
         });
@@ -40,7 +43,7 @@ impl Broker {
             None => self.announce(link, "session_joined", |_| true, now),
         }
         self.arrive(link, now);
-        Ok(())
+        Ok(Flow::Next)
     }
 
     fn admit(&mut self, register: &Register<'_>, now: Now) -> Result<Session, Error> {
@@ -54,9 +57,7 @@ impl Broker {
             (None, chosen) => chosen,
         };
         let id = id.unwrap_or_else(|| uuid.to_string().into());
-        if self.directory.find(&id).is_some() {
-            return Err(Code::IdInUse.error(format!("Session ID {id} is in use by a connected session")));
-        }
+
         let resume = register.native.as_ref().and_then(|hello| hello.resume.as_ref());
         let supervisor = register.claim.as_ref().map(|capability| {
             let (name, known_id) =
@@ -65,7 +66,7 @@ impl Broker {
             claimed.ok_or_else(|| Code::Refused.error("Invalid supervisor authorization"))
         });
         let mut session = Session::new(uuid, id, desk, register, supervisor.transpose()?);
-        self.check_vacancy(&session).and(self.check_gateway(&session))?;
+
         if let Some((resume, unix)) = resume.and_then(|resume| Some((resume, resume.last_activity?))) {
             session.apply(session.prepare(Presence::check(resume.presence)?, Now { unix, ..now })?);
         }
@@ -77,6 +78,7 @@ impl Broker {
         let Some(session) = self.directory.remove(link) else { return };
         self.last_departure = now.steady;
         self.links.wake_waiters(link, false);
+
         if !session.is_hidden {
             self.broadcast(session.group(), |_| true, session_left(&session.address.id), now);
         }

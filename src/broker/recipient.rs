@@ -48,7 +48,7 @@ impl Broker {
                                 }));
                             }
                             None if to.as_bytes().contains(&b'@')
-                                && self.gateway(self.directory[envelope.sender].group()).is_some() =>
+                                && self.directory.gateway(self.directory[envelope.sender].group()).is_some() =>
                             {
                                 return Ok(Recipient::Remote(Remote {
                                     target: to.owned(),

@@ -12,9 +12,9 @@ use super::answer::write_ids;
 use super::links::Room;
 use super::mail::Known;
 use super::send::{Envelope, Route, Setback};
-use super::session::Session;
+
 use super::{Broker, Flow, LinkId, history};
-use crate::address::target::Address;
+use crate::address::target::{Address, NOT_FOUND};
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::Text;
@@ -58,13 +58,9 @@ impl Known {
 }
 
 impl Broker {
-    pub(super) fn gateway(&self, group: &Text<'_>) -> Option<LinkId> {
-        self.directory.hidden().find(|&link| self.directory[link].is_gateway && self.directory[link].group() == group)
-    }
-
     /// Tells a group's gateway that one of its local sessions has come, changed or gone.
     pub(super) fn tell_gateway(&mut self, group: &Text<'_>, now: Now) {
-        if let Some(gateway) = self.gateway(group) {
+        if let Some(gateway) = self.directory.gateway(group) {
             self.links.notify(gateway, typed("changed", |_| ()), now);
         }
     }
@@ -72,9 +68,9 @@ impl Broker {
     pub(super) fn relay(&mut self, envelope: &Envelope<'_>, remote: Remote, now: Now) -> Result<Flow, Setback> {
         let (sender, to) = (envelope.sender, Address { id: remote.target.clone(), name: None });
         if self.directory[sender].is_remote {
-            return Err(Code::NotFound.error("Session not found").into());
+            return Err(Code::NotFound.error(NOT_FOUND).into());
         }
-        let Some(gateway) = self.gateway(self.directory[sender].group()) else {
+        let Some(gateway) = self.directory.gateway(self.directory[sender].group()) else {
             return Err(match self.recovery.ends_at(now) {
                 Some(end) => Setback::Deferred(self.links.park(sender, Some(end))),
                 None => to.error(Code::Unreachable, "is on another machine, and `intercom link` is not running").into(),
@@ -108,7 +104,7 @@ impl Broker {
     pub(super) fn relay_notice(&mut self, stand_in: LinkId, from: &Json, message: &Json, now: Now) {
         let session = &self.directory[stand_in];
         let remote = Remote { target: session.address.id.clone(), stand_in: None, is_known: true };
-        if let Some(gateway) = self.gateway(session.group()) {
+        if let Some(gateway) = self.directory.gateway(session.group()) {
             self.links.push(gateway, relay_frame(None, from, false, &remote, message), now);
         }
     }
@@ -129,18 +125,10 @@ impl Broker {
 
     /// A gateway ends an ask of its group that can get no answer from another machine.
     pub(super) fn break_ask(&mut self, gateway: LinkId, asker: &Text<'_>, id: &Text<'_>, why: &Error, now: Now) {
-        let is_served = |&asker: &LinkId| self.gateway(self.directory[asker].group()) == Some(gateway);
+        let is_served = |&asker: &LinkId| self.directory.gateway(self.directory[asker].group()) == Some(gateway);
         if let Some(asker) = self.directory.find(asker).filter(is_served) {
             self.end_ask(asker, id, None, why, now);
         }
-    }
-
-    /// Fails if a session would be its group's second gateway.
-    pub(super) fn check_gateway(&self, session: &Session) -> Result<(), Error> {
-        let problem = || Text::concat(&[&"Another link is running for the group \"", session.group(), &"\""]);
-        self.gateway(session.group())
-            .filter(|_| session.is_gateway)
-            .map_or(Ok(()), |_| Err(Code::IdInUse.error(problem())))
     }
 
     fn answer_relay(&mut self, Relay { sender, ids, target, ask, .. }: Relay, refusal: Option<Error>, now: Now) {

@@ -16,4 +16,5 @@ mod receipts;
 mod rings;
 mod routing;
 mod steps;
+mod succession;
 mod supervisor;

@@ -1,11 +1,11 @@
 //! Listing, presence and supervisor capabilities.
 
 use super::pending::Awaited;
-use super::{Answer, CallId, Client, Event, arguments};
+use super::{Answer, CallId, Client, Event};
 use crate::address::presence::{Patience, Presence};
 use crate::error::{Code, Error};
 use crate::time::Now;
-use crate::wire::json::Value;
+use crate::wire::json::{self, Value};
 use crate::wire::record::Session;
 use crate::wire::request::PresenceFields;
 use crate::wire::write::{Fields, Json, object, typed};
@@ -138,6 +138,6 @@ impl Client {
     ) -> Result<[Value<'a>; N], Error> {
         self.require_open()?;
         Excess::check_size(what, args.len(), MAX_SESSION_BYTES)?;
-        arguments(args, keys)
+        Ok(json::fields(args, keys)?)
     }
 }

@@ -1,7 +1,7 @@
 //! Coming back after a lost link, and writing the log of calls out.
 
 use super::pending::Awaited;
-use super::{CallId, Client, Phase, arguments};
+use super::{CallId, Client, Phase};
 use crate::address::presence::Presence;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now, Recent};
@@ -26,6 +26,8 @@ pub struct Standing {
     pub id: Option<Text<'static>>,
     pub supervisor_id: Option<Text<'static>>,
     pub has_owner_token: bool,
+    /// It stands for a session on another machine, whose own broker keeps its asks.
+    pub is_stand_in: bool,
     /// The updates that have left the log, and the time of the last.
     presence: Presence,
     last_activity: Option<u64>,
@@ -40,8 +42,8 @@ pub struct Standing {
 impl Standing {
     pub fn new(registration: &str, key: Text<'static>) -> Result<Self, Error> {
         let [session, supervisor, token, hidden, desk] =
-            arguments(registration, ["session", "supervisor", "supervisorOwnerToken", "hidden", "desk"])?;
-        let [gateway, remote] = arguments(registration, ["gateway", "remote"])?;
+            json::fields(registration, ["session", "supervisor", "supervisorOwnerToken", "hidden", "desk"])?;
+        let [gateway, remote] = json::fields(registration, ["gateway", "remote"])?;
         let registration = Json::of(typed("register", |frame| {
             frame.add("session", session).add("supervisor", supervisor).add("supervisorOwnerToken", token);
         }));
@@ -55,16 +57,13 @@ impl Standing {
         Ok(Self {
             registration,
             hello: Json::of(object(|hello| {
-                _ = hello
-                    .add("key", &key)
-                    .add("hidden", hidden)
-                    .add("desk", desk)
-                    .add("gateway", gateway)
-                    .add("remote", remote)
+                hello.add("key", &key).add("hidden", hidden).add("desk", desk);
+                hello.add("gateway", gateway).add("remote", remote);
             })),
             id: None,
             supervisor_id: None,
             has_owner_token: !token.is_absent(),
+            is_stand_in: !remote.is_absent(),
             presence: Presence::default(),
             last_activity: None,
             status,

@@ -2,7 +2,7 @@
 
 use super::pending::{Awaited, Outgoing};
 use super::{Answer, CallId, Client, Event, SendResult};
-use crate::address::target::{Address, Unresolved};
+use crate::address::target::{Address, NOT_FOUND};
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::json::{self, Value};
@@ -92,7 +92,9 @@ impl Client {
         self.message_ids.start(id, call, signature, now);
         match wait {
             Some(wait) => self.asks.open(id, is_ask_call.then_some(call), to.text(), wait, now),
-            None if body.is_ask() && self.is_native() => self.asks.open(id, None, to.text(), Wait::IMPLIED, now),
+            None if body.is_ask() && self.is_native() && !self.standing.is_stand_in => {
+                self.asks.open(id, None, to.text(), Wait::IMPLIED, now);
+            }
             None => {}
         }
         let message = object(|message| {
@@ -126,7 +128,7 @@ impl Client {
 
         if let Some(reason) = refusal {
             let code = code.and_then(|code| code.parse()).filter(|_| self.is_native());
-            let guess = if reason == *Unresolved::<()>::NOT_FOUND { Code::NotFound } else { Code::Refused };
+            let guess = if reason == *NOT_FOUND { Code::NotFound } else { Code::Refused };
             return self.fail_send(call, outgoing, code.unwrap_or(guess).error(reason), true);
         }
         if outgoing.to_supervisor {

@@ -15,7 +15,7 @@ use super::names::Subjects;
 use super::outbound::Item;
 use crate::client::{Answer, SendResult};
 use crate::error::{Code, Error};
-use crate::wire::json::{self, Value};
+use crate::wire::json;
 
 /// How often JetStream is looked at, besides whenever a sender says so.
 const HELD_POLL: Duration = Duration::from_secs(2);
@@ -69,10 +69,7 @@ impl Bridge<'_> {
     async fn deliver(&self, machine: &str, parcels: &[Parcel], is_live: bool) -> Vec<Option<Error>> {
         let mut calls = Vec::new();
         for Parcel { from, listed, to, message } in parcels {
-            // The asker's own broker keeps the ask, so here it waits for no time at all.
-            let is_ask = fields(message.get(), ["expectsReply"])[0].is_true();
-            let ask = if is_ask { r#","ask":{"timeoutMs":0,"detached":true}"# } else { "" };
-            let args = format!(r#"{{"to":{},"message":{message}{ask}}}"#, json!(to));
+            let args = format!(r#"{{"to":{},"message":{message}}}"#, json!(to));
             let stand_in = self.stand_in_for(machine, from, *listed && is_live).await;
             calls.push(
                 stand_in.and_then(|line| Ok((line.start_call(|client, now| client.send(&args, false, now))?, line))),
@@ -99,15 +96,11 @@ impl Bridge<'_> {
 
 /// The reply that tells a sender that its held message was refused in the end.
 fn notice_of(parcel: &Parcel, why: &Error) -> Option<Parcel> {
-    let [id, reply_error] = fields(parcel.message.get(), ["id", "replyError"]);
+    let [id, reply_error] = json::fields(parcel.message.get(), ["id", "replyError"]).ok()?;
     let id = id.lossy().filter(|_| why.code != Code::Queued && reply_error.is_absent())?;
     let reason = format!("A message that was held for \"{}\" could not be delivered: {why}", parcel.to);
     let message =
         json!({"id": format!("refused-{id}"), "replyTo": id, "replyError": reason, "content": {"text": reason}});
     let from = Peer { id: parcel.to.clone(), ..Peer::default() };
     Some(Parcel { from, listed: false, to: parcel.from.id.clone(), message: to_raw_value(&message).ok()? })
-}
-
-fn fields<'a, const N: usize>(record: &'a str, keys: [&str; N]) -> [Value<'a>; N] {
-    json::parse(record, |scanner| scanner.fields(keys)).unwrap_or([Value::default(); N])
 }

@@ -15,6 +15,7 @@ use super::Bridge;
 use super::format::{Batch, Parcel, Peer, Refusal, encode};
 use super::held::Trouble;
 use super::names::Target;
+use crate::address::target::NOT_FOUND;
 use crate::error::{Code, Error};
 use crate::system::line::Row;
 use crate::wire::json;
@@ -81,10 +82,10 @@ impl Bridge<'_> {
     fn admit(&self, relay: &Json) -> Option<(String, Item)> {
         let relay = json::decode(relay.as_bytes());
         let keys = ["ticket", "from", "listed", "to", "known", "message"];
-        let [ticket, from, listed, to, known, message] = json::parse(&relay, |scanner| scanner.fields(keys)).ok()?;
+        let [ticket, from, listed, to, known, message] = json::fields(&relay, keys).ok()?;
         let (ticket, to) = (ticket.lossy(), to.lossy()?);
         let Some(target) = Target::parse(&to).filter(|target| target.machine != self.machine) else {
-            return self.refuse(ticket, &Code::NotFound.error("Session not found"));
+            return self.refuse(ticket, &Code::NotFound.error(NOT_FOUND));
         };
         let parcel = Parcel {
             from: Peer::of(&Row::read(&Json::of(from))?),
@@ -191,7 +192,7 @@ impl Bridge<'_> {
                 }
                 _ if item.is_ask => (Code::Unreachable, format!("{silent}, and asks are not held")),
                 _ if !item.is_known => {
-                    (Code::NotFound, format!("Session not found. {silent}, and that name has not been seen there"))
+                    (Code::NotFound, format!("{NOT_FOUND}. {silent}, and that name has not been seen there"))
                 }
                 Some(Trouble::Refused(cause) | Trouble::Silent(cause)) => {
                     (Code::Unreachable, format!("{silent}, and JetStream could not hold the message: {cause}"))

@@ -34,6 +34,11 @@ pub fn parse<'a, T>(input: &'a str, read: impl FnOnce(&mut Scanner<'a>) -> Scann
     if scanner.peek().is_some() { scanner.fail() } else { Ok(result) }
 }
 
+/// The named fields of a whole document.
+pub fn fields<'a, const N: usize>(input: &'a str, keys: [&str; N]) -> Scanned<[Value<'a>; N]> {
+    parse(input, |scanner| scanner.fields(keys))
+}
+
 /// Visits the fields of an object that is known to be valid.
 pub fn each_field<'a>(object: &'a str, mut visit: impl FnMut(&[u8], Value<'a>)) {
     let scanned =

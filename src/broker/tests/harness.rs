@@ -63,6 +63,14 @@ impl Rig {
         self.read(link).pop().unwrap()
     }
 
+    /// Like `request`, but lets time pass for as long as the frame has to wait.
+    pub fn insist(&mut self, link: LinkId, frame: &Value) -> Value {
+        while let Flow::Wait(time) = self.write(link, frame) {
+            self.clock = time.unwrap();
+        }
+        self.read(link).pop().unwrap()
+    }
+
     pub fn register(&mut self, frame: &Value) -> Result<Peer, Value> {
         let link = self.broker.open();
         self.write(link, frame);

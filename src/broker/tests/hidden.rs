@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::harness::{Peer, Rig, registration, send, with};
+use super::harness::{Peer, Rig, send, with};
 use super::steps::{MINUTE, NONE, ask, reply};
 
 fn desk(rig: &mut Rig) -> [Peer; 2] {
@@ -43,12 +43,10 @@ fn a_hidden_session_that_is_catching_up_takes_a_reply_by_its_id() {
 }
 
 #[test]
-fn a_desk_has_one_attendant_and_its_replies_go_out_in_that_name() {
+fn a_desks_replies_go_out_in_its_attendants_name() {
     let mut rig = Rig::new();
     let ([attendant, hook], ann) = (desk(&mut rig), rig.native("ann", json!({})));
-    let second = with(registration("bot", "g"), json!({"/native": {"key": "second", "desk": "g"}}));
-    let link = rig.broker.open();
-    assert_eq!(rig.request(link, &second)["code"], "ID_IN_USE");
+
     assert_eq!(rig.code(&ann, &ask("bot", "m")), "delivered");
     for (frame, from, seq) in [(reply("ann", "m"), &attendant, json!(null)), (send("ann", "n"), &hook, json!(7))] {
         rig.write(hook.link, &with(frame, json!({"/attemptId": "7"})));

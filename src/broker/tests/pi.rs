@@ -23,7 +23,7 @@ fn a_taken_or_blank_id_and_a_scope_are_refused() {
     assert_eq!(three(&mut rig)[0].id, "ann");
     for frame in [pi("other", "ann"), pi("other", " "), with(registration("other", "g"), json!({"/scopeId": "s"}))] {
         let link = rig.broker.open();
-        assert_eq!(rig.request(link, &frame)["type"], "error", "{frame}");
+        assert_eq!(rig.insist(link, &frame)["type"], "error", "{frame}");
     }
 }
 

@@ -28,7 +28,7 @@ pub enum Hook {
 impl Hook {
     pub fn read() -> Result<Self, Error> {
         let event = std::io::read_to_string(std::io::stdin()).map_err(Error::at("read", "stdin".as_ref()))?;
-        let fields = json::parse(&event, |scanner| scanner.fields(["hook_event_name", "agent_id"]));
+        let fields = json::fields(&event, ["hook_event_name", "agent_id"]);
         let problem = match fields.unwrap_or_default().map(Value::lossy) {
             [Some(name), agent] if agent.is_some() || name.starts_with("Subagent") => return Ok(Self::Subagent),
             [Some(name), _] if STOP_EVENTS.contains(&&*name) => return Ok(Self::Stop),

@@ -66,7 +66,7 @@ impl<'a> Value<'a> {
 
     /// The fields of a small object, at the cost of scanning it again. All are absent for any other value.
     pub fn fields<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
-        super::parse(self.raw, |scanner| scanner.fields(keys)).unwrap_or([Self::default(); N])
+        super::fields(self.raw, keys).unwrap_or([Self::default(); N])
     }
 
     /// A boolean.
