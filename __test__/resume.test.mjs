@@ -180,7 +180,7 @@ describe.concurrent("after a broker ends", () => {
     expect(await bob.takeTexts()).toEqual([...numbered(50), "well?"]);
   });
 
-  test("a delivered message that the broker still had is sent again, once", async ({ sandbox, alice }) => {
+  test.for([0, 1500])("what a dead broker had is sent once more, %i ms on", async (absence, { sandbox, alice }) => {
     const worker = await startSession(sandbox, "worker");
     worker.signal("SIGSTOP");
     // More than a socket holds, so that some reach the worker from the old broker and some cannot.
@@ -188,6 +188,7 @@ describe.concurrent("after a broker ends", () => {
     const padded = labels.map((text) => text.padEnd(MiB / 16));
     expect(await sendAll(alice, "worker", padded)).toEqual(labels.map(() => DELIVERED));
     await sandbox.replaceBroker();
+    await sleep(absence);
     worker.signal("SIGCONT");
     expect(await alice.send("worker", { text: "last", confirm: true })).toEqual(DELIVERED);
     expect((await worker.order("report")).received).toEqual({ alice: [...labels, "last"] });

@@ -36,6 +36,10 @@ impl Broker {
         if matches!(native.owed.get(&uuid), Some(&Owed::Queued(queued)) if queued <= seq) {
             native.owed.remove(&uuid);
         }
+        self.send_receipt(recipient, sender, seq, now);
+    }
+
+    pub(super) fn send_receipt(&mut self, recipient: LinkId, sender: LinkId, seq: u64, now: Now) {
         let id = &self.directory[recipient].address.id;
         self.links.push(sender, typed("receipt", |frame| _ = frame.add("sessionId", id).add("seq", seq)), now);
     }

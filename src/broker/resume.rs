@@ -91,6 +91,8 @@ impl Broker {
             self.open_ask(link, &ask.id, to, ask.wait, now);
         }
         for sender in self.senders_to(self.directory[link].uuid) {
+            // An empty receipt says that it is back, however long its listener takes over the copies.
+            self.send_receipt(link, sender, 0, now);
             self.rewind(sender, true, now);
         }
     }

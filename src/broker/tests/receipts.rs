@@ -25,7 +25,7 @@ fn a_sender_hears_of_a_departure_only_while_it_is_owed_a_receipt() {
 
 #[test]
 fn a_recipient_that_resumes_within_ten_minutes_has_the_copies_sent_again() {
-    for (absence, rewinds) in [(10 * MINUTE, 1), (10 * MINUTE + 1, 0)] {
+    for (absence, is_owed) in [(10 * MINUTE, true), (10 * MINUTE + 1, false)] {
         let mut rig = Rig::new();
         let [ann, bob, cy] = ["ann", "bob", "cy"].map(|name| rig.native(name, json!({})));
         rig.write(ann.link, &numbered("bob", 1));
@@ -35,7 +35,10 @@ fn a_recipient_that_resumes_within_ten_minutes_has_the_copies_sent_again() {
         rig.clock += absence;
         rig.drop(&cy);
         rig.native("bob", json!({"resume": {}}));
-        assert_eq!(rig.frames(&ann, "rewind"), vec![json!({"type": "rewind", "copies": true}); rewinds]);
+        let back =
+            [json!({"type": "receipt", "sessionId": bob.id, "seq": 0}), json!({"type": "rewind", "copies": true})];
+        let told: Vec<_> = rig.read(ann.link).into_iter().filter(|frame| back.contains(frame)).collect();
+        assert_eq!(told, if is_owed { &back[..] } else { &[] });
     }
 }
 
