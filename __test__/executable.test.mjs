@@ -1,10 +1,11 @@
-import { existsSync, statSync } from "node:fs";
+import { copyFileSync, existsSync, statSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { readBrokerLogTail, spawnBrokerIfNeeded } from "intercom-native";
 import { describe, expect } from "vitest";
 import { eventually, notBefore, refusal } from "./support/assertions.mjs";
 import { names } from "./support/records.mjs";
-import { EXECUTABLE, test } from "./support/sandbox.mjs";
+import { commandOf, EXECUTABLE, test } from "./support/sandbox.mjs";
 import { dial, dialAs } from "./support/wire.mjs";
 
 const IDLE_MS = 5000;
@@ -21,6 +22,29 @@ describe("starting and stopping", () => {
       expect(broker.exitCode).toBeNull();
     },
   );
+
+  test.for([
+    ["becomes intercom-broker", ["intercom", "intercom-broker"], "intercom-broker --keep-alive"],
+    ["serves by itself if it was copied alone", ["intercom"], "intercom broker --keep-alive --agent-dir"],
+  ])("`intercom broker` %s", async ([, files, command], { sandbox }) => {
+    for (const file of files) copyFileSync(join(dirname(EXECUTABLE), file), join(sandbox.home, file));
+    const other = sandbox.another();
+    const broker = sandbox.start(join(sandbox.home, "intercom"), [
+      "broker",
+      "--keep-alive",
+      "--agent-dir",
+      other.agentDir,
+    ]);
+    expect(await other.brokerPid()).toBe(broker.pid);
+    expect(names(await (await other.connect("alice")).listSessions())).toEqual(["alice"]);
+    expect(commandOf(broker.pid)).toContain(join(sandbox.home, command));
+  });
+
+  test("intercom-broker takes no other command", async ({ sandbox }) => {
+    const { code, stderr } = await sandbox.start(`${EXECUTABLE}-broker`, ["list"]).exited;
+    expect([code, stderr]).toEqual([2, expect.stringContaining("`intercom broker`")]);
+    expect(leftovers(sandbox)).toEqual([]);
+  });
 
   test("an unknown command is an error and starts nothing", async ({ sandbox }) => {
     const { code, stderr } = await sandbox.start(EXECUTABLE, ["frobnicate"]).exited;

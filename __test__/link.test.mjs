@@ -1,5 +1,8 @@
+import { once } from "node:events";
 import { chmodSync, readFileSync } from "node:fs";
+import { createServer } from "node:net";
 import { dirname, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect } from "vitest";
 import { eventually, expectNotice, refusal, rejection } from "./support/assertions.mjs";
 import {
@@ -17,6 +20,7 @@ import {
 } from "./support/cli.mjs";
 import { connectOld, DELIVERED, OLD, OURS, sendAll, sendAsk } from "./support/clients.mjs";
 import { writeTree } from "./support/host.mjs";
+import { startServer } from "./support/mcp.mjs";
 import { freePorts, NATS_PATH, seen, spawnLink, startLink, startMachines, startNats } from "./support/nats.mjs";
 import { MiB, names, numbered, texts } from "./support/records.mjs";
 import { test as base, EXECUTABLE, projectPath } from "./support/sandbox.mjs";
@@ -214,6 +218,17 @@ describe.concurrent("the commands", () => {
   });
 });
 
+test("two MCP hosts on two machines list, ask and answer each other", async ({ laptop, box }) => {
+  const claude = await startServer(laptop, ["mcp", "--as", "claude"]);
+  const codex = await startServer(box, ["mcp", "--as", "codex"]);
+  await eventually(async () => expect(names((await claude.call("list")).sessions)).toContain("codex@box"));
+  const asked = claude.call("ask", { to: "codex@box", text: MIXED });
+  const { messages } = await codex.call("inbox", { waitSeconds: 20 });
+  expect(messages).toMatchObject([{ from: { name: "claude@laptop" }, text: MIXED, expectsReply: true }]);
+  await codex.call("reply", { messageId: messages[0].id, text: "yes" });
+  expect(await asked).toMatchObject({ reply: { from: { name: "codex@box" }, text: "yes" } });
+});
+
 describe.concurrent("a refusal", () => {
   withoutJetStream("says that there is no JetStream to wait in", async ({ box, alice, bob: _ }) => {
     expect(await alice.send("bob@box", { text: "live" })).toEqual(DELIVERED);
@@ -338,6 +353,28 @@ describe.concurrent("a link", () => {
     expect(stderr).toMatch(/Another link .* group "default"/);
     await startLink(box, server.url, "third", { groups: ["red"] });
     expect(await alice.send("bob@box", { text: "hi" })).toEqual(DELIVERED);
+  });
+
+  test("takes over from one that was killed as the broker came back", async ({ server, box, alice, bob }) => {
+    await box.replaceBroker();
+    // While sessions come back, a send to nobody waits, and so does the listing with which the link follows a join.
+    const waiting = alice.send("nobody@box", { text: "anyone?" }).catch((error) => error);
+    await box.connect("carol");
+    await sleep(20);
+    await stopLink(box, "SIGKILL");
+    await startLink(box, server.url, "box");
+    expect(await waiting).toMatchObject({ delivered: false });
+    await eventually(async () => expect(await alice.send("bob@box", { id: "m", text: "hi" })).toEqual(DELIVERED));
+    expect(texts(await bob.awaitMessages(1))).toEqual(["hi"]);
+  });
+
+  test("stops at Ctrl-C while the server has not answered", async ({ sandbox }) => {
+    const silent = createServer().listen(0, "127.0.0.1");
+    sandbox.defer(() => silent.close());
+    await once(silent, "listening");
+    const link = spawnLink(sandbox, `nats://127.0.0.1:${silent.address().port}`, "box");
+    await once(silent, "connection");
+    expect(await stopLink({ link })).toMatchObject({ code: 0, stdout: "", stderr: "" });
   });
 
   test("shows its state in list and doctor", async ({ server, laptop }) => {

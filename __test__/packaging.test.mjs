@@ -8,7 +8,7 @@ import { PREBUILT_PLATFORMS } from "../js/platform.ts";
 import { glibcAfter, platformOf } from "../scripts/binary-format.mjs";
 import { hostPlatform, TARGETS } from "../scripts/platforms.mjs";
 import { Consumer, PLATFORM_PACKAGE, VERSION, WAYS } from "./support/consumer.mjs";
-import { EXECUTABLE, projectPath, RUNTIMES, test } from "./support/sandbox.mjs";
+import { commandOf, EXECUTABLE, projectPath, RUNTIMES, test } from "./support/sandbox.mjs";
 
 const readJson = (...path) => JSON.parse(fs.readFileSync(join(...path), "utf8"));
 const tool = (name) => projectPath(`node_modules/.bin/${name}`);
@@ -40,8 +40,7 @@ describe("installed from tarballs, with no cargo", () => {
     const env = { PATH: "", HOST_STARTS: starts, HOST_LOADS: join(installed.mainDir, "index.js") };
     const executable = await installed.runJob(sandbox, [host], env);
     expect(fs.readFileSync(starts, "utf8")).toBe("start\n");
-    const commands = execFileSync("ps", ["-ww", "-o", "args=", "-p", String(await sandbox.brokerPid())]);
-    expect(String(commands).trim()).toBe(`${executable} broker --detach`);
+    expect(commandOf(await sandbox.brokerPid())).toBe(`${executable}-broker --detach`);
   });
 
   test("tsc --strict accepts a consumer of either module kind", async ({ sandbox }) => {

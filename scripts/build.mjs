@@ -1,12 +1,12 @@
-// Builds the addon, the executable and the JavaScript facade.
+// Builds the addon, the executables and the JavaScript facade.
 //
 //   build.mjs                                               for this machine, into the checkout
 //   build.mjs --platform NAME [--zig] [-- CARGO ARGUMENTS]  for a platform package, into npm/NAME
 import { execFileSync } from "node:child_process";
 import { copyFileSync, mkdirSync, renameSync } from "node:fs";
-import { dirname, resolve } from "node:path";
+import { basename, dirname, resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { ADDON, executableName, GLIBC_FLOOR, hostPlatform, libraryName, ROOT, TARGETS } from "./platforms.mjs";
+import { ADDON, executableNames, GLIBC_FLOOR, hostPlatform, libraryName, ROOT, TARGETS } from "./platforms.mjs";
 
 const { values, positionals } = parseArgs({
   options: { platform: { type: "string" }, zig: { type: "boolean" } },
@@ -59,10 +59,10 @@ function deliver(built, destination) {
 }
 
 // Two builds, so that neither binary carries the other's dependencies.
-const executable = executableName(platform);
 cargo("rustc", "--lib", "--crate-type", "cdylib", "--features", "node");
 deliver(libraryName(platform), target ? `npm/${platform}/${ADDON}` : ADDON);
-cargo("build", "--bin", "intercom", "--features", "cli");
-deliver(executable, target ? `npm/${platform}/${executable}` : `target/release/${executable}`);
+const executables = executableNames(platform);
+cargo("build", "--features", "cli", ...executables.map((name) => `--bin=${basename(name, ".exe")}`));
+for (const name of executables) deliver(name, target ? `npm/${platform}/${name}` : `target/release/${name}`);
 
 await import("./bundle.mjs");

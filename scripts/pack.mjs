@@ -10,7 +10,7 @@ import { tmpdir } from "node:os";
 import { basename, join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { glibcAfter, platformOf } from "./binary-format.mjs";
-import { ADDON, executableName, GLIBC_FLOOR, hostPlatform, ROOT, TARGETS } from "./platforms.mjs";
+import { ADDON, executableNames, GLIBC_FLOOR, hostPlatform, ROOT, TARGETS } from "./platforms.mjs";
 
 const { values, positionals } = parseArgs({
   options: { out: { type: "string", default: join(ROOT, "dist") }, local: { type: "boolean" } },
@@ -38,10 +38,10 @@ function mainPackage() {
 
 /** @param {string} platform @returns {Package} */
 function platformPackage(platform) {
-  const executable = executableName(platform);
+  const executables = executableNames(platform);
   const files = values.local
-    ? [ADDON, `target/release/${executable}`]
-    : [`npm/${platform}/${ADDON}`, `npm/${platform}/${executable}`];
+    ? [ADDON, ...executables.map((name) => `target/release/${name}`)]
+    : [ADDON, ...executables].map((name) => `npm/${platform}/${name}`);
   for (const file of files) {
     const binary = readFileSync(join(ROOT, file));
     if (platformOf(binary) !== platform) throw new Error(`${file} is built for ${platformOf(binary)}, not ${platform}`);
@@ -60,7 +60,7 @@ function pack({ manifest, files }) {
       const name = basename(file);
       copyFileSync(join(ROOT, file), join(stage, name));
       // Artifacts that pass between CI jobs lose their modes.
-      chmodSync(join(stage, name), ["intercom", "bin.js"].includes(name) ? 0o755 : 0o644);
+      chmodSync(join(stage, name), ["intercom", "intercom-broker", "bin.js"].includes(name) ? 0o755 : 0o644);
     }
     execSync("npm pack --loglevel=error", { cwd: stage });
     const tarball = `${manifest.name}-${version}.tgz`;

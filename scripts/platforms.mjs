@@ -24,9 +24,9 @@ export function hostPlatform() {
   return `${platform}-${report.header.glibcVersionRuntime ? "gnu" : "musl"}`;
 }
 
-/** @param {string} platform */
-export function executableName(platform) {
-  return platform.startsWith("win32") ? "intercom.exe" : "intercom";
+/** Windows has no `exec`, so the broker stays in `intercom` there. @param {string} platform */
+export function executableNames(platform) {
+  return platform.startsWith("win32") ? ["intercom.exe"] : ["intercom", "intercom-broker"];
 }
 
 /** What cargo calls the addon. @param {string} platform */

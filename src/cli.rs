@@ -19,8 +19,10 @@ use std::io::stderr;
 use std::process::ExitCode;
 
 use clap::{CommandFactory as _, Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
 
-use self::common::failure::{self, Failure, Outcome};
+pub use self::broker::main as broker_main;
+use self::common::failure::{self, Outcome};
 use self::common::options::{Context, Name, Options};
 use self::common::{signals, terminal};
 use crate::error::Error;
@@ -130,11 +132,14 @@ fn run(command: Command, context: &Context) -> Outcome {
     }
 }
 
+fn runtime() -> Result<Runtime, Error> {
+    Builder::new_current_thread().enable_all().build().map_err(Error::at("start", "the runtime".as_ref()))
+}
+
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
     let warnings = tracing_subscriber::fmt().with_writer(stderr).with_max_level(tracing::Level::WARN);
     warnings.without_time().with_target(false).with_level(false).log_internal_errors(false).init();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Error::at("start", "the runtime".as_ref())).map_err(Failure::from)?;
+    let runtime = runtime()?;
     let outcome = runtime.block_on(command);
     // A thread may still be blocked on stdin or stdout.
     runtime.shutdown_background();

@@ -15,9 +15,10 @@ mod stand_ins;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 use std::time::Duration;
 
-use async_nats::Request;
+use async_nats::{Request, Subscriber};
 use futures_util::StreamExt as _;
 use futures_util::future::try_join_all;
 use serde_json::json;
@@ -41,7 +42,6 @@ const NAME_WAIT: Duration = Duration::from_secs(1);
 /// What joins one group.
 struct Bridge<'a> {
     server: &'a Server,
-    env: &'a Environment,
     instance: &'a Instance,
     machine: &'a str,
     group: &'a str,
@@ -66,35 +66,53 @@ pub async fn run(
     // Each remote session takes a descriptor.
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let env = &env.iter().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"NATS_")).collect();
-    let (server, instance) =
-        (&Server::connect(access, machine).await?, &(clock::now().unix, uuid::Uuid::new_v4().to_string()));
-    let name_subject = Subjects::name(machine);
-    if server.client.send_request(name_subject.clone(), Request::new().timeout(Some(NAME_WAIT))).await.is_ok() {
-        return Err(name_in_use(machine));
-    }
-    let mut inquiries = server.subscribe(name_subject).await?;
-    let keep_name = async {
+    let (instance, mut stop) = (&(clock::now().unix, uuid::Uuid::new_v4().to_string()), pin!(stop));
+    let (server, inquiries) = tokio::select! {
+        claimed = claim_name(access, machine) => claimed?,
+        _ = &mut stop => return Ok(()),
+    };
+    let mut until_stopped = pin!(async {
+        let mut inquiries = inquiries.take_until(stop);
         while let Some(inquiry) = inquiries.next().await {
             server.answer(&inquiry, Vec::new()).await;
         }
-    };
+    });
 
-    let open = |group| Bridge::open(server, env, instance, machine, group);
-    let bridges = try_join_all(groups.iter().map(String::as_str).map(open)).await?;
-    let inputs = try_join_all(bridges.iter().map(Bridge::subscribe)).await?;
-    // The server answers in order, so the subscriptions are in force after this.
-    _ = server.client.send_request(Subjects::name(""), Request::new().timeout(Some(NAME_WAIT))).await;
-    on_linked(&server.address());
+    let open = |group| Bridge::open(&server, env, instance, machine, group);
+    let bridges = tokio::select! {
+        bridges = try_join_all(groups.iter().map(String::as_str).map(open)) => bridges?,
+        () = &mut until_stopped => return Ok(()),
+    };
+    let serve = async {
+        let inputs = try_join_all(bridges.iter().map(Bridge::subscribe)).await?;
+        // The server answers in order, so the subscriptions are in force after this.
+        is_taken(&server, "").await;
+        on_linked(&server.address());
+        try_join_all(bridges.iter().zip(inputs).map(|(bridge, inputs)| bridge.serve(inputs))).await
+    };
     let outcome = tokio::select! {
-        failure = try_join_all(bridges.iter().zip(inputs).map(|(bridge, inputs)| bridge.serve(inputs))) => failure.map(drop),
-        () = keep_name => Ok(()),
-        _ = stop => Ok(()),
+        failure = serve => failure.map(drop),
+        () = until_stopped => Ok(()),
     };
     for bridge in &bridges {
         bridge.say_goodbye().await;
     }
     _ = tokio::time::timeout(NAME_WAIT, server.client.flush()).await;
     outcome
+}
+
+/// Connects. The subscription brings the inquiries of later links that want the same name.
+async fn claim_name(access: &Access, machine: &str) -> Result<(Server, Subscriber), Error> {
+    let server = Server::connect(access, machine).await?;
+    if is_taken(&server, machine).await {
+        return Err(name_in_use(machine));
+    }
+    let inquiries = server.subscribe(Subjects::name(machine)).await?;
+    Ok((server, inquiries))
+}
+
+async fn is_taken(server: &Server, machine: &str) -> bool {
+    server.client.send_request(Subjects::name(machine), Request::new().timeout(Some(NAME_WAIT))).await.is_ok()
 }
 
 fn name_in_use(machine: &str) -> Error {
@@ -104,7 +122,7 @@ fn name_in_use(machine: &str) -> Error {
 impl<'a> Bridge<'a> {
     async fn open(
         server: &'a Server,
-        env: &'a Environment,
+        env: &Environment,
         instance: &'a Instance,
         machine: &'a str,
         group: &'a str,
@@ -113,13 +131,11 @@ impl<'a> Bridge<'a> {
             "name": format!("@{machine}"), "group": group, "cwd": "", "model": LINK_MODEL, "status": "connected",
             "pid": std::process::id(), "startedAt": instance.0, "lastActivity": instance.0,
         });
-        let gateway =
-            Line::open_as(env, group, &json!({"session": session, "hidden": true, "gateway": true}), true).await?;
+        let gateway = Line::open_as(env, &json!({"session": session, "hidden": true, "gateway": true})).await?;
         gateway.require_desks("A link")?;
         let (subjects, machines, stand_ins) = (Subjects::new(group, machine), RefCell::default(), Mutex::default());
         Ok(Self {
             server,
-            env,
             instance,
             machine,
             group,
@@ -131,7 +147,7 @@ impl<'a> Bridge<'a> {
         })
     }
 
-    async fn subscribe(&self) -> Result<[async_nats::Subscriber; 2], Error> {
+    async fn subscribe(&self) -> Result<[Subscriber; 2], Error> {
         Ok([
             self.server.subscribe(self.subjects.rosters()).await?,
             self.server.subscribe(self.subjects.incoming("live")).await?,
@@ -139,7 +155,7 @@ impl<'a> Bridge<'a> {
     }
 
     /// Ends only with a fault.
-    async fn serve(&self, [rosters, batches]: [async_nats::Subscriber; 2]) -> Result<(), Error> {
+    async fn serve(&self, [rosters, batches]: [Subscriber; 2]) -> Result<(), Error> {
         let (bounce, bounces) = mpsc::unbounded_channel();
         tokio::try_join!(self.keep_presence(rosters), self.carry_out(bounces), self.carry_in(batches, &bounce))
             .map(drop)

@@ -18,12 +18,15 @@ export const RUNTIMES = { Node: process.execPath, Bun: projectPath("node_modules
 // The suite may itself be run by an agent, whose settings must not leak into it.
 for (const name of Object.keys(process.env)) if (/^(ATOMIC|PI)_/.test(name)) delete process.env[name];
 
-/** The state letters that `ps` gives a process: empty once it is gone, `Z` first for a zombie. */
-export function processState(pid) {
-  const { error, stdout } = spawnSync("ps", ["-o", "stat=", "-p", String(pid)], { encoding: "utf8" });
+function ps(field, pid) {
+  const { error, stdout } = spawnSync("ps", ["-ww", "-o", `${field}=`, "-p", String(pid)], { encoding: "utf8" });
   if (error) throw error;
   return stdout.trim();
 }
+
+/** The state letters that `ps` gives a process: empty once it is gone, `Z` first for a zombie. */
+export const processState = (pid) => ps("stat", pid);
+export const commandOf = (pid) => ps("args", pid);
 
 const isRunning = (pid) => /^[^Z]/.test(processState(pid));
 

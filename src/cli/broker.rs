@@ -1,8 +1,12 @@
-//! `intercom broker`.
+//! `intercom broker`, and `intercom-broker`, which is that command alone.
+//!
+//! A process has the pages around each piece of code that it runs in memory too. In the whole executable those are
+//! the other commands', and they would double the broker's size.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal as _, Write};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use same_file::Handle;
 
@@ -15,6 +19,9 @@ use crate::system::environment::Environment;
 use crate::system::paths::Paths;
 use crate::system::spawn::DEFAULT_COMMAND;
 use crate::system::{files, log, server};
+
+const SMALL_EXECUTABLE: &str = "intercom-broker";
+const FLAGS: [&str; 2] = ["--keep-alive", "--detach"];
 
 #[derive(clap::Args, Default)]
 #[command(after_help = "Examples:\n  intercom broker --keep-alive")]
@@ -45,7 +52,39 @@ impl Args {
     }
 }
 
+/// The `intercom-broker` executable. It takes what `hand_over` passes.
+pub fn main() -> ExitCode {
+    let given: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let [keep_alive, detach] = FLAGS.map(|flag| given.iter().any(|arg| arg == flag));
+    let outcome = match given.len() == usize::from(keep_alive) + usize::from(detach) {
+        true => run_here(&Args { keep_alive, detach, script: None }, &Environment::current()),
+        false => Err(Failure::Usage(format!("{SMALL_EXECUTABLE} is what `intercom broker` runs. Use that command."))),
+    };
+    ExitCode::from(outcome.map_or_else(|failure| failure.report(false), |()| 0))
+}
+
 pub fn run(args: &Args, env: &Environment) -> Outcome {
+    #[cfg(unix)]
+    hand_over(args, env)?;
+    run_here(args, env)
+}
+
+/// Becomes `intercom-broker`, unless this executable has been copied somewhere without it.
+#[cfg(unix)]
+fn hand_over(args: &Args, env: &Environment) -> Result<(), Error> {
+    use std::os::unix::process::CommandExt as _;
+
+    let small = std::env::current_exe().ok().map(|own| own.with_file_name(SMALL_EXECUTABLE));
+    let Some(small) = small.filter(|small| rustix::fs::access(small, rustix::fs::Access::EXEC_OK).is_ok()) else {
+        return Ok(());
+    };
+    let flags =
+        FLAGS.into_iter().zip([args.keep_alive, args.detach]).filter_map(|(flag, is_set)| is_set.then_some(flag));
+    let failure = std::process::Command::new(&small).args(flags).env_clear().envs(env.iter()).exec();
+    Err(Error::syscall("spawn", &small, &failure))
+}
+
+fn run_here(args: &Args, env: &Environment) -> Outcome {
     let paths = Paths::of(env);
     if args.detach {
         detach(&paths);
@@ -66,12 +105,10 @@ pub fn run(args: &Args, env: &Environment) -> Outcome {
 
 fn serve(args: &Args, env: &Environment, paths: &Paths) -> Result<(), Error> {
     files::create_dir(&paths.dir())?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(Error::at("serve", paths.agent_dir()))?;
-    tokio::task::LocalSet::new()
-        .block_on(&runtime, async { server::run(paths, settings(env), args.keep_alive, signals::stop()?).await })
+
+    tokio::task::LocalSet::new().block_on(&super::runtime()?, async {
+        server::run(paths, settings(env), args.keep_alive, signals::stop()?).await
+    })
 }
 
 /// A mistake in config.json must not keep agents from talking, so it is logged and the defaults apply.

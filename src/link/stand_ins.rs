@@ -106,7 +106,7 @@ impl Bridge<'_> {
         // The broker drops repeats by this token, so it is the same for each stand-in of one session.
         let token = format!("remote {}@{machine}", peer.id);
         let registration = json!({"session": session, "hidden": !is_listed, "remote": stand_in_id(&peer.id, machine), "supervisorOwnerToken": token});
-        let line = Arc::new(Line::open_as(self.env, self.group, &registration, false).await?);
+        let line = Arc::new(Line::open_at(&self.gateway.destination, &registration).await?);
         stand_ins.0.insert(key, StandIn { line: Arc::clone(&line), peer: peer.clone(), needed_at: Instant::now() });
         Ok(line)
     }

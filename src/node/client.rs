@@ -14,7 +14,7 @@ use super::spawn::JsLaunch;
 use crate::client::{CallId, Client, Event};
 use crate::error::Error;
 use crate::system::connection::{Connection, Destination};
-use crate::system::paths::Paths;
+
 use crate::time::Now;
 use crate::wire::write::{Json, ToJson};
 
@@ -43,7 +43,7 @@ impl Link {
         on_events: Function<(), ()>,
     ) -> Result<Self> {
         let env = environment(env);
-        let destination = Destination { socket: Paths::of(&env).socket(), restart: Some((launch.into(), env)) };
+        let destination = Destination::new(&env, Some(launch.into()));
         let notify = callback(&on_events)?;
         let (connection, task) = Connection::open(destination, &registration, move || notify(()))?;
         io_thread::spawn(task)?;

@@ -38,10 +38,23 @@ const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
 /// Where a broker is.
 pub struct Destination {
-    /// Its socket.
-    pub socket: PathBuf,
-    /// How to start another when it goes, and in which environment. Without this, losing it ends the session.
-    pub restart: Option<(Launch, Environment)>,
+    /// Its files.
+    pub paths: Paths,
+    socket: PathBuf,
+    restart: Option<(Launch, Environment)>,
+}
+
+impl Destination {
+    /// The broker of an environment. `launch` starts another when it goes; without one, that ends the session.
+    pub fn new(env: &Environment, launch: Option<Launch>) -> Arc<Self> {
+        let paths = Paths::of(env);
+        Arc::new(Self { socket: paths.socket(), paths, restart: launch.map(|launch| (launch, env.clone())) })
+    }
+
+    /// Returns once a broker listens, if there is a way to start one.
+    pub fn ensure_broker(&self) -> Result<(), Error> {
+        self.restart.iter().try_for_each(|(launch, env)| spawn::ensure_broker(launch, env))
+    }
 }
 
 /// A session on a broker. Dropping it closes the socket at once.
@@ -65,7 +78,7 @@ impl Connection {
     /// Connects and registers; `registration` is as for [`Client::new`]. The returned task does the work, and
     /// calls `notify` when [`Self::take_events`] has something.
     pub fn open(
-        destination: Destination,
+        destination: Arc<Destination>,
         registration: &str,
         notify: impl Fn() + Send + 'static,
     ) -> Result<(Self, impl Future<Output = ()> + Send + 'static), Error> {
@@ -137,8 +150,7 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 
 type Connecting = Pin<Box<dyn Future<Output = Result<Stream, Error>> + Send>>;
 
-async fn drive(state: Arc<Mutex<State>>, destination: Destination, notify: impl Fn()) {
-    let destination = Arc::new(destination);
+async fn drive(state: Arc<Mutex<State>>, destination: Arc<Destination>, notify: impl Fn()) {
     let mut connecting: Option<Connecting> = Some(Box::pin(connect(Arc::clone(&destination))));
     let (mut reader, mut alarm, mut is_retry) = (FrameReader::new(MAX_REPLY_BYTES), Alarm::default(), false);
     poll_fn(move |cx| {
@@ -169,7 +181,7 @@ async fn drive(state: Arc<Mutex<State>>, destination: Destination, notify: impl 
         is_retry &= !state.client.is_open();
         if connecting.is_none() && state.client.needs_link() {
             // Whoever deleted the directory wants no broker in it.
-            if destination.restart.as_ref().is_some_and(|(_, env)| Paths::of(env).dir().is_dir()) {
+            if destination.restart.is_some() && destination.paths.dir().is_dir() {
                 connecting =
                     Some(Box::pin(reconnect(Arc::clone(&destination), std::mem::replace(&mut is_retry, true))));
                 cx.waker().wake_by_ref();
@@ -209,7 +221,7 @@ async fn reconnect(destination: Arc<Destination>, is_retry: bool) -> Result<Stre
         tokio::time::sleep(RETRY_PAUSE).await;
     }
     let target = Arc::clone(&destination);
-    let start = move || target.restart.iter().try_for_each(|(launch, env)| spawn::ensure_broker(launch, env));
+    let start = move || target.ensure_broker();
     tokio::task::spawn_blocking(start).await.map_err(|failure| Code::BrokerStart.error(failure.to_string()))??;
     connect(destination).await
 }

@@ -7,11 +7,10 @@ pub mod replies;
 mod send;
 
 use std::collections::{HashMap, VecDeque};
-
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{Mutex, Notify, watch};
 
 pub use self::gateway::LINK_MODEL;
@@ -20,8 +19,8 @@ pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, Status, W
 use super::clock;
 use super::connection::{Connection, Destination};
 use super::environment::Environment;
-use super::paths::Paths;
-use super::spawn::{self, Launch};
+
+use super::spawn::Launch;
 use crate::address::target::name_key;
 use crate::client::{Answer, BrokerInfo, CallId, Client, Event};
 use crate::error::{Code, Error};
@@ -73,14 +72,23 @@ pub struct Identity {
     pub attends_as: Option<&'static str>,
 }
 
+impl Identity {
+    fn of(registration: &Value) -> Self {
+        let group = registration["session"]["group"].as_str().unwrap_or_default();
+        Self { group: group.into(), desk: None, attends_as: None }
+    }
+}
+
 /// A connected session.
 pub struct Line {
     /// The session's id.
     pub id: String,
     /// Who it was when it connected.
     pub identity: Identity,
-    has_desks: bool,
-    paths: Paths,
+    /// What its broker said of itself, if that is ours.
+    pub broker: Option<BrokerInfo>,
+    /// Where that broker is.
+    pub destination: Arc<Destination>,
     connection: Arc<Connection>,
     state: watch::Sender<State>,
     /// Held while mail is taken, so that each taker gets the letters that it asked for.
@@ -122,51 +130,36 @@ impl State {
 impl Line {
     /// Starts a broker if none runs, and registers.
     pub async fn open(env: &Environment, identity: Identity) -> Result<Self, Error> {
-        Self::register(env, &registration(&identity), identity.clone(), true).await
+        Self::start_and_connect(env, &registration(&identity), &identity).await
     }
 
-    /// Registers as [`Client::new`] is told to. Unless `starts_broker`, one must be running.
-    pub async fn open_as(
-        env: &Environment,
-        group: &str,
-        registration: &serde_json::Value,
-        starts_broker: bool,
-    ) -> Result<Self, Error> {
-        let identity = Identity { group: group.into(), desk: None, attends_as: None };
-        Self::register(env, &registration.to_string(), identity, starts_broker).await
+    /// Starts a broker if none runs, and registers as [`Client::new`] is told to.
+    pub async fn open_as(env: &Environment, registration: &Value) -> Result<Self, Error> {
+        Self::start_and_connect(env, &registration.to_string(), &Identity::of(registration)).await
     }
 
-    async fn register(
-        env: &Environment,
-        registration: &str,
-        identity: Identity,
-        starts_broker: bool,
-    ) -> Result<Self, Error> {
+    /// Registers with a broker that is running.
+    pub async fn open_at(destination: &Arc<Destination>, registration: &Value) -> Result<Self, Error> {
+        Self::connect(destination, &registration.to_string(), &Identity::of(registration)).await
+    }
+
+    async fn start_and_connect(env: &Environment, registration: &str, identity: &Identity) -> Result<Self, Error> {
         let executable = std::env::current_exe().map_err(Error::at("find", Path::new("the running executable")))?;
-        let launch = Launch::Native(executable);
+        let destination = Destination::new(env, Some(Launch::Native(executable)));
         let mut attempts = 1..CONNECT_ATTEMPTS;
         loop {
-            if starts_broker {
-                spawn::ensure_broker(&launch, env)?;
-            }
-            match Self::connect(env, &launch, registration, &identity).await {
+            destination.ensure_broker()?;
+            match Self::connect(&destination, registration, identity).await {
                 Err(Error { code: Code::Disconnected | Code::Io(_), .. }) if attempts.next().is_some() => {}
                 connected => return connected,
             }
         }
     }
 
-    async fn connect(
-        env: &Environment,
-        launch: &Launch,
-        registration: &str,
-        identity: &Identity,
-    ) -> Result<Self, Error> {
-        let paths = Paths::of(env);
-        let destination = Destination { socket: paths.socket(), restart: Some((launch.clone(), env.clone())) };
+    async fn connect(destination: &Arc<Destination>, registration: &str, identity: &Identity) -> Result<Self, Error> {
         let has_events = Arc::new(Notify::new());
         let notify = Arc::clone(&has_events);
-        let (connection, task) = Connection::open(destination, registration, move || notify.notify_one())?;
+        let (connection, task) = Connection::open(Arc::clone(destination), registration, move || notify.notify_one())?;
         let (connection, state) = (Arc::new(connection), watch::Sender::new(State::default()));
         tokio::spawn(task);
         let (source, sink) = (Arc::downgrade(&connection), state.clone());
@@ -181,13 +174,13 @@ impl Line {
             }
         });
         let (id, broker) = until(&state, |state| state.registered.take()).await?;
-        let has_desks = broker.is_some_and(|broker| broker.has_desks);
-        Ok(Self { id, identity: identity.clone(), has_desks, paths, connection, state, taking: Mutex::default() })
+        let (identity, destination) = (identity.clone(), Arc::clone(destination));
+        Ok(Self { id, identity, broker, destination, connection, state, taking: Mutex::default() })
     }
 
     /// False if the broker is the extension's own, or an earlier one of ours.
     pub fn has_desks(&self) -> bool {
-        self.has_desks
+        self.broker.as_ref().is_some_and(|broker| broker.has_desks)
     }
 
     /// Fails unless [`Self::has_desks`].
@@ -195,7 +188,7 @@ impl Line {
         let problem = format!(
             "{what} needs this release's broker, and another one is running. `intercom doctor` says which, and what to do."
         );
-        self.has_desks.then_some(()).ok_or_else(|| Code::Refused.error(problem))
+        self.has_desks().then_some(()).ok_or_else(|| Code::Refused.error(problem))
     }
 
     /// The session's group, or every group.
@@ -207,7 +200,7 @@ impl Line {
         let Answer::Sessions(records) = self.call(|client, now| client.list(&args, now)).await? else {
             unreachable!("a listing is answered with sessions")
         };
-        let is_shown = |row: &Row| self.has_desks || row.id != self.id || self.identity.attends_as.is_some();
+        let is_shown = |row: &Row| self.has_desks() || row.id != self.id || self.identity.attends_as.is_some();
         Ok(records.iter().filter_map(Row::read).filter(is_shown).collect())
     }
 
@@ -218,7 +211,7 @@ impl Line {
     }
 
     /// Changes any of the session's name, status and model.
-    pub fn update_presence(&self, update: &serde_json::Value) {
+    pub fn update_presence(&self, update: &Value) {
         _ = self.connection.call(|client, now| client.update_presence(&update.to_string(), now));
     }
 

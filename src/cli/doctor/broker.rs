@@ -3,19 +3,20 @@
 use std::fs;
 use std::io::{ErrorKind, Write as _};
 use std::path::Path;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::Report;
-use crate::client::{BrokerInfo, Event};
+use crate::cli::runtime;
+use crate::client::BrokerInfo;
 use crate::error::{Code, Error};
 use crate::system::adoption::record;
-use crate::system::connection::{Connection, Destination};
+use crate::system::connection::Destination;
 use crate::system::environment::Environment;
-use crate::system::line::{LINK_MODEL, Line};
+use crate::system::line::{LINK_MODEL, Line, Row};
 use crate::system::paths::Paths;
 use crate::system::{clock, spawn_lock, store, transport};
 
@@ -28,8 +29,12 @@ pub fn check(env: &Environment, report: &mut Report) {
     let mut stale = Vec::from_iter(Some(paths.spawn_lock()).filter(|lock| spawn_lock::is_stale(lock)));
     let mut mail_problem = None;
     if transport::is_listening(&paths.socket()) {
-        mail_problem = check_listener(&paths, report);
-        check_links(env, report);
+        let (broker, rows) = match ask_broker(env) {
+            Ok((broker, rows)) => (Ok(broker), rows),
+            Err(error) => (Err(error), Vec::new()),
+        };
+        mail_problem = check_listener(&paths, broker, report);
+        check_links(&rows, report);
     } else {
         report.fine("broker", "No broker is running. One starts when an agent needs it.");
         stale.extend([paths.socket(), paths.pid()].into_iter().filter(|file| file.exists()));
@@ -42,11 +47,11 @@ pub fn check(env: &Environment, report: &mut Report) {
 }
 
 /// Returns what the broker says is wrong with its store.
-fn check_listener(paths: &Paths, report: &mut Report) -> Option<String> {
+fn check_listener(paths: &Paths, broker: Result<Option<BrokerInfo>, Error>, report: &mut Report) -> Option<String> {
     let pid = fs::read_to_string(paths.pid()).ok().and_then(|pid| pid.trim().parse::<u32>().ok());
     let process = pid.map_or("no pid file".into(), |pid| format!("pid {pid}"));
     let own_version = env!("CARGO_PKG_VERSION");
-    let broker = ask_broker(&paths.socket());
+
     let mail_problem = broker.as_ref().ok().and_then(|broker| broker.as_ref()?.mail_problem.clone());
     match broker {
         Ok(Some(BrokerInfo { version, .. })) if version == own_version => {
@@ -69,14 +74,20 @@ fn check_listener(paths: &Paths, report: &mut Report) -> Option<String> {
     mail_problem
 }
 
-fn check_links(env: &Environment, report: &mut Report) {
-    let list = async {
-        let line = Line::open_as(env, GROUP, &registration(), false).await?;
-        line.list(true).await
+/// What the broker says of itself if it is ours, and the sessions of every group if it can list those.
+fn ask_broker(env: &Environment) -> Result<(Option<BrokerInfo>, Vec<Row>), Error> {
+    let session = json!({"group": GROUP, "cwd": "", "model": "", "pid": 0, "startedAt": 0, "lastActivity": 0});
+    let ask = async {
+        let line = Line::open_at(&Destination::new(env, None), &json!({"session": session, "hidden": true})).await?;
+        let rows = line.list(true).await.unwrap_or_default();
+        Ok((line.broker, rows))
     };
-    let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() else { return };
-    let rows = runtime.block_on(async { tokio::time::timeout(ANSWER_TIMEOUT, list).await.ok()?.ok() });
-    for link in rows.unwrap_or_default().iter().filter(|row| row.model == LINK_MODEL && !row.is_listed) {
+    let silent = |_| Code::Timeout.error("it does not answer, and may be stopped");
+    runtime()?.block_on(async { timeout(ANSWER_TIMEOUT, ask).await.map_err(silent)? })
+}
+
+fn check_links(rows: &[Row], report: &mut Report) {
+    for link in rows.iter().filter(|row| row.model == LINK_MODEL && !row.is_listed) {
         let status = link.status.as_deref().unwrap_or_default();
         let state = format!("{} for the group {} (pid {}): {status}.", link.label(), link.group, link.pid);
         if status.starts_with("connected") {
@@ -85,12 +96,6 @@ fn check_links(env: &Environment, report: &mut Report) {
             report.problem("link", state, "Start the NATS server, or mend the way to it. The link keeps trying.");
         }
     }
-}
-
-/// A session for a moment, without a name and in a group of its own.
-fn registration() -> serde_json::Value {
-    let session = json!({"group": GROUP, "cwd": "", "model": "", "pid": 0, "startedAt": 0, "lastActivity": 0});
-    json!({"session": session, "hidden": true})
 }
 
 fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
@@ -107,26 +112,6 @@ fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
             report.problem("mail", format!("No mail can be held: the disk of {} is full.", file.display()), fix);
         }
         (Ok(stored), None) => report.fine("mail", format!("{} held in {}.", stored.letters.len(), file.display())),
-    }
-}
-
-/// `None` is a broker that is not ours.
-fn ask_broker(socket: &Path) -> Result<Option<BrokerInfo>, Error> {
-    let has_events = Arc::new(Notify::new());
-    let notify = Arc::clone(&has_events);
-    let (connection, task) = Connection::open(
-        Destination { socket: socket.into(), restart: None },
-        &registration().to_string(),
-        move || notify.notify_one(),
-    )?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Error::at("connect to", socket))?;
-    runtime.spawn(task);
-    _ = runtime.block_on(async { tokio::time::timeout(ANSWER_TIMEOUT, has_events.notified()).await });
-    match connection.take_events().into_iter().next() {
-        Some(Event::Connected { broker, .. }) => Ok(broker),
-        Some(Event::Closed(cause)) => Err(cause),
-        _ => Err(Code::Timeout.error("it does not answer, and may be stopped")),
     }
 }
 

@@ -48,7 +48,7 @@ impl Line {
     pub async fn take(&self, bytes: u64, reply_to: Option<&str>) -> Result<Batch, Error> {
         let _turn = self.taking.lock().await;
         let mut batch = self.drain(bytes, reply_to);
-        while batch.messages.is_empty() && self.has_desks {
+        while batch.messages.is_empty() && self.has_desks() {
             self.call(|client, now| client.take(bytes, reply_to, now)).await?;
             batch = self.drain(bytes, reply_to);
             // The client swallows letters that a crashed broker offers a second time.
@@ -57,7 +57,7 @@ impl Line {
             }
         }
         if let Some(desk) = self.identity.desk.as_ref().filter(|_| !batch.messages.is_empty())
-            && let Err(problem) = replies::note(&self.paths, desk, &batch.messages)
+            && let Err(problem) = replies::note(&self.destination.paths, desk, &batch.messages)
         {
             tracing::warn!("{problem}. These messages cannot be answered by their ids.");
         }
