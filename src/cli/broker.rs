@@ -17,10 +17,9 @@ use crate::error::Error;
 use crate::system::config::Config;
 use crate::system::environment::Environment;
 use crate::system::paths::Paths;
-use crate::system::spawn::DEFAULT_COMMAND;
-use crate::system::{files, log, server};
 
-const SMALL_EXECUTABLE: &str = "intercom-broker";
+use crate::system::{files, log, server, spawn};
+
 const FLAGS: [&str; 2] = ["--keep-alive", "--detach"];
 
 #[derive(clap::Args, Default)]
@@ -45,20 +44,20 @@ impl Args {
     pub fn of_launch(args: &[OsString]) -> Option<Self> {
         let is_plain = match args {
             [only] => only == "broker" || Path::new(only).ends_with("broker.ts"),
-            _ => args.get(..2).is_some_and(|first| *first == DEFAULT_COMMAND[1..]),
+            _ => args.get(..2).is_some_and(|first| *first == spawn::DEFAULT_COMMAND[1..]),
         };
         let detach = args == ["broker", "--detach"];
         (is_plain || detach).then(|| Self { detach, ..Self::default() })
     }
 }
 
-/// The `intercom-broker` executable. It takes what `hand_over` passes.
+/// The `intercom-broker` executable.
 pub fn main() -> ExitCode {
     let given: Vec<OsString> = std::env::args_os().skip(1).collect();
     let [keep_alive, detach] = FLAGS.map(|flag| given.iter().any(|arg| arg == flag));
     let outcome = match given.len() == usize::from(keep_alive) + usize::from(detach) {
         true => run_here(&Args { keep_alive, detach, script: None }, &Environment::current()),
-        false => Err(Failure::Usage(format!("{SMALL_EXECUTABLE} is what `intercom broker` runs. Use that command."))),
+        false => Err(Failure::Usage("intercom-broker is what `intercom broker` runs. Use that command.".into())),
     };
     ExitCode::from(outcome.map_or_else(|failure| failure.report(false), |()| 0))
 }
@@ -69,15 +68,12 @@ pub fn run(args: &Args, env: &Environment) -> Outcome {
     run_here(args, env)
 }
 
-/// Becomes `intercom-broker`, unless this executable has been copied somewhere without it.
+/// Becomes `intercom-broker`, if there is one.
 #[cfg(unix)]
 fn hand_over(args: &Args, env: &Environment) -> Result<(), Error> {
     use std::os::unix::process::CommandExt as _;
 
-    let small = std::env::current_exe().ok().map(|own| own.with_file_name(SMALL_EXECUTABLE));
-    let Some(small) = small.filter(|small| rustix::fs::access(small, rustix::fs::Access::EXEC_OK).is_ok()) else {
-        return Ok(());
-    };
+    let Some(small) = std::env::current_exe().ok().and_then(|own| spawn::small_broker(&own)) else { return Ok(()) };
     let flags =
         FLAGS.into_iter().zip([args.keep_alive, args.detach]).filter_map(|(flag, is_set)| is_set.then_some(flag));
     let failure = std::process::Command::new(&small).args(flags).env_clear().envs(env.iter()).exec();

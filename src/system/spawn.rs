@@ -59,6 +59,14 @@ impl Launch {
     }
 }
 
+/// The `intercom-broker` that belongs to an `intercom`, unless that has been copied somewhere without it.
+pub fn small_broker(executable: &Path) -> Option<PathBuf> {
+    let small = executable.ends_with("intercom").then(|| executable.with_file_name("intercom-broker"));
+    #[cfg(unix)]
+    let small = small.filter(|small| rustix::fs::access(small, rustix::fs::Access::EXEC_OK).is_ok());
+    small
+}
+
 /// Returns once a broker listens in the agent directory that `env` names.
 pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
     let paths = Paths::of(env);
@@ -118,8 +126,9 @@ fn poll<T>(
 fn start(launch: &Launch, env: &Environment, paths: &Paths) -> Result<platform::Child, Error> {
     let mut command = match launch {
         Launch::Native(executable) => {
-            let mut command = Command::new(executable);
-            command.args(["broker", "--detach"]);
+            let small = small_broker(executable);
+            let mut command = Command::new(small.as_ref().unwrap_or(executable));
+            command.args(small.is_none().then_some("broker")).arg("--detach");
             command
         }
         Launch::Custom { command, args, script } => {
