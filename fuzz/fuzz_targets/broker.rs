@@ -17,7 +17,8 @@ const OLD_REGISTER: &str = r#"{"type":"register","session":<session>(,"superviso
     ((,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>}))}"#;
 const NATIVE_REGISTER: &str = r#"{"type":"register","session":<session>(,"supervisorOwnerToken":<key>)
     ((,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>})),
-    "native":{"key":<key>((,"hidden":true))(,"desk":<group>)(,"resume":{"presence":{<presence>}
+    "native":{"key":<key>((,"hidden":true))(,"desk":<group>)(((,"gateway":true)))(((,"remote":<remote>)))
+        (,"resume":{"presence":{<presence>}
         (,"lastActivity":<count>)(,"supervisorSessionId":<sessionId>)(,"crossings":[<id>])
         (,"grants":[{"capability":<capability>,"childName":<name>}])
         (,"asks":[{"id":<id>,"to":<sessionId>,"name":<name>,"wait":<wait>}])})}}"#;
@@ -50,6 +51,10 @@ const NATIVE: &[&str] = &[
     r#"{"type":"cancel_ask","messageId":<id>}"#,
     r#"{"type":"caught_up"}"#,
     r#"{"type":"ping"}"#,
+];
+const GATEWAY: &[&str] = &[
+    r#"{"type":"relayed","ticket":<ticket>(,"code":<code>,"reason":<text>)}"#,
+    r#"{"type":"end_ask","sessionId":<sessionId>,"messageId":<id>,"code":<code>,"reason":<text>}"#,
 ];
 const PI: &[&str] = &[
     r#"{"type":"message_receipt","receipt":{"messageId":<id>,"status":"queued","timestamp":1(,"detail":<text>)}}"#,
@@ -138,7 +143,7 @@ impl World<'_> {
                     _ => {
                         let templates = match action {
                             ..10 => COMMON,
-                            21 => source.pick(&[NATIVE, PI, RARE, RARE]),
+                            21 => source.pick(&[NATIVE, PI, GATEWAY, RARE, RARE]),
                             _ => link.dialect,
                         };
                         let template = source.pick(templates);
@@ -157,11 +162,16 @@ impl World<'_> {
                 (r#""native":{"key":"kN"}"#, NATIVE),
                 (r#""native":{"key":"kN"}"#, NATIVE),
                 (r#""native":{"key":"kN","desk":"g"}"#, NATIVE),
+                (r#""native":{"key":"kN","remote":"N@box"}"#, NATIVE),
                 (r#""sessionId":"sN""#, PI),
                 (r#""x":0"#, COMMON),
             ]);
             let register = REGULAR.replace("NAME", name).replace("EXTRA", extra).replace('N', &slot.to_string());
             self.connect(slot, Some(register.into()), dialect);
+        }
+        if self.source.one_in(2) {
+            let register = REGULAR.replace("EXTRA", r#""native":{"key":"link","hidden":true,"gateway":true}"#);
+            self.connect(4, Some(register.into()), GATEWAY);
         }
     }
 
@@ -250,7 +260,7 @@ impl World<'_> {
                 Err(_) if link.is_pi || text.starts_with(r#"{"type":"health_ok""#) => {}
                 Err(problem) => panic!("{problem}: {text:.2000}"),
             }
-            self.source.learn(text, ["sessionId", "capability", "mail"]);
+            self.source.learn(text, ["sessionId", "capability", "mail", "ticket"]);
             link.down.advance();
         }
         assert!(bytes == 0 || link.down.is_drained(), "the output ends inside a frame");

@@ -11,7 +11,7 @@ use intercom_native::wire::write::Json;
 use intercom_native::wire::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
 
 const REGISTRATION: &str = r#"{"session":<session>(,"supervisorOwnerToken":<key>)(,"source":<any>)(,"hidden":<bool>)
-    (,"desk":<group>)(,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>})}"#;
+    ((,"remote":<remote>))(,"desk":<group>)(,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>})}"#;
 const SENDS: &[&str] = &[
     r#"{"to":<to>,"message":<message>(,"confirm":true)}"#,
     r#"{"to":<to>,"message":<message>,"ask":{"blocking":<bool>(,"timeoutMs":<count>)(,"detached":true)}}"#,
@@ -46,6 +46,8 @@ const NATIVE_REPLIES: &[&str] = &[
     r#"{"type":"supervisor","supervisorSessionId":<sessionId>}"#,
     r#"{"type":"mail","waiting":<count>,"asks":<count>(,"replyTo":<id>)}"#,
     r#"{"type":"taken","requestId":<requestId>}"#,
+    r#"{"type":"relay","ticket":<call>,"from":<registered>,"to":<remote>,"message":<message>}"#,
+    r#"{"type":"changed"}"#,
     r#"{"type":"message_control"}"#,
 ];
 

@@ -27,7 +27,8 @@ const HOLES: &[(&str, &[&str])] = &[
     ("attachment", &[r#"{"type":"file","name":<name>,"content":<text>(,"language":<name>)}"#]),
     ("presence", &[r#""x":0(,"name":<name>)(,"status":<status>)(,"model":<text>)(,"group":<group>)"#]),
     ("wait", &[r#"{"ms":<count>,"blocking":<bool>,"byStatus":<bool>}"#]),
-    ("to", &["<name>", "<sessionId>"]),
+    ("to", &["<name>", "<sessionId>", "<name>", "<sessionId>", "<remote>"]),
+    ("remote", &[r#""1@box""#, r#""ann@box""#, r#""@""#]),
 ];
 const SESSION: &[&str] = &[
     r#"{"name":<name>,"group":<group>,"cwd":<cwd>,"model":"m","pid":<count>,"startedAt":1,"lastActivity":1}"#,

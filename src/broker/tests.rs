@@ -13,6 +13,7 @@ mod mail;
 mod mail_limits;
 mod pi;
 mod receipts;
+mod remote;
 mod rings;
 mod routing;
 mod steps;

@@ -4,11 +4,6 @@ use super::harness::{Rig, send, with};
 use crate::broker::Settings;
 use crate::testing::at;
 
-fn lines(rig: &mut Rig) -> Vec<Value> {
-    let lines = std::mem::take(&mut rig.broker.history().unwrap().lines);
-    String::from_utf8(lines).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
 #[test]
 fn the_history_tells_what_became_of_each_message_and_listed_session() {
     let mut rig = Rig::new();
@@ -29,7 +24,7 @@ fn the_history_tells_what_became_of_each_message_and_listed_session() {
         ["left", "g", "ann", null, null],
         ["joined", "h", "ada", null, null],
     ]);
-    assert_eq!(Value::from_iter(lines(&mut rig).iter().map(row)), expected);
+    assert_eq!(Value::from_iter(rig.journal().iter().map(row)), expected);
     assert!(Rig::with_settings(Settings { history_bytes: 0, ..Settings::default() }).broker.history().is_none());
 }
 
@@ -43,5 +38,5 @@ fn a_line_has_the_size_of_an_attachment_and_not_its_content() {
         "type": "message", "at": at(0).unix, "group": "g", "from": {"id": ann.id, "name": "ann"},
         "to": {"id": bob.id, "name": "bob"}, "id": "m", "text": "hi", "attachments": [{"name": "a.txt", "bytes": 6}],
     });
-    assert_eq!(lines(&mut rig).pop(), Some(expected));
+    assert_eq!(rig.journal().pop(), Some(expected));
 }

@@ -88,6 +88,12 @@ impl Rig {
         self.read(peer.link).iter().filter_map(|frame| notice(&frame["message"])).collect()
     }
 
+    /// The history's lines since they were last taken.
+    pub fn journal(&mut self) -> Vec<Value> {
+        let lines = std::mem::take(&mut self.broker.history().unwrap().lines);
+        String::from_utf8(lines).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// The frames of one type that a peer has received since it last read.
     pub fn frames(&mut self, peer: &Peer, kind: &str) -> Vec<Value> {
         self.read(peer.link).into_iter().filter(|frame| frame["type"] == kind).collect()
