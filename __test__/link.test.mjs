@@ -296,6 +296,21 @@ describe.concurrent("an ask ends with the reason", () => {
   });
 });
 
+describe.concurrent("a machine that sleeps with its connection open", () => {
+  test.for([
+    ["a backlog of large messages", [numbered(30).map((text) => text.padEnd(MiB / 5))]],
+    ["more messages than a broker remembers", numbered(12).map((wave) => numbered(1000, `${wave}-`))],
+  ])("gets %s once and in order", { timeout: 120_000 }, async ([, waves], { box, alice, bob }) => {
+    box.link.kill("SIGSTOP");
+    for (const wave of waves) expect(await sendAll(alice, "bob@box", wave)).toEqual(wave.map(() => OURS.held));
+    box.link.kill("SIGCONT");
+    await eventually(async () => expect(await alice.send("bob@box", { text: "awake" })).toEqual(DELIVERED));
+    const arrived = (await bob.takeTexts()).filter((text) => text !== "awake").map((text) => text.trimEnd());
+    expect(arrived.length).toBe(waves.flat().length);
+    expect(arrived).toEqual(waves.flat().map((text) => text.trimEnd()));
+  });
+});
+
 describe.concurrent("a ring of asks", () => {
   /** Has each member ask the next, and returns the codes that asks have ended with, once there is one. */
   async function closeRing(members, addresses) {

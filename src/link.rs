@@ -13,7 +13,7 @@ mod rings;
 mod server;
 mod stand_ins;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::time::Duration;
@@ -52,6 +52,8 @@ struct Bridge<'a> {
     stand_ins: Mutex<StandIns>,
     /// The machines for which nothing of ours waits in JetStream.
     in_step: RefCell<BTreeSet<String>>,
+    /// How many batches have been made.
+    batches: Cell<u64>,
 }
 
 /// Runs until `stop` is ready. `on_linked` gets the server's address once all groups are joined.
@@ -133,18 +135,8 @@ impl<'a> Bridge<'a> {
         });
         let gateway = Line::open_as(env, &json!({"session": session, "hidden": true, "gateway": true})).await?;
         gateway.require_desks("A link")?;
-        let (subjects, machines, stand_ins) = (Subjects::new(group, machine), RefCell::default(), Mutex::default());
-        Ok(Self {
-            server,
-            instance,
-            machine,
-            group,
-            subjects,
-            gateway,
-            machines,
-            stand_ins,
-            in_step: RefCell::default(),
-        })
+        let (subjects, (machines, stand_ins, in_step, batches)) = (Subjects::new(group, machine), Default::default());
+        Ok(Self { server, instance, machine, group, subjects, gateway, machines, stand_ins, in_step, batches })
     }
 
     async fn subscribe(&self) -> Result<[Subscriber; 2], Error> {

@@ -11,6 +11,9 @@ const MAX_FIELD_BYTES: usize = 1024;
 /// When a link started, and a random id. Of two with one machine name, the lesser stays.
 pub type Instance = (u64, String);
 
+/// A link's random id, and how many batches it has made for the group.
+pub type Stamp = (String, u64);
+
 /// A session.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -76,6 +79,9 @@ pub struct Parcel {
 pub struct Batch<P> {
     /// Earlier ones may wait in JetStream.
     pub check: bool,
+    /// The same each time that it, or a part of it, is sent.
+    #[serde(default)]
+    pub stamp: Option<Stamp>,
     pub parcels: Vec<P>,
 }
 

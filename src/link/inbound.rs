@@ -15,6 +15,8 @@ use super::names::Subjects;
 use super::outbound::Item;
 use crate::client::{Answer, SendResult};
 use crate::error::{Code, Error};
+use crate::system::clock;
+use crate::time::Recent;
 use crate::wire::json;
 
 /// How often JetStream is looked at, besides whenever a sender says so.
@@ -22,19 +24,37 @@ const HELD_POLL: Duration = Duration::from_secs(2);
 
 type Bounce = UnboundedSender<(String, Item)>;
 
+/// The newest batch that has come from each link.
+///
+/// A link that wakes from sleep finds requests whose sender has long since put them into JetStream. Once later batches
+/// have passed, the broker may no longer know those for repeats.
+#[derive(Default)]
+struct Progress(Recent<String, u64>);
+
+impl Progress {
+    /// Notes a batch, and returns whether no later one has come before it.
+    fn advance(&mut self, batch: &Batch<Parcel>) -> bool {
+        let (Some((link, number)), now) = (&batch.stamp, clock::now()) else { return true };
+        let newest = self.0.get(link, now).map_or(*number, |newest| *number.max(newest));
+        self.0.insert(link.clone(), newest, now);
+        newest == *number
+    }
+}
+
 impl Bridge<'_> {
     pub(super) async fn carry_in(&self, mut batches: Subscriber, bounce: &Bounce) -> Result<(), Error> {
-        let mut polls = interval(HELD_POLL);
+        let (mut polls, mut progress) = (interval(HELD_POLL), Progress::default());
         polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 _ = polls.tick() => if self.server.is_connected() {
-                    _ = self.take_held(bounce).await;
+                    _ = self.take_held(&mut progress, bounce).await;
                 },
                 Some(request) = batches.next() => {
                     let Some((machine, batch)) = self.read(&request.subject, &request.payload) else { continue };
                     // With no outcomes, the sender holds this batch behind the others or tries again.
-                    let is_next = !batch.check || self.take_held(bounce).await.is_ok();
+                    let is_clear = !batch.check || self.take_held(&mut progress, bounce).await.is_ok();
+                    let is_next = is_clear && progress.advance(&batch);
                     let outcomes = if is_next { self.deliver(&machine, &batch.parcels, true).await } else { Vec::new() };
                     let refusals: Vec<_> = outcomes.iter().map(|outcome| outcome.as_ref().map(Refusal::of)).collect();
                     self.server.answer(&request, encode(&refusals)).await;
@@ -48,10 +68,11 @@ impl Bridge<'_> {
     }
 
     /// Delivers all that waits in JetStream. A batch is deleted only once the broker has answered for all of it.
-    async fn take_held(&self, bounce: &Bounce) -> Result<(), ()> {
+    async fn take_held(&self, progress: &mut Progress, bounce: &Bounce) -> Result<(), ()> {
         while let Some(held) = self.server.oldest_held(&self.subjects.incoming("held")).await? {
-            if let Some((machine, Batch { parcels, .. })) = self.read(&held.subject, &held.payload) {
-                let outcomes = self.deliver(&machine, &parcels, false).await;
+            if let Some((machine, batch @ Batch { parcels, .. })) = &self.read(&held.subject, &held.payload) {
+                progress.advance(batch);
+                let outcomes = self.deliver(machine, parcels, false).await;
                 if outcomes.iter().flatten().any(|refusal| refusal.code == Code::Unconfirmed) {
                     return Err(());
                 }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 
 use super::Bridge;
-use super::format::{Batch, Parcel, Peer, Refusal, encode};
+use super::format::{Batch, Parcel, Peer, Refusal, Stamp, encode};
 use super::held::Trouble;
 use super::names::Target;
 use crate::address::target::NOT_FOUND;
@@ -109,6 +109,7 @@ impl Bridge<'_> {
     }
 
     async fn empty_lane(&self, machine: String, lanes: &Lanes) {
+        let mut is_silent = false;
         loop {
             let mut room = MAX_BATCH_BYTES.min(self.server.client.max_payload().saturating_sub(ENVELOPE_BYTES));
             let mut fits =
@@ -121,17 +122,23 @@ impl Bridge<'_> {
                 let count = lane.iter().take(MAX_BATCH).take_while(&mut fits).count();
                 lane.drain(..count.max(1)).collect()
             };
-            self.send_batch(&machine, batch).await;
+            // If each batch of a backlog waited for a machine that sleeps, the last senders would give up first.
+            let skips_live = is_silent && batch[0].since.elapsed() >= ANSWER_WAIT[1];
+            is_silent = !self.send_batch(&machine, batch, skips_live).await;
         }
     }
 
-    /// Delivers, holds or refuses each item.
-    async fn send_batch(&self, machine: &str, mut items: Vec<Item>) {
-        let (id, started, mut setback) = (uuid::Uuid::new_v4().to_string(), items[0].since, Setback::default());
+    /// Delivers, holds or refuses each item, and returns whether the machine has answered.
+    async fn send_batch(&self, machine: &str, mut items: Vec<Item>, mut skips_live: bool) -> bool {
+        let stamp = (self.instance.1.clone(), self.batches.replace(self.batches.get() + 1));
+        let (started, mut setback) = (items[0].since, Setback::default());
         loop {
             if self.server.is_connected() {
-                if let Some(outcomes) = self.send_live(machine, &items, &mut setback).await {
-                    return self.settle(&items, outcomes);
+                if !std::mem::take(&mut skips_live)
+                    && let Some(outcomes) = self.send_live(machine, &stamp, &items, &mut setback).await
+                {
+                    self.settle(&items, outcomes);
+                    return true;
                 }
                 // A link that was up a moment ago may be reconnecting, and what cannot be held has no other chance.
                 let may_return = self.is_up(machine) && started.elapsed() < ANSWER_WAIT[0];
@@ -139,8 +146,8 @@ impl Bridge<'_> {
                 if items.iter().all(can_wait) || !may_return {
                     let urgent: Vec<_> = items.extract_if(.., |item| !can_wait(item)).collect();
                     self.fail(machine, &urgent, &setback);
-                    if items.is_empty() || self.hold(machine, &id, &items, &mut setback).await {
-                        return;
+                    if items.is_empty() || self.hold(machine, &stamp, &items, &mut setback).await {
+                        return false;
                     }
                     if matches!(setback.jetstream, Some(Trouble::Absent)) && !may_return {
                         break;
@@ -153,12 +160,19 @@ impl Bridge<'_> {
             sleep(RETRY_PAUSE).await;
         }
         self.fail(machine, &items, &setback);
+        false
     }
 
-    async fn send_live(&self, machine: &str, items: &[Item], setback: &mut Setback) -> Option<Vec<Option<Error>>> {
+    async fn send_live(
+        &self,
+        machine: &str,
+        stamp: &Stamp,
+        items: &[Item],
+        setback: &mut Setback,
+    ) -> Option<Vec<Option<Error>>> {
         let check = !self.in_step.borrow().contains(machine);
         let wait = ANSWER_WAIT[usize::from(!self.is_up(machine))];
-        let request = Request::new().payload(payload(check, items).into()).timeout(Some(wait));
+        let request = Request::new().payload(payload(check, stamp, items).into()).timeout(Some(wait));
         let answer = self.server.client.send_request(self.subjects.outgoing("live", machine), request).await;
         setback.is_in_doubt |= answer.as_ref().is_err_and(|error| error.kind() != RequestErrorKind::NoResponders);
         let outcomes: Vec<Option<Refusal>> = serde_json::from_slice(&answer.ok()?.payload).ok()?;
@@ -168,10 +182,11 @@ impl Bridge<'_> {
         })
     }
 
-    async fn hold(&self, machine: &str, id: &str, items: &[Item], setback: &mut Setback) -> bool {
+    async fn hold(&self, machine: &str, stamp: &Stamp, items: &[Item], setback: &mut Setback) -> bool {
         self.in_step.borrow_mut().remove(machine);
-        setback.jetstream =
-            self.server.hold(self.subjects.outgoing("held", machine), id, payload(false, items)).await.err();
+        let subject = self.subjects.outgoing("held", machine);
+        let id = format!("{subject} {} {}", stamp.0, stamp.1);
+        setback.jetstream = self.server.hold(subject, &id, payload(false, stamp, items)).await.err();
         setback.is_in_doubt |= matches!(setback.jetstream, Some(Trouble::Silent(_)));
         if setback.jetstream.is_none() {
             let held = format!(
@@ -213,6 +228,6 @@ impl Bridge<'_> {
     }
 }
 
-fn payload(check: bool, items: &[Item]) -> Vec<u8> {
-    encode(&Batch { check, parcels: items.iter().map(|item| &item.parcel).collect() })
+fn payload(check: bool, stamp: &Stamp, items: &[Item]) -> Vec<u8> {
+    encode(&Batch { check, stamp: Some(stamp.clone()), parcels: items.iter().map(|item| &item.parcel).collect() })
 }
