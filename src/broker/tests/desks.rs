@@ -123,3 +123,12 @@ fn an_attended_desks_mail_is_renewed_in_the_store_and_expires_unprompted_afterwa
     rig.pass(HOUR);
     assert_eq!(rig.notices(&alice), ["m MAIL_EXPIRED"]);
 }
+
+#[test]
+fn without_held_mail_a_desk_takes_messages_only_while_it_is_attended() {
+    let mut rig = Rig::with_settings(Settings { mail_ms: 0, ..Settings::default() });
+    let (ann, hook) = (rig.native("ann", json!({})), at_desk(&mut rig, "hook", true));
+    assert_eq!(rig.code(&ann, &send(&hook.id, "m")), "NOT_FOUND");
+    at_desk(&mut rig, "attendant", false);
+    assert_eq!(rig.code(&ann, &send(&hook.id, "m")), "delivered");
+}

@@ -146,3 +146,14 @@ fn a_remote_senders_expired_mail_is_reported_through_the_gateway() {
     let notice = rig.frames(&gateway, "relay").remove(0);
     assert_eq!(json!([notice["ticket"], notice["to"], notice["message"]["replyTo"]]), json!([null, BOB, "m"]));
 }
+
+#[test]
+fn a_survey_has_stand_ins_unless_a_gateway_takes_it() {
+    let (mut rig, [ann, _, gateway]) = linked();
+    let mut survey = |peer: &Peer| {
+        let listing = rig.request(peer.link, &json!({"type": "list", "requestId": "r", "survey": true}));
+        Value::from_iter(listing["sessions"].as_array().unwrap().iter().map(|it| json!([it["name"], it["listed"]])))
+    };
+    assert_eq!(survey(&ann), json!([["ann", true], ["bob@box", true], ["@here", false]]));
+    assert_eq!(survey(&gateway), json!([["ann", true], ["@here", false]]));
+}

@@ -114,3 +114,13 @@ fn the_idle_exit_runs_from_the_start_or_the_last_departure() {
         assert_eq!(rig.broker.idle_deadline(), Some(clock + IDLE_EXIT_MS));
     }
 }
+
+#[test]
+fn only_our_own_client_is_told_of_another_session_with_a_similar_name() {
+    let mut rig = Rig::new();
+    let (ours, old) = (rig.native("planner", json!({})), rig.join("worker", "g"));
+    assert_eq!(rig.outcome(&ours, &send("wroker", "m")), "Session not found. Did you mean \"worker\"?");
+    for sender in [ours, old] {
+        assert_eq!(rig.outcome(&sender, &send("plannr", "m")), "Session not found");
+    }
+}

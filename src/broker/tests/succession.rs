@@ -44,10 +44,11 @@ fn a_newcomer_is_refused_if_the_session_stays() {
     for [old, new] in contests() {
         for (is_held_up, refused_at) in [(false, GRACE_MS), (true, PATIENCE_MS)] {
             let mut rig = Rig::new();
+            rig.clock = 500;
             let holder = if is_held_up { held_up(&mut rig, old.clone()) } else { rig.native("bot", old.clone()) };
             let link = rig.broker.open();
             assert_eq!(rig.insist(link, &newcomer(&new))["code"], "ID_IN_USE");
-            assert_eq!(rig.clock, refused_at);
+            assert_eq!(rig.clock, 500 + refused_at);
             assert!(rig.broker.directory.contains(holder.link));
         }
     }
