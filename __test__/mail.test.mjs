@@ -232,11 +232,11 @@ describe.concurrent("our client", () => {
     await expectMail(connect, "worker", []);
   });
 
-  test("holds mail once when the broker is killed among the sends", async ({ broker, alice, connect }) => {
+  test("holds mail once when the broker is killed among the sends", async ({ sandbox, alice, connect }) => {
     await visit(connect, "worker");
     const sends = numbered(200).map((text) => alice.send("worker", { text }));
     await sends[0];
-    broker.kill("SIGKILL");
+    await sandbox.replaceBroker();
     expect(await Promise.all(sends)).toEqual(Array(200).fill(OURS.held));
     await expectMail(connect, "worker", numbered(200));
   });

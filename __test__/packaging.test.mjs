@@ -146,7 +146,7 @@ describe("a faulty install", () => {
   test("with no executable, says so, but uses a custom command or a running broker", async ({ sandbox }) => {
     const consumer = installed.copyInto(sandbox);
     const executable = join(consumer.platformDir, "intercom");
-    fs.rmSync(executable);
+    for (const file of [executable, `${executable}-broker`]) fs.rmSync(file);
     const spawn = (...args) => consumer.evaluate(sandbox, `intercom.spawnBrokerIfNeeded(...${JSON.stringify(args)})`);
     expect((await spawn()).stderr).toContain(`Failed to spawn intercom broker: ${executable} is missing`);
     expect(await spawn(EXECUTABLE, ["broker", "--keep-alive"])).toMatchObject({ code: 0, stderr: "" });
