@@ -2,7 +2,17 @@ import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect } from "vitest";
 import { eventually, notBefore, rejection } from "./support/assertions.mjs";
-import { expectListed, inbox, intercom, json, jsonError, jsonLines, listen, output, start } from "./support/cli.mjs";
+import {
+  expectListed,
+  inbox,
+  intercom,
+  json,
+  jsonError,
+  jsonLines,
+  listen,
+  onClosedPipe,
+  output,
+} from "./support/cli.mjs";
 import { CLIENTS, sendAll } from "./support/clients.mjs";
 import { numbered } from "./support/records.mjs";
 import { test } from "./support/sandbox.mjs";
@@ -82,9 +92,7 @@ describe.concurrent("inbox", () => {
   test("keeps what it could not write to a closed pipe", async ({ sandbox, alice }) => {
     await inbox(sandbox, "cron");
     await sendAll(alice, "cron", numbered(3));
-    const reader = start(sandbox, ["inbox", "--as", "cron"]);
-    reader.stdout.destroy();
-    expect(await reader.exited).toMatchObject({ code: 0, stderr: "" });
+    expect(await onClosedPipe(sandbox, ["inbox", "--as", "cron"])).toMatchObject({ code: 0, stderr: "" });
     expect(textsOf(await inbox(sandbox, "cron"))).toEqual(numbered(3));
   });
 

@@ -2,7 +2,17 @@ import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect } from "vitest";
 import { eventually, notBefore } from "./support/assertions.mjs";
-import { answerAsks, expectListed, inbox, intercom, json, jsonError, output, start } from "./support/cli.mjs";
+import {
+  answerAsks,
+  expectListed,
+  inbox,
+  intercom,
+  json,
+  jsonError,
+  onClosedPipe,
+  output,
+  start,
+} from "./support/cli.mjs";
 import { CLIENTS, OLD, OURS } from "./support/clients.mjs";
 import { names, UUID } from "./support/records.mjs";
 import { startSession } from "./support/remote.mjs";
@@ -246,9 +256,7 @@ describe.concurrent("the command line", () => {
   ])("%j is quiet on a closed pipe", async ([args], { sandbox, alice }) => {
     answerAsks(alice);
     await eventually(async () => expect(await output(sandbox, ["log"])).toContain("alice"));
-    const child = start(sandbox, args);
-    child.stdout.destroy();
-    expect(await child.exited).toMatchObject({ code: 0, stderr: "" });
+    expect(await onClosedPipe(sandbox, args)).toMatchObject({ code: 0, stderr: "" });
   });
 });
 

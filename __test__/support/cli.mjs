@@ -40,6 +40,13 @@ export function startProgram(sandbox, command, args, { input = "", env, cwd = sa
 
 export const start = (sandbox, args, options) => startProgram(sandbox, EXECUTABLE, args, options);
 
+/** Runs the executable with a stdout that nobody reads. The shell holds it back until that is so. */
+export function onClosedPipe(sandbox, args) {
+  const child = startProgram(sandbox, "sh", ["-c", `read _; exec ${commandLine(args)}`], { input: null });
+  child.stdout.once("close", () => child.stdin.end()).destroy();
+  return child.exited;
+}
+
 /** Runs the executable to its end: `{ code, signal, stdout, stderr }`. */
 export const intercom = (sandbox, args, options) => start(sandbox, args, options).exited;
 
