@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { connect as connectScript, IntercomClient } from "intercom-native";
 import { describe, expect, vi } from "vitest";
 import { expectNotice, notBefore, rejection } from "./support/assertions.mjs";
+import { answerAsks } from "./support/cli.mjs";
 import { CLIENTS, connectOld, DELIVERED, OLD, OURS, sendAsk } from "./support/clients.mjs";
 import { names, numbered } from "./support/records.mjs";
 import { startSession } from "./support/remote.mjs";
@@ -189,7 +190,7 @@ describe.concurrent("client.ask", () => {
 
   test("an old client can answer", async ({ sandbox, alice }) => {
     const old = await connectOld(sandbox, "old");
-    old.on("message", (from, { id }) => old.send(from.id, { text: "yes", replyTo: id }));
+    answerAsks(old, () => ({ text: "yes" }));
     expect((await alice.ask("old", { text: "well?" })).content.text).toBe("yes");
   });
 

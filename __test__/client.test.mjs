@@ -2,6 +2,7 @@ import { EventEmitter, once } from "node:events";
 import { IntercomClient } from "intercom-native";
 import { describe, expect } from "vitest";
 import { failure, refusal, rejection, thrown } from "./support/assertions.mjs";
+import { answerAsks } from "./support/cli.mjs";
 import { names, registration, UUID } from "./support/records.mjs";
 import { test } from "./support/sandbox.mjs";
 
@@ -125,7 +126,7 @@ describe("sending", () => {
   });
 
   test("an ask is answered with a replyError", async ({ alice, bob }) => {
-    bob.on("message", (from, { id }) => bob.send(from.id, { text: "no", replyTo: id, replyError: "out of time" }));
+    answerAsks(bob, () => ({ text: "no", replyError: "out of time" }));
     const [[from, reply], ask] = await Promise.all([
       once(alice, "message"),
       alice.send("bob", { text: "ready?", expectsReply: true }),

@@ -6,6 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { spawnBrokerIfNeeded } from "intercom-native";
 import { describe, expect } from "vitest";
 import { eventually, expectNotice, failure, notBefore, rejection } from "./support/assertions.mjs";
+import { answerAsks } from "./support/cli.mjs";
 import { connectOld, DELIVERED, OURS, sendAll, sendAsk } from "./support/clients.mjs";
 import { MiB, names, numbered, registration, UUID } from "./support/records.mjs";
 import { startSession } from "./support/remote.mjs";
@@ -158,7 +159,7 @@ describe.concurrent("after a broker ends", () => {
 
   test.for(["SIGSTOP", "SIGKILL"])("calls made on its %s wait, in order", async (signal, { broker, connect, bob }) => {
     const boss = await connect("boss", { ownerToken });
-    bob.on("message", (from, body) => body.expectsReply && bob.reply(from, body, { text: "yes" }));
+    answerAsks(bob, () => ({ text: "yes" }));
     broker.kill(signal);
     const calls = Promise.all([
       sendAll(boss, "bob", numbered(50)),

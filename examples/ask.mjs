@@ -1,4 +1,5 @@
 // Two sessions ask and answer through a broker that is started for them, in a directory of their own.
+import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -8,12 +9,13 @@ const agentDir = mkdtempSync(join(tmpdir(), "intercom-"));
 const planner = await connect({ name: "planner", agentDir });
 const worker = await connect({ name: "worker", agentDir });
 
-worker.on("message", (from, message) => {
+async function answer() {
+  const [from, message] = await once(worker, "message");
   console.log(`${from.name} asked: ${message.content.text}`);
-  worker.reply(from, message, { text: "Yes, all green." });
-});
+  await worker.reply(from, message, { text: "Yes, all green." });
+}
 
-const reply = await planner.ask("worker", { text: "Do the tests pass?" });
+const [reply] = await Promise.all([planner.ask("worker", { text: "Do the tests pass?" }), answer()]);
 console.log(`worker answered: ${reply.content.text}`);
 
 await Promise.all([planner.disconnect(), worker.disconnect()]);
