@@ -265,6 +265,21 @@ describe.concurrent("a refusal", () => {
   });
 });
 
+test("the largest message that a link takes can be held, however long its group's name", async ({ sandbox }) => {
+  const [maxPayload, group] = [4096, "g".repeat(400)];
+  const server = await startNats(sandbox, { config: `max_payload: ${maxPayload}` });
+  const [laptop, box] = await startMachines(sandbox, server.url, ["laptop", "box"], { groups: [group] });
+  const [alice] = [await laptop.connect("alice", { group }), await box.connect("bob", { group })];
+  await seen(alice, "bob@box");
+  await stopLink(box);
+  await gone(alice, "bob@box");
+  let result = { code: "TOO_LARGE" };
+  for (let size = maxPayload; result.code === "TOO_LARGE"; size -= 16) {
+    result = await alice.send("bob@box", { text: "x".repeat(size) });
+  }
+  expect(result).toEqual(OURS.held);
+});
+
 describe.concurrent("an ask ends with the reason", () => {
   test.for([
     ["the other link is interrupted", ({ box }) => box.link.kill("SIGINT")],
@@ -379,7 +394,9 @@ describe.concurrent("a link", () => {
     await stopLink(box, "SIGKILL");
     await startLink(box, server.url, "box");
     expect(await waiting).toMatchObject({ delivered: false });
-    await eventually(async () => expect(await alice.send("bob@box", { id: "m", text: "hi" })).toEqual(DELIVERED));
+    await eventually(async () =>
+      expect(await alice.send("bob@box", { messageId: "m", text: "hi" })).toEqual(DELIVERED),
+    );
     expect(texts(await bob.awaitMessages(1))).toEqual(["hi"]);
   });
 

@@ -13,7 +13,7 @@ mod rings;
 mod server;
 mod stand_ins;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::time::Duration;
@@ -24,7 +24,7 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 use tokio::sync::{Mutex, mpsc};
 
-use self::format::Instance;
+use self::format::{Instance, Stamp};
 use self::names::Subjects;
 pub use self::names::machine_name;
 use self::presence::Machine;
@@ -52,8 +52,8 @@ struct Bridge<'a> {
     stand_ins: Mutex<StandIns>,
     /// The machines for which nothing of ours waits in JetStream.
     in_step: RefCell<BTreeSet<String>>,
-    /// How many batches have been made.
-    batches: Cell<u64>,
+    /// That of the latest batch.
+    stamp: RefCell<Stamp>,
 }
 
 /// Runs until `stop` is ready. `on_linked` gets the server's address once all groups are joined.
@@ -135,8 +135,9 @@ impl<'a> Bridge<'a> {
         });
         let gateway = Line::open_as(env, &json!({"session": session, "hidden": true, "gateway": true})).await?;
         gateway.require_desks("A link")?;
-        let (subjects, (machines, stand_ins, in_step, batches)) = (Subjects::new(group, machine), Default::default());
-        Ok(Self { server, instance, machine, group, subjects, gateway, machines, stand_ins, in_step, batches })
+        let (subjects, (machines, stand_ins, in_step)) = (Subjects::new(group, machine), Default::default());
+        let stamp = RefCell::new((uuid::Uuid::new_v4().to_string(), 0));
+        Ok(Self { server, instance, machine, group, subjects, gateway, machines, stand_ins, in_step, stamp })
     }
 
     async fn subscribe(&self) -> Result<[Subscriber; 2], Error> {

@@ -11,7 +11,7 @@ const MAX_FIELD_BYTES: usize = 1024;
 /// When a link started, and a random id. Of two with one machine name, the lesser stays.
 pub type Instance = (u64, String);
 
-/// A link's random id, and how many batches it has made for the group.
+/// A random id for one group of one link, and the number of a batch there.
 pub type Stamp = (String, u64);
 
 /// A session.
@@ -80,7 +80,6 @@ pub struct Batch<P> {
     /// Earlier ones may wait in JetStream.
     pub check: bool,
     /// The same each time that it, or a part of it, is sent.
-    #[serde(default)]
     pub stamp: Option<Stamp>,
     pub parcels: Vec<P>,
 }

@@ -130,7 +130,8 @@ impl Bridge<'_> {
 
     /// Delivers, holds or refuses each item, and returns whether the machine has answered.
     async fn send_batch(&self, machine: &str, mut items: Vec<Item>, mut skips_live: bool) -> bool {
-        let stamp = (self.instance.1.clone(), self.batches.replace(self.batches.get() + 1));
+        self.stamp.borrow_mut().1 += 1;
+        let stamp = self.stamp.borrow().clone();
         let (started, mut setback) = (items[0].since, Setback::default());
         loop {
             if self.server.is_connected() {
@@ -184,8 +185,7 @@ impl Bridge<'_> {
 
     async fn hold(&self, machine: &str, stamp: &Stamp, items: &[Item], setback: &mut Setback) -> bool {
         self.in_step.borrow_mut().remove(machine);
-        let subject = self.subjects.outgoing("held", machine);
-        let id = format!("{subject} {} {}", stamp.0, stamp.1);
+        let (subject, id) = (self.subjects.outgoing("held", machine), format!("{} {}", stamp.0, stamp.1));
         setback.jetstream = self.server.hold(subject, &id, payload(false, stamp, items)).await.err();
         setback.is_in_doubt |= matches!(setback.jetstream, Some(Trouble::Silent(_)));
         if setback.jetstream.is_none() {
