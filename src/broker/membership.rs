@@ -57,7 +57,6 @@ impl Broker {
             (None, chosen) => chosen,
         };
         let id = id.unwrap_or_else(|| uuid.to_string().into());
-
         let resume = register.native.as_ref().and_then(|hello| hello.resume.as_ref());
         let supervisor = register.claim.as_ref().map(|capability| {
             let (name, known_id) =
@@ -66,7 +65,6 @@ impl Broker {
             claimed.ok_or_else(|| Code::Refused.error("Invalid supervisor authorization"))
         });
         let mut session = Session::new(uuid, id, desk, register, supervisor.transpose()?);
-
         if let Some((resume, unix)) = resume.and_then(|resume| Some((resume, resume.last_activity?))) {
             session.apply(session.prepare(Presence::check(resume.presence)?, Now { unix, ..now })?);
         }
@@ -78,7 +76,6 @@ impl Broker {
         let Some(session) = self.directory.remove(link) else { return };
         self.last_departure = now.steady;
         self.links.wake_waiters(link, false);
-
         if !session.is_hidden {
             self.broadcast(session.group(), |_| true, session_left(&session.address.id), now);
         }

@@ -12,7 +12,6 @@ use super::answer::write_ids;
 use super::links::Room;
 use super::mail::Known;
 use super::send::{Envelope, Route, Setback};
-
 use super::{Broker, Flow, LinkId, history};
 use crate::address::target::{Address, NOT_FOUND};
 use crate::error::{Code, Error};

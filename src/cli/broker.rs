@@ -17,7 +17,6 @@ use crate::error::Error;
 use crate::system::config::Config;
 use crate::system::environment::Environment;
 use crate::system::paths::Paths;
-
 use crate::system::{files, log, server, spawn};
 
 const FLAGS: [&str; 2] = ["--keep-alive", "--detach"];
@@ -101,7 +100,6 @@ fn run_here(args: &Args, env: &Environment) -> Outcome {
 
 fn serve(args: &Args, env: &Environment, paths: &Paths) -> Result<(), Error> {
     files::create_dir(&paths.dir())?;
-
     tokio::task::LocalSet::new().block_on(&super::runtime()?, async {
         server::run(paths, settings(env), args.keep_alive, signals::stop()?).await
     })

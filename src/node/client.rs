@@ -14,7 +14,6 @@ use super::spawn::JsLaunch;
 use crate::client::{CallId, Client, Event};
 use crate::error::Error;
 use crate::system::connection::{Connection, Destination};
-
 use crate::time::Now;
 use crate::wire::write::{Json, ToJson};
 

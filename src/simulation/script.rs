@@ -257,6 +257,6 @@ impl Story<'_> {
 }
 
 fn field(record: &Json, key: &str) -> Option<Text<'static>> {
-    let [value] = json::parse(str::from_utf8(record.as_bytes()).unwrap(), |scanner| scanner.fields([key])).unwrap();
+    let [value] = json::fields(str::from_utf8(record.as_bytes()).unwrap(), [key]).unwrap();
     value.text().as_ref().map(Text::owned)
 }

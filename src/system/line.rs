@@ -19,7 +19,6 @@ pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, Status, W
 use super::clock;
 use super::connection::{Connection, Destination};
 use super::environment::Environment;
-
 use super::spawn::Launch;
 use crate::address::target::name_key;
 use crate::client::{Answer, BrokerInfo, CallId, Client, Event};

@@ -46,7 +46,6 @@ fn a_hidden_session_that_is_catching_up_takes_a_reply_by_its_id() {
 fn a_desks_replies_go_out_in_its_attendants_name() {
     let mut rig = Rig::new();
     let ([attendant, hook], ann) = (desk(&mut rig), rig.native("ann", json!({})));
-
     assert_eq!(rig.code(&ann, &ask("bot", "m")), "delivered");
     for (frame, from, seq) in [(reply("ann", "m"), &attendant, json!(null)), (send("ann", "n"), &hook, json!(7))] {
         rig.write(hook.link, &with(frame, json!({"/attemptId": "7"})));

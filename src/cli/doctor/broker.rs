@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::{ErrorKind, Write as _};
 use std::path::Path;
-
 use std::time::Duration;
 
 use serde_json::json;
@@ -51,7 +50,6 @@ fn check_listener(paths: &Paths, broker: Result<Option<BrokerInfo>, Error>, repo
     let pid = fs::read_to_string(paths.pid()).ok().and_then(|pid| pid.trim().parse::<u32>().ok());
     let process = pid.map_or("no pid file".into(), |pid| format!("pid {pid}"));
     let own_version = env!("CARGO_PKG_VERSION");
-
     let mail_problem = broker.as_ref().ok().and_then(|broker| broker.as_ref()?.mail_problem.clone());
     match broker {
         Ok(Some(BrokerInfo { version, .. })) if version == own_version => {
