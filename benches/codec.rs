@@ -16,17 +16,25 @@ const TEXTS: [(&str, &str); 3] = [
 ];
 
 fn send(line: &str, bytes: usize) -> String {
-    let message = json!({"id": "1", "timestamp": 1, "content": {"text": line.repeat(bytes / line.len())}});
+    let message =
+        json!({"id": "1", "timestamp": 1, "content": {"text": line.repeat(bytes / line.len())}});
     json!({"type": "send", "to": "bob", "message": message, "attemptId": "1"}).to_string()
 }
 
 fn parse(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("parse");
-    for ((kind, line), bytes) in TEXTS.into_iter().flat_map(|text| SIZES.map(|bytes| (text, bytes))) {
+    for ((kind, line), bytes) in TEXTS
+        .into_iter()
+        .flat_map(|text| SIZES.map(|bytes| (text, bytes)))
+    {
         let payload = send(line, bytes);
         group.throughput(Throughput::Bytes(payload.len() as u64));
         group.bench_function(BenchmarkId::new(kind, bytes), |bencher| {
-            bencher.iter(|| drop(black_box(Request::parse(&json::decode(black_box(payload.as_bytes()))).unwrap())));
+            bencher.iter(|| {
+                drop(black_box(
+                    Request::parse(&json::decode(black_box(payload.as_bytes()))).unwrap(),
+                ))
+            });
         });
     }
 }
@@ -35,17 +43,23 @@ fn read_frames(criterion: &mut Criterion) {
     const FRAMES: u64 = 64;
     let (payload, mut stream) = (send(TEXTS[0].1, SIZES[0]), Vec::new());
     for _ in 0..FRAMES {
-        frame::append(&mut stream, json::parse(&payload, |scanner| scanner.value()).unwrap());
+        frame::append(
+            &mut stream,
+            json::parse(&payload, |scanner| scanner.value()).unwrap(),
+        );
     }
     let mut reader = FrameReader::new(usize::MAX);
-    criterion.benchmark_group("frames").throughput(Throughput::Elements(FRAMES)).bench_function("read", |bencher| {
-        bencher.iter(|| {
-            reader.input().extend_from_slice(&stream);
-            while black_box(reader.peek().unwrap()).is_some() {
-                reader.advance();
-            }
+    criterion
+        .benchmark_group("frames")
+        .throughput(Throughput::Elements(FRAMES))
+        .bench_function("read", |bencher| {
+            bencher.iter(|| {
+                reader.input().extend_from_slice(&stream);
+                while black_box(reader.peek().unwrap()).is_some() {
+                    reader.advance();
+                }
+            });
         });
-    });
 }
 
 fn main() {

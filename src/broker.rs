@@ -108,7 +108,12 @@ pub struct Broker {
 
 impl Broker {
     /// A broker that starts from what the store holds, and takes ids and nonces from `new_id`.
-    pub fn new(settings: Settings, stored: Result<Stored, Error>, new_id: Box<dyn FnMut() -> Uuid>, now: Now) -> Self {
+    pub fn new(
+        settings: Settings,
+        stored: Result<Stored, Error>,
+        new_id: Box<dyn FnMut() -> Uuid>,
+        now: Now,
+    ) -> Self {
         let mut broker = Self {
             mailbox: Mailbox::default(),
             recovery: Recovery::default(),
@@ -138,8 +143,9 @@ impl Broker {
         if let Some(wait) = self.links.held_back(link, now) {
             return wait;
         }
-        let flow =
-            self.dispatch(link, &json::decode(payload), now).unwrap_or_else(|fault| self.expel(link, &fault, now));
+        let flow = self
+            .dispatch(link, &json::decode(payload), now)
+            .unwrap_or_else(|fault| self.expel(link, &fault, now));
         self.links.note(link, flow, now);
         flow
     }
@@ -180,12 +186,19 @@ impl Broker {
 
     /// When to call [`Self::handle_timeout`] next.
     pub fn poll_timeout(&self) -> Option<Millis> {
-        self.alarm.into_iter().chain(self.links.publishes_at()).min()
+        self.alarm
+            .into_iter()
+            .chain(self.links.publishes_at())
+            .min()
     }
 
     /// Sends the broadcasts, and ends the asks and the mail, whose time is up.
     pub fn handle_timeout(&mut self, now: Now) {
-        if self.links.publishes_at().is_some_and(|due| due <= now.steady) {
+        if self
+            .links
+            .publishes_at()
+            .is_some_and(|due| due <= now.steady)
+        {
             self.links.publish(now);
         }
         if self.alarm.take_if(|alarm| *alarm <= now.steady).is_some() {
@@ -196,17 +209,22 @@ impl Broker {
 
     /// When to exit, unless a session registers first.
     pub fn idle_deadline(&self) -> Option<Millis> {
-        self.directory.is_empty().then_some(self.last_departure + IDLE_EXIT_MS)
+        self.directory
+            .is_empty()
+            .then_some(self.last_departure + IDLE_EXIT_MS)
     }
 
     fn dispatch(&mut self, link: LinkId, payload: &str, now: Now) -> Result<Flow, Fault> {
         let request = Request::parse(payload)?;
         if let Request::Health { request_id } = request {
-            self.links.answer(link, crate::wire::pi::health_ok(request_id), now);
+            self.links
+                .answer(link, crate::wire::pi::health_ok(request_id), now);
             return Ok(Flow::Next);
         }
         let Some(session) = self.directory.get(link) else {
-            let Request::Register(register) = request else { return Err("Received a frame before register".into()) };
+            let Request::Register(register) = request else {
+                return Err("Received a frame before register".into());
+            };
             return self.register(link, &register, now);
         };
         let (is_native, is_rewinding) = (session.native.is_some(), session.is_rewinding());
@@ -224,25 +242,39 @@ impl Broker {
             Request::Native(NativeRequest::EndAsk([asker, id], why)) => {
                 self.break_ask(link, &asker, &id, &Error::named(why), now)
             }
-            Request::Native(NativeRequest::Receipt(sender, seq)) => self.pass_receipt(link, &sender, seq, now),
-            Request::Native(NativeRequest::Collected(mail)) => self.mail_collected(link, &mail, now),
+            Request::Native(NativeRequest::Receipt(sender, seq)) => {
+                self.pass_receipt(link, &sender, seq, now)
+            }
+            Request::Native(NativeRequest::Collected(mail)) => {
+                self.mail_collected(link, &mail, now)
+            }
             Request::CancelAsk { message_id } => {
                 if !is_native {
                     self.links.mark_as_pi(link);
                 }
                 self.cancel_ask(link, &message_id);
             }
-            Request::Native(NativeRequest::Replay(presence)) => self.begin_replay(link, presence, now)?,
+            Request::Native(NativeRequest::Replay(presence)) => {
+                self.begin_replay(link, presence, now)?
+            }
             _ if is_rewinding => {}
             Request::Native(NativeRequest::CaughtUp) => self.caught_up(link, now),
             Request::Send(send) => return Ok(self.send(link, send, now)),
             Request::Native(NativeRequest::Take(take)) => self.take_mail(link, &take, now),
             Request::List(list) => return Ok(self.list(link, &list, now)),
-            Request::Presence { request_id, update, pi_fields } => {
+            Request::Presence {
+                request_id,
+                update,
+                pi_fields,
+            } => {
                 self.directory[link].set_pi_fields(pi_fields);
                 self.presence(link, request_id, update, now)?;
             }
-            Request::Authorize { request_id, child_name, capability } => {
+            Request::Authorize {
+                request_id,
+                child_name,
+                capability,
+            } => {
                 self.authorize(link, request_id, &child_name.trim(), capability, now)?;
             }
         }
@@ -259,15 +291,28 @@ impl Broker {
     /// Tells a link why it is about to be closed, in the one frame that its client can take at this point.
     fn refuse(&mut self, link: LinkId, why: &Error, now: Now) -> Fault {
         let takes_error = self.directory.contains(link) || self.links.is_pi(link);
-        let (kind, key) = if takes_error { ("error", "error") } else { ("registration_failed", "reason") };
+        let (kind, key) = if takes_error {
+            ("error", "error")
+        } else {
+            ("registration_failed", "reason")
+        };
         let code = (why.code == Code::IdInUse).then(|| why.code.name());
-        self.links.answer(link, typed(kind, |frame| _ = frame.add(key, &why.message).add("code", code)), now);
+        self.links.answer(
+            link,
+            typed(kind, |frame| {
+                _ = frame.add(key, &why.message).add("code", code)
+            }),
+            now,
+        );
         why.clone().into()
     }
 
     fn expel(&mut self, link: LinkId, fault: &Fault, now: Now) -> Flow {
         let session = self.directory.get(link).map(|session| &session.address.id);
-        tracing::warn!(session = session.map(tracing::field::display), "closed a connection: {fault}");
+        tracing::warn!(
+            session = session.map(tracing::field::display),
+            "closed a connection: {fault}"
+        );
         self.leave(link, false, now);
         Flow::Close
     }

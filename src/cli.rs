@@ -92,19 +92,26 @@ pub fn main() -> ExitCode {
     // To an agent's host, exit code 2 from a hook means "block".
     let [is_hook, wants_json] = ["--hook", "--json"].map(|flag| args.iter().any(|arg| arg == flag));
     let parsed = match broker::Args::of_launch(args.get(1..).unwrap_or_default()) {
-        Some(args) => Ok(Cli { command: Command::Broker(args), options: Options::default() }),
+        Some(args) => Ok(Cli {
+            command: Command::Broker(args),
+            options: Options::default(),
+        }),
         None => Cli::try_parse_from(args),
     };
     let code = match parsed {
         Ok(Cli { command, options }) => {
             let is_json = options.json;
-            let outcome =
-                Context::new(options, matches!(command, Command::Link(_))).and_then(|context| run(command, &context));
+            let outcome = Context::new(options, matches!(command, Command::Link(_)))
+                .and_then(|context| run(command, &context));
             outcome.map_or_else(|failure| failure.report(is_json), |()| 0)
         }
         Err(usage) => failure::report_usage(&usage, wants_json),
     };
-    ExitCode::from(if is_hook && code == failure::USAGE { 1 } else { code })
+    ExitCode::from(if is_hook && code == failure::USAGE {
+        1
+    } else {
+        code
+    })
 }
 
 fn run(command: Command, context: &Context) -> Outcome {
@@ -118,7 +125,12 @@ fn run(command: Command, context: &Context) -> Outcome {
         Command::Log(args) => log::run(&args, context),
         Command::Top => block_on(top::run(context)),
         Command::Mcp(name) => block_on(async {
-            Ok(crate::mcp::serve(context.env.clone(), context.desk(&name.name), signals::stop()?).await?)
+            Ok(crate::mcp::serve(
+                context.env.clone(),
+                context.desk(&name.name),
+                signals::stop()?,
+            )
+            .await?)
         }),
         Command::Link(args) => block_on(link::run(&args, context)),
         Command::Setup(args) => setup::run(&args, context),
@@ -133,12 +145,22 @@ fn run(command: Command, context: &Context) -> Outcome {
 }
 
 fn runtime() -> Result<Runtime, Error> {
-    Builder::new_current_thread().enable_all().build().map_err(Error::at("start", "the runtime".as_ref()))
+    Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Error::at("start", "the runtime".as_ref()))
 }
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
-    let warnings = tracing_subscriber::fmt().with_writer(stderr).with_max_level(tracing::Level::WARN);
-    warnings.without_time().with_target(false).with_level(false).log_internal_errors(false).init();
+    let warnings = tracing_subscriber::fmt()
+        .with_writer(stderr)
+        .with_max_level(tracing::Level::WARN);
+    warnings
+        .without_time()
+        .with_target(false)
+        .with_level(false)
+        .log_internal_errors(false)
+        .init();
     let runtime = runtime()?;
     let outcome = runtime.block_on(command);
     // A thread may still be blocked on stdin or stdout.

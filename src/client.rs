@@ -81,7 +81,11 @@ pub struct Client {
 impl Client {
     /// Starts to register. `registration` is `{session, supervisor?, supervisorOwnerToken?, source?, hidden?, desk?,
     /// gateway?, remote?}`.
-    pub fn new(registration: &str, mut new_id: Box<dyn FnMut() -> Uuid + Send>, now: Now) -> Result<Self, Error> {
+    pub fn new(
+        registration: &str,
+        mut new_id: Box<dyn FnMut() -> Uuid + Send>,
+        now: Now,
+    ) -> Result<Self, Error> {
         let standing = Standing::new(registration, new_id().to_string().into())?;
         let [source] = json::fields(registration, ["source"])?;
         let mut output = FrameQueue::default();
@@ -119,7 +123,9 @@ impl Client {
                 self.phase = Phase::Leaving(limit);
             }
             // Messages that were called delivered are worth coming back for.
-            Phase::Resuming { deadline, .. } if !self.copies.is_empty() => *deadline = limit.min(*deadline),
+            Phase::Resuming { deadline, .. } if !self.copies.is_empty() => {
+                *deadline = limit.min(*deadline)
+            }
             Phase::Resuming { .. } => self.close(None),
             Phase::Leaving(_) | Phase::Closed => {}
         }
@@ -139,7 +145,9 @@ impl Client {
 
     /// The broker sent something that cannot be read.
     pub fn handle_garbage(&mut self, problem: &dyn std::error::Error) {
-        self.close(Some(Code::Protocol.error(format!("Intercom protocol error: {problem}"))));
+        self.close(Some(
+            Code::Protocol.error(format!("Intercom protocol error: {problem}")),
+        ));
     }
 
     /// The link has ended, cleanly or with a fault, or a new one could not be had.
@@ -156,7 +164,9 @@ impl Client {
             (Phase::Closed, _) => return,
             (Phase::Leaving(_), _) if self.standing.id.is_some() => disconnected(),
             (Phase::Open | Phase::Resuming { .. }, None) => disconnected(),
-            (Phase::Resuming { .. }, Some(fault)) => Code::Disconnected.error(format!("{}: {fault}", disconnected())),
+            (Phase::Resuming { .. }, Some(fault)) => {
+                Code::Disconnected.error(format!("{}: {fault}", disconnected()))
+            }
             (Phase::Open, Some(fault)) => {
                 self.events.push(Event::Error(fault.clone()));
                 fault
@@ -170,14 +180,25 @@ impl Client {
 
     /// When to call [`Self::handle_timeout`] next.
     pub fn poll_timeout(&self) -> Option<Millis> {
-        let waits = [self.pending.next_deadline(), self.asks.next_deadline(), self.copies.next_deadline()];
-        let next = waits.into_iter().chain([self.inbox.next_deadline(), self.phase_deadline()]).flatten().min();
+        let waits = [
+            self.pending.next_deadline(),
+            self.asks.next_deadline(),
+            self.copies.next_deadline(),
+        ];
+        let next = waits
+            .into_iter()
+            .chain([self.inbox.next_deadline(), self.phase_deadline()])
+            .flatten()
+            .min();
         next.filter(|_| !self.is_closed())
     }
 
     /// Ends whatever has waited too long.
     pub fn handle_timeout(&mut self, now: Now) {
-        if self.phase_deadline().is_some_and(|deadline| deadline <= now.steady) {
+        if self
+            .phase_deadline()
+            .is_some_and(|deadline| deadline <= now.steady)
+        {
             let fault = match self.phase {
                 Phase::Registering(_) => Some(Code::Timeout.error("Connection timeout")),
                 Phase::Resuming { .. } => self.last_fault.take(),
@@ -188,7 +209,9 @@ impl Client {
         while let Some((call, awaited, error)) = self.pending.pop_expired(now) {
             if let Awaited::Delivery(outgoing) = &awaited {
                 self.message_ids.settle(&outgoing.id);
-                self.tell_broker(typed("cancel_ask", |frame| _ = frame.add("messageId", &outgoing.id)));
+                self.tell_broker(typed("cancel_ask", |frame| {
+                    _ = frame.add("messageId", &outgoing.id)
+                }));
             }
             self.fail_call(call, awaited, error);
         }
@@ -236,37 +259,73 @@ impl Client {
 
     fn handle_reply(&mut self, reply: Reply<'_>, now: Now) {
         match reply {
-            Reply::Registered { session_id, supervisor_session_id, broker } => {
+            Reply::Registered {
+                session_id,
+                supervisor_session_id,
+                broker,
+            } => {
                 let supervisor_id = supervisor_session_id.as_ref().map(Text::owned);
-                self.handle_registered(session_id.owned(), supervisor_id, BrokerInfo::read(broker), now);
+                self.handle_registered(
+                    session_id.owned(),
+                    supervisor_id,
+                    BrokerInfo::read(broker),
+                    now,
+                );
             }
             Reply::RegistrationFailed { .. } if self.stage != Stage::Registering => {}
             // The broker has not yet seen the last link end. It closes this one, and the next will do.
-            Reply::RegistrationFailed { code: Some(code), .. } if self.is_native() && code == *Code::IdInUse.name() => {
-            }
+            Reply::RegistrationFailed {
+                code: Some(code), ..
+            } if self.is_native() && code == *Code::IdInUse.name() => {}
             Reply::RegistrationFailed { reason, code } => {
-                self.close(Some(code.and_then(|code| code.parse()).unwrap_or(Code::Refused).error(reason)));
+                self.close(Some(
+                    code.and_then(|code| code.parse())
+                        .unwrap_or(Code::Refused)
+                        .error(reason),
+                ));
             }
             Reply::Message(incoming) => self.handle_message(incoming, now),
             Reply::Delivery(delivery) => self.handle_delivery(delivery, now),
-            Reply::Sessions { request_id, sessions } => self.handle_sessions(&request_id, &sessions),
-            Reply::Presence { request_id, outcome } => self.handle_presence(&request_id, outcome, now),
-            Reply::Authorized { request_id, capability, supervisor_session_id, child_name } => {
-                self.handle_authorized(&request_id, [capability, supervisor_session_id, child_name], now);
+            Reply::Sessions {
+                request_id,
+                sessions,
+            } => self.handle_sessions(&request_id, &sessions),
+            Reply::Presence {
+                request_id,
+                outcome,
+            } => self.handle_presence(&request_id, outcome, now),
+            Reply::Authorized {
+                request_id,
+                capability,
+                supervisor_session_id,
+                child_name,
+            } => {
+                self.handle_authorized(
+                    &request_id,
+                    [capability, supervisor_session_id, child_name],
+                    now,
+                );
             }
-            Reply::SessionJoined(session) => self.events.push(Event::SessionJoined(Json::of(session.json))),
+            Reply::SessionJoined(session) => self
+                .events
+                .push(Event::SessionJoined(Json::of(session.json))),
             Reply::SessionLeft(id) => {
                 self.events.push(Event::SessionLeft(id.owned()));
                 if !self.is_native() {
                     self.end_asks_to(&id);
                 }
             }
-            Reply::PresenceUpdate(session) => self.events.push(Event::PresenceUpdate(Json::of(session.json))),
+            Reply::PresenceUpdate(session) => self
+                .events
+                .push(Event::PresenceUpdate(Json::of(session.json))),
             Reply::Error(error) => self.events.push(Event::Error(Code::Refused.error(error))),
             Reply::Receipt(by, seq) => self.copies.handle_receipt(&by, seq, &mut self.events),
-            Reply::Parted { session_id, for_good } => {
-                self.copies.handle_parted(&session_id, for_good, &mut self.events, now)
-            }
+            Reply::Parted {
+                session_id,
+                for_good,
+            } => self
+                .copies
+                .handle_parted(&session_id, for_good, &mut self.events, now),
             Reply::Rewind { copies } => self.handle_rewind(copies, now),
             Reply::Supervisor(id) => self.set_supervisor(id.owned()),
             Reply::Ignored => {}
@@ -287,19 +346,32 @@ impl Client {
         broker: Option<BrokerInfo>,
         now: Now,
     ) {
-        self.stage = if broker.is_some() { Stage::Native } else { Stage::Plain };
+        self.stage = if broker.is_some() {
+            Stage::Native
+        } else {
+            Stage::Plain
+        };
         if !matches!(self.phase, Phase::Resuming { .. }) {
             if !self.is_leaving() {
                 self.phase = Phase::Open;
             }
-            (self.standing.id, self.standing.supervisor_id) = (Some(id.clone()), supervisor_id.clone());
-            return self.events.push(Event::Connected { session_id: id, supervisor_session_id: supervisor_id, broker });
+            (self.standing.id, self.standing.supervisor_id) =
+                (Some(id.clone()), supervisor_id.clone());
+            return self.events.push(Event::Connected {
+                session_id: id,
+                supervisor_session_id: supervisor_id,
+                broker,
+            });
         }
         if broker.is_none() || self.standing.id != Some(id) {
-            return self.close(Some(Code::Refused.error("the broker that took over cannot resume sessions")));
+            return self.close(Some(
+                Code::Refused.error("the broker that took over cannot resume sessions"),
+            ));
         }
         (self.phase, self.last_fault) = (Phase::Open, None);
-        supervisor_id.into_iter().for_each(|id| self.set_supervisor(id));
+        supervisor_id
+            .into_iter()
+            .for_each(|id| self.set_supervisor(id));
         self.replay(true, now);
         if self.wants_to_leave {
             self.disconnect(now);
@@ -319,9 +391,9 @@ impl Client {
 
     fn phase_deadline(&self) -> Option<Millis> {
         match self.phase {
-            Phase::Registering(deadline) | Phase::Resuming { deadline, .. } | Phase::Leaving(deadline) => {
-                Some(deadline)
-            }
+            Phase::Registering(deadline)
+            | Phase::Resuming { deadline, .. }
+            | Phase::Leaving(deadline) => Some(deadline),
             Phase::Open | Phase::Closed => None,
         }
     }
@@ -331,7 +403,9 @@ impl Client {
             Phase::Closed => Err(disconnected()),
             _ if self.wants_to_leave => Err(Code::NotConnected.error("Client disconnecting")),
             Phase::Open | Phase::Resuming { .. } => Ok(()),
-            Phase::Registering(_) | Phase::Leaving(_) => Err(Code::NotConnected.error("Not connected")),
+            Phase::Registering(_) | Phase::Leaving(_) => {
+                Err(Code::NotConnected.error("Not connected"))
+            }
         }
     }
 
@@ -340,7 +414,8 @@ impl Client {
             self.fail_call(call, awaited, error.clone());
         }
         let waiting = self.asks.drain().chain(self.copies.drain_confirms());
-        self.events.extend(waiting.map(|call| Event::Settled(call, Err(error.clone()))));
+        self.events
+            .extend(waiting.map(|call| Event::Settled(call, Err(error.clone()))));
     }
 
     fn fail_call(&mut self, call: CallId, awaited: Awaited, error: Error) {

@@ -103,14 +103,19 @@ impl Code {
 
     /// An error of this kind.
     pub fn error<'a>(self, message: impl Into<Text<'a>>) -> Error {
-        Error { code: self, message: message.into().owned() }
+        Error {
+            code: self,
+            message: message.into().owned(),
+        }
     }
 }
 
 impl Error {
     /// For `map_err`: a system error, with what was being done to which path.
     pub fn at(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Code::Io(cause.kind()).error(format!("Cannot {verb} {}: {cause}", path.display()))
+        move |cause| {
+            Code::Io(cause.kind()).error(format!("Cannot {verb} {}: {cause}", path.display()))
+        }
     }
 
     /// The error with this code and message.
@@ -120,15 +125,24 @@ impl Error {
 
     /// A message id that, as `state` says, stands for another message.
     pub fn id_reused(id: &Text<'_>, state: &str) -> Self {
-        let parts: [&dyn AsRef<[u8]>; 5] =
-            [&"Intercom message ID '", id, &"' ", &state, &" with a different target or payload"];
+        let parts: [&dyn AsRef<[u8]>; 5] = [
+            &"Intercom message ID '",
+            id,
+            &"' ",
+            &state,
+            &" with a different target or payload",
+        ];
         Code::IdConflict.error(Text::concat(&parts))
     }
 
     /// A failed system call, worded to start as in Node: `connect ENOENT /some/path`.
     pub fn syscall(call: &str, path: &Path, cause: &io::Error) -> Self {
         let code = Code::Io(cause.kind());
-        code.error(format!("{call} {} {}: {cause}", code.name(), path.display()))
+        code.error(format!(
+            "{call} {} {}: {cause}",
+            code.name(),
+            path.display()
+        ))
     }
 }
 

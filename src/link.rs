@@ -67,8 +67,14 @@ pub async fn run(
 ) -> Result<(), Error> {
     // Each remote session takes a descriptor.
     _ = rlimit::increase_nofile_limit(u64::MAX);
-    let env = &env.iter().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"NATS_")).collect();
-    let (instance, mut stop) = (&(clock::now().unix, uuid::Uuid::new_v4().to_string()), pin!(stop));
+    let env = &env
+        .iter()
+        .filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"NATS_"))
+        .collect();
+    let (instance, mut stop) = (
+        &(clock::now().unix, uuid::Uuid::new_v4().to_string()),
+        pin!(stop),
+    );
     let (server, inquiries) = tokio::select! {
         claimed = claim_name(access, machine) => claimed?,
         _ = &mut stop => return Ok(()),
@@ -90,7 +96,13 @@ pub async fn run(
         // The server answers in order, so the subscriptions are in force after this.
         is_taken(&server, "").await;
         on_linked(&server.address());
-        try_join_all(bridges.iter().zip(inputs).map(|(bridge, inputs)| bridge.serve(inputs))).await
+        try_join_all(
+            bridges
+                .iter()
+                .zip(inputs)
+                .map(|(bridge, inputs)| bridge.serve(inputs)),
+        )
+        .await
     };
     let outcome = tokio::select! {
         failure = serve => failure.map(drop),
@@ -114,11 +126,20 @@ async fn claim_name(access: &Access, machine: &str) -> Result<(Server, Subscribe
 }
 
 async fn is_taken(server: &Server, machine: &str) -> bool {
-    server.client.send_request(Subjects::name(machine), Request::new().timeout(Some(NAME_WAIT))).await.is_ok()
+    server
+        .client
+        .send_request(
+            Subjects::name(machine),
+            Request::new().timeout(Some(NAME_WAIT)),
+        )
+        .await
+        .is_ok()
 }
 
 fn name_in_use(machine: &str) -> Error {
-    Code::IdInUse.error(format!("Another link already has the machine name \"{machine}\". Choose another --machine."))
+    Code::IdInUse.error(format!(
+        "Another link already has the machine name \"{machine}\". Choose another --machine."
+    ))
 }
 
 impl<'a> Bridge<'a> {
@@ -133,24 +154,46 @@ impl<'a> Bridge<'a> {
             "name": format!("@{machine}"), "group": group, "cwd": "", "model": LINK_MODEL, "status": "connected",
             "pid": std::process::id(), "startedAt": instance.0, "lastActivity": instance.0,
         });
-        let gateway = Line::open_as(env, &json!({"session": session, "hidden": true, "gateway": true})).await?;
+        let gateway = Line::open_as(
+            env,
+            &json!({"session": session, "hidden": true, "gateway": true}),
+        )
+        .await?;
         gateway.require_desks("A link")?;
-        let (subjects, (machines, stand_ins, in_step)) = (Subjects::new(group, machine), Default::default());
+        let (subjects, (machines, stand_ins, in_step)) =
+            (Subjects::new(group, machine), Default::default());
         let stamp = RefCell::new((uuid::Uuid::new_v4().to_string(), 0));
-        Ok(Self { server, instance, machine, group, subjects, gateway, machines, stand_ins, in_step, stamp })
+        Ok(Self {
+            server,
+            instance,
+            machine,
+            group,
+            subjects,
+            gateway,
+            machines,
+            stand_ins,
+            in_step,
+            stamp,
+        })
     }
 
     async fn subscribe(&self) -> Result<[Subscriber; 2], Error> {
         Ok([
             self.server.subscribe(self.subjects.rosters()).await?,
-            self.server.subscribe(self.subjects.incoming("live")).await?,
+            self.server
+                .subscribe(self.subjects.incoming("live"))
+                .await?,
         ])
     }
 
     /// Ends only with a fault.
     async fn serve(&self, [rosters, batches]: [Subscriber; 2]) -> Result<(), Error> {
         let (bounce, bounces) = mpsc::unbounded_channel();
-        tokio::try_join!(self.keep_presence(rosters), self.carry_out(bounces), self.carry_in(batches, &bounce))
-            .map(drop)
+        tokio::try_join!(
+            self.keep_presence(rosters),
+            self.carry_out(bounces),
+            self.carry_in(batches, &bounce)
+        )
+        .map(drop)
     }
 }

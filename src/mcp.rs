@@ -8,8 +8,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, CustomNotification, Implementation, ListToolsResult,
-    PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig, ServerNotification,
+    CallToolRequestParams, CallToolResponse, CallToolResult, CustomNotification, Implementation,
+    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
+    ServerNotification,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, ServiceExt as _};
@@ -43,7 +44,13 @@ pub async fn serve(env: Environment, desk: Desk, stop: impl Future) -> Result<()
     }
     let (transport, closed) = Stdio::new(handovers.clone());
     let run = async {
-        match (Server { agent: Arc::clone(&agent), handovers }).serve(transport).await {
+        match (Server {
+            agent: Arc::clone(&agent),
+            handovers,
+        })
+        .serve(transport)
+        .await
+        {
             Ok(service) => {
                 tokio::spawn(announce_mail(Arc::clone(&agent), service.peer().clone()));
                 _ = closed.await;
@@ -52,7 +59,9 @@ pub async fn serve(env: Environment, desk: Desk, stop: impl Future) -> Result<()
                 Ok(())
             }
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-            Err(cause) => Err(Code::Protocol.error(format!("The MCP host could not be served: {cause}"))),
+            Err(cause) => {
+                Err(Code::Protocol.error(format!("The MCP host could not be served: {cause}")))
+            }
         }
     };
     let outcome = tokio::select! {
@@ -68,9 +77,14 @@ async fn announce_mail(agent: Arc<Agent>, host: Peer<RoleServer>) {
     let mut known = 0;
     loop {
         known = agent.more_mail(known).await;
-        let params = json!({"content": format!("{known} unread on intercom. Call the inbox tool.")});
+        let params =
+            json!({"content": format!("{known} unread on intercom. Call the inbox tool.")});
         let hint = CustomNotification::new("notifications/claude/channel", Some(params));
-        if host.send_notification(ServerNotification::CustomNotification(hint)).await.is_err() {
+        if host
+            .send_notification(ServerNotification::CustomNotification(hint))
+            .await
+            .is_err()
+        {
             return;
         }
     }
@@ -81,7 +95,9 @@ impl ServerHandler for Server {
         let mut capabilities = ServerCapabilities::builder().enable_tools().build();
         capabilities.experimental = Some([("claude/channel".into(), Default::default())].into());
         let about = Implementation::new("intercom", env!("CARGO_PKG_VERSION"));
-        ServerConfig::new(capabilities).with_server_info(about).with_instructions(INSTRUCTIONS)
+        ServerConfig::new(capabilities)
+            .with_server_info(about)
+            .with_instructions(INSTRUCTIONS)
     }
 
     /// Later versions have no channel notifications.
@@ -103,20 +119,40 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         if !schema::tools().iter().any(|tool| tool.name == request.name) {
-            return Err(ErrorData::invalid_params(format!("There is no tool named {}", request.name), None));
+            return Err(ErrorData::invalid_params(
+                format!("There is no tool named {}", request.name),
+                None,
+            ));
         }
-        let work = async { self.agent.run(Call::parse(&request.name, request.arguments.unwrap_or_default())?).await };
+        let work = async {
+            self.agent
+                .run(Call::parse(
+                    &request.name,
+                    request.arguments.unwrap_or_default(),
+                )?)
+                .await
+        };
         let outcome = tokio::select! {
             biased;
             () = context.ct.cancelled() => Err(Code::Aborted.error("The call was cancelled")),
             outcome = work => outcome,
         };
         let (mut result, batch) = outcome.unwrap_or_else(|error| {
-            (json!({"error": {"code": error.code.name(), "message": error.to_string()}}), None)
+            (
+                json!({"error": {"code": error.code.name(), "message": error.to_string()}}),
+                None,
+            )
         });
         result["unread"] = self.agent.unread().into();
-        batch.into_iter().for_each(|batch| self.handovers.promise(context.id.clone(), batch));
+        batch
+            .into_iter()
+            .for_each(|batch| self.handovers.promise(context.id.clone(), batch));
         let is_error = result.get("error").is_some();
-        Ok(if is_error { CallToolResult::structured_error(result) } else { CallToolResult::structured(result) }.into())
+        Ok(if is_error {
+            CallToolResult::structured_error(result)
+        } else {
+            CallToolResult::structured(result)
+        }
+        .into())
     }
 }

@@ -70,7 +70,11 @@ impl IdleQueue {
     pub fn remove(&mut self, slot: Slot) -> Option<Entry> {
         let entry = self.entries.remove(&slot)?;
         for key in entry.sender_keys() {
-            if self.by_sender.get_mut(key).is_some_and(|slots| slots.remove(&slot) && slots.is_empty()) {
+            if self
+                .by_sender
+                .get_mut(key)
+                .is_some_and(|slots| slots.remove(&slot) && slots.is_empty())
+            {
                 self.by_sender.remove(key);
             }
         }
@@ -94,36 +98,65 @@ impl IdleQueue {
         let targets: HashSet<&[u8]> = targets.iter().map(Text::as_bytes).collect();
         let is_target = |text: &Text<'_>| targets.contains(text.as_bytes());
 
-        let slots: BTreeSet<Slot> =
-            targets.iter().filter_map(|&target| self.by_sender.get(target)).flatten().copied().collect();
+        let slots: BTreeSet<Slot> = targets
+            .iter()
+            .filter_map(|&target| self.by_sender.get(target))
+            .flatten()
+            .copied()
+            .collect();
         let candidates = slots.iter().map(|slot| (*slot, &self.entries[slot]));
 
         // An entry that names no run is claimed by name only if that name is one session's alone.
         let mut ids_by_name: HashMap<&Text<'_>, HashSet<&Text<'_>>> = HashMap::default();
-        for (_, Entry { from, .. }) in candidates.clone().filter(|(_, entry)| entry.run_id.is_none()) {
+        for (_, Entry { from, .. }) in candidates
+            .clone()
+            .filter(|(_, entry)| entry.run_id.is_none())
+        {
             if let Some(name) = from.name.as_ref().filter(|name| is_target(name)) {
                 ids_by_name.entry(name).or_default().insert(&from.id);
             }
         }
-        let belongs = |Entry { from, run_id: own_run, .. }: &Entry| match own_run {
-            Some(own_run) => own_run == run_id && (is_target(&from.id) || from.name.as_ref().is_some_and(is_target)),
+        let belongs = |Entry {
+                           from,
+                           run_id: own_run,
+                           ..
+                       }: &Entry| match own_run {
+            Some(own_run) => {
+                own_run == run_id
+                    && (is_target(&from.id) || from.name.as_ref().is_some_and(is_target))
+            }
             None => {
                 is_target(&from.id)
-                    || from.name.as_ref().and_then(|name| ids_by_name.get(name)).is_some_and(|ids| ids.len() == 1)
+                    || from
+                        .name
+                        .as_ref()
+                        .and_then(|name| ids_by_name.get(name))
+                        .is_some_and(|ids| ids.len() == 1)
             }
         };
         let is_late = |entry: &Entry| entry.timestamp > terminal_at;
-        let claimed = candidates.filter(|(_, entry)| !entry.is_ask && !is_late(entry) && belongs(entry));
+        let claimed =
+            candidates.filter(|(_, entry)| !entry.is_ask && !is_late(entry) && belongs(entry));
         let slots: Vec<Slot> = claimed.map(|(slot, _)| slot).collect();
-        let entries = slots.into_iter().filter_map(|slot| Some((slot, self.remove(slot)?))).collect();
-        Claim { entries, generation: self.generation }
+        let entries = slots
+            .into_iter()
+            .filter_map(|slot| Some((slot, self.remove(slot)?)))
+            .collect();
+        Claim {
+            entries,
+            generation: self.generation,
+        }
     }
 
     /// Puts a claim's entries back in their old places, but for the first `delivered`. Returns how many went back.
     pub fn roll_back(&mut self, claim: Claim, delivered: usize) -> usize {
         let before = self.entries.len();
         if claim.generation == self.generation {
-            claim.entries.into_iter().skip(delivered).for_each(|(slot, entry)| self.put(slot, entry));
+            claim
+                .entries
+                .into_iter()
+                .skip(delivered)
+                .for_each(|(slot, entry)| self.put(slot, entry));
         }
         self.entries.len() - before
     }

@@ -16,23 +16,57 @@ fn nothing_is_lost_repeated_reordered_or_left_waiting() {
         play(seed, None, &mut total).unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
     }
     println!("{total:?}");
-    let Tally { delivered, held, answered, deadlocks, crashes, cuts } = total;
-    assert!([delivered, held, answered, deadlocks, crashes, cuts].iter().all(|&count| count > seeds / 20), "{total:?}");
+    let Tally {
+        delivered,
+        held,
+        answered,
+        deadlocks,
+        crashes,
+        cuts,
+    } = total;
+    assert!(
+        [delivered, held, answered, deadlocks, crashes, cuts]
+            .iter()
+            .all(|&count| count > seeds / 20),
+        "{total:?}"
+    );
 }
 
 /// Each breaks one mechanism, by changing or dropping the frames that carry it.
 #[test]
 fn a_fault_put_in_on_purpose_is_caught() {
     let faults: [(Sabotage, &str); 5] = [
-        (|frame| (!frame.contains("copyFor")).then(|| frame.into()), "lost"),
-        (|frame| Some(frame.replace("\"seq\"", "\"unnumbered\"").replace("\"receipt\"", "\"ping\"")), "twice"),
-        (|frame| (!frame.contains("cancel_ask")).then(|| frame.into()), "false deadlock"),
-        (|frame| Some(frame.replace("\"asks\"", "\"forgotten\"")), "never ended"),
-        (|frame| Some(frame.replace("\"oldest\"", "\"unchecked\"")), "never ended"),
+        (
+            |frame| (!frame.contains("copyFor")).then(|| frame.into()),
+            "lost",
+        ),
+        (
+            |frame| {
+                Some(
+                    frame
+                        .replace("\"seq\"", "\"unnumbered\"")
+                        .replace("\"receipt\"", "\"ping\""),
+                )
+            },
+            "twice",
+        ),
+        (
+            |frame| (!frame.contains("cancel_ask")).then(|| frame.into()),
+            "false deadlock",
+        ),
+        (
+            |frame| Some(frame.replace("\"asks\"", "\"forgotten\"")),
+            "never ended",
+        ),
+        (
+            |frame| Some(frame.replace("\"oldest\"", "\"unchecked\"")),
+            "never ended",
+        ),
     ];
     let mut missed = Vec::new();
     for (number, (sabotage, expected)) in faults.into_iter().enumerate() {
-        let mut violations = (0..SEEDS).filter_map(|seed| play(seed, Some(sabotage), &mut Tally::default()).err());
+        let mut violations =
+            (0..SEEDS).filter_map(|seed| play(seed, Some(sabotage), &mut Tally::default()).err());
         if !violations.any(|violation| violation.contains(expected)) {
             missed.push(number);
         }

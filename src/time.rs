@@ -30,7 +30,10 @@ pub struct Recent<K, V> {
 impl<K: Hash + Eq, V> Recent<K, V> {
     /// A map whose entries last for `lifetime`.
     pub fn new(lifetime: Millis) -> Self {
-        Self { entries: LinkedHashMap::default(), lifetime }
+        Self {
+            entries: LinkedHashMap::default(),
+            lifetime,
+        }
     }
 
     /// The value under `key`, unless it has expired.
@@ -46,13 +49,22 @@ impl<K: Hash + Eq, V> Recent<K, V> {
 
     /// The entries that have not expired, the oldest first.
     pub fn iter(&self, now: Now) -> impl Iterator<Item = (&K, &V)> {
-        self.entries.iter().filter(move |(_, (expiry, _))| now.steady <= *expiry).map(|(key, (_, value))| (key, value))
+        self.entries
+            .iter()
+            .filter(move |(_, (expiry, _))| now.steady <= *expiry)
+            .map(|(key, (_, value))| (key, value))
     }
 
     /// Stores `value` as the newest entry.
     pub fn insert(&mut self, key: K, value: V, now: Now) {
-        self.entries.insert(key, (now.steady.saturating_add(self.lifetime), value));
-        while self.entries.len() > RECENT_ENTRIES || self.entries.front().is_some_and(|(_, old)| old.0 < now.steady) {
+        self.entries
+            .insert(key, (now.steady.saturating_add(self.lifetime), value));
+        while self.entries.len() > RECENT_ENTRIES
+            || self
+                .entries
+                .front()
+                .is_some_and(|(_, old)| old.0 < now.steady)
+        {
             self.entries.pop_front();
         }
     }
@@ -83,6 +95,9 @@ mod tests {
         for key in (0..RECENT_ENTRIES).chain([0, RECENT_ENTRIES]) {
             recent.insert(key, (), at(0));
         }
-        assert_eq!([0, 1, 2].map(|key| recent.get(&key, at(0)).is_some()), [true, false, true]);
+        assert_eq!(
+            [0, 1, 2].map(|key| recent.get(&key, at(0)).is_some()),
+            [true, false, true]
+        );
     }
 }

@@ -44,11 +44,19 @@ pub enum Excess {
 impl Excess {
     /// Fails if `bytes` is over `limit`.
     pub fn check_size(what: &'static str, bytes: usize, limit: usize) -> Result<(), Self> {
-        if bytes > limit { Err(Self::Size { what, bytes, limit }) } else { Ok(()) }
+        if bytes > limit {
+            Err(Self::Size { what, bytes, limit })
+        } else {
+            Ok(())
+        }
     }
 
     /// Fails if `depth` is over [`MAX_DEPTH`].
     pub fn check_depth(what: &'static str, depth: usize) -> Result<(), Self> {
-        if depth > MAX_DEPTH { Err(Self::Depth(what)) } else { Ok(()) }
+        if depth > MAX_DEPTH {
+            Err(Self::Depth(what))
+        } else {
+            Ok(())
+        }
     }
 }

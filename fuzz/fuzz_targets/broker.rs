@@ -22,7 +22,8 @@ const NATIVE_REGISTER: &str = r#"{"type":"register","session":<session>(,"superv
         (,"lastActivity":<count>)(,"supervisorSessionId":<sessionId>)(,"crossings":[<id>])
         (,"grants":[{"capability":<capability>,"childName":<name>}])
         (,"asks":[{"id":<id>,"to":<sessionId>,"name":<name>,"wait":<wait>}])})}}"#;
-const PI_REGISTER: &str = r#"{"type":"register","session":<session>,"sessionId":<to>(((,"scopeId":<group>)))}"#;
+const PI_REGISTER: &str =
+    r#"{"type":"register","session":<session>,"sessionId":<to>(((,"scopeId":<group>)))}"#;
 
 const COMMON: &[&str] = &[
     r#"{"type":"send","to":<to>,"message":<message>(,"attemptId":<call>)}"#,
@@ -63,8 +64,12 @@ const PI: &[&str] = &[
     r#"{"type":"presence"(,"contextPct":<count>)(,"contextTokens":null)(,"runtimeFallbackAlias":<bool>)}"#,
 ];
 /// How each kind of client registers, and the frames that it has beside the common ones.
-const DIALECTS: &[(&str, &[&str])] =
-    &[(NATIVE_REGISTER, NATIVE), (NATIVE_REGISTER, NATIVE), (OLD_REGISTER, COMMON), (PI_REGISTER, PI)];
+const DIALECTS: &[(&str, &[&str])] = &[
+    (NATIVE_REGISTER, NATIVE),
+    (NATIVE_REGISTER, NATIVE),
+    (OLD_REGISTER, COMMON),
+    (PI_REGISTER, PI),
+];
 
 struct Link {
     id: LinkId,
@@ -98,7 +103,14 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     };
     trace(format_args!("{settings:?}"), b"");
     let broker = Broker::new(settings.clone(), Ok(Stored::default()), ids(0), at(0));
-    let mut world = World { source, settings, broker, links: Default::default(), stored: Stored::default(), clock: 0 };
+    let mut world = World {
+        source,
+        settings,
+        broker,
+        links: Default::default(),
+        stored: Stored::default(),
+        clock: 0,
+    };
     let has_slow_store = world.source.one_in(3);
     world.seat_regulars();
     while !world.source.is_empty() {
@@ -110,7 +122,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     (0..world.links.len()).for_each(|slot| world.end(slot, true));
     world.follow_up();
-    assert!(world.broker.idle_deadline().is_some(), "a session has outlived its link");
+    assert!(
+        world.broker.idle_deadline().is_some(),
+        "a session has outlived its link"
+    );
 });
 
 impl World<'_> {
@@ -166,26 +181,48 @@ impl World<'_> {
                 (r#""sessionId":"sN""#, PI),
                 (r#""x":0"#, COMMON),
             ]);
-            let register = REGULAR.replace("NAME", name).replace("EXTRA", extra).replace('N', &slot.to_string());
+            let register = REGULAR
+                .replace("NAME", name)
+                .replace("EXTRA", extra)
+                .replace('N', &slot.to_string());
             self.connect(slot, Some(register.into()), dialect);
         }
         if self.source.one_in(2) {
-            let register = REGULAR.replace("EXTRA", r#""native":{"key":"link","hidden":true,"gateway":true}"#);
+            let register = REGULAR.replace(
+                "EXTRA",
+                r#""native":{"key":"link","hidden":true,"gateway":true}"#,
+            );
             self.connect(4, Some(register.into()), GATEWAY);
         }
     }
 
-    fn connect(&mut self, slot: usize, register: Option<Vec<u8>>, dialect: &'static [&'static str]) {
+    fn connect(
+        &mut self,
+        slot: usize,
+        register: Option<Vec<u8>>,
+        dialect: &'static [&'static str],
+    ) {
         let (mut up, down) = (Pipe::new(MAX_REQUEST_BYTES), Pipe::new(MAX_REPLY_BYTES));
         register.inspect(|register| up.write_frame(register));
         let (id, is_slow) = (self.broker.open(), self.source.one_in(4));
-        self.links[slot] = Some(Link { id, dialect, up, down, stage: Stage::Registering, is_pi: false, is_slow });
+        self.links[slot] = Some(Link {
+            id,
+            dialect,
+            up,
+            down,
+            stage: Stage::Registering,
+            is_pi: false,
+            is_slow,
+        });
         self.deliver(slot);
     }
 
     /// Moves a link's bytes to the broker in pieces. The last may stay behind until the next time.
     fn deliver(&mut self, slot: usize) {
-        while self.links[slot].as_mut().is_some_and(|link| link.up.deliver(self.source.cut())) {
+        while self.links[slot]
+            .as_mut()
+            .is_some_and(|link| link.up.deliver(self.source.cut()))
+        {
             self.serve(slot);
             if self.source.one_in(16) {
                 break;
@@ -204,7 +241,12 @@ impl World<'_> {
             };
             match flow {
                 Flow::Next => self.links[slot].as_mut().unwrap().up.advance(),
-                Flow::Wait(until) => return assert!(until.is_none_or(|time| time > now.steady), "a wait would spin"),
+                Flow::Wait(until) => {
+                    return assert!(
+                        until.is_none_or(|time| time > now.steady),
+                        "a wait would spin"
+                    );
+                }
                 Flow::Close => self.end(slot, true),
             }
         }
@@ -214,7 +256,10 @@ impl World<'_> {
         let text = json::decode(payload);
         let request = Request::parse(&text).ok();
         // These change what the link may be sent, so what it was sent before is judged first.
-        if let Some(Request::Register(_) | Request::Unregister | Request::Pi(_) | Request::CancelAsk { .. }) = request {
+        if let Some(
+            Request::Register(_) | Request::Unregister | Request::Pi(_) | Request::CancelAsk { .. },
+        ) = request
+        {
             self.read(slot, usize::MAX);
         }
         let link = self.links[slot].as_mut().unwrap();
@@ -237,7 +282,9 @@ impl World<'_> {
 
     /// Has a client read up to this many bytes, and judges its frames.
     fn read(&mut self, slot: usize, mut bytes: usize) {
-        let Some(link) = &mut self.links[slot] else { return };
+        let Some(link) = &mut self.links[slot] else {
+            return;
+        };
         while bytes > 0
             && let output @ [_, ..] = self.broker.output(link.id)
         {
@@ -250,24 +297,40 @@ impl World<'_> {
         while let Some(payload) = link.down.peek().expect("a client can read the frame") {
             trace(format_args!("    {slot} reads"), payload);
             let text = require_json(payload);
-            assert!(!link.is_pi || text.len() <= pi::MAX_FRAME_BYTES, "{} bytes for pi: {text:.300}", text.len());
+            assert!(
+                !link.is_pi || text.len() <= pi::MAX_FRAME_BYTES,
+                "{} bytes for pi: {text:.300}",
+                text.len()
+            );
             match Reply::parse(text, link.stage) {
                 Ok(Reply::Registered { broker, .. }) => {
-                    link.stage = if broker.is_absent() { Stage::Plain } else { Stage::Native };
+                    link.stage = if broker.is_absent() {
+                        Stage::Plain
+                    } else {
+                        Stage::Native
+                    };
                 }
-                Ok(Reply::Ignored) => assert!(link.is_pi, "an old client got a frame of pi's: {text:.300}"),
+                Ok(Reply::Ignored) => {
+                    assert!(link.is_pi, "an old client got a frame of pi's: {text:.300}")
+                }
                 Ok(_) => {}
                 Err(_) if link.is_pi || text.starts_with(r#"{"type":"health_ok""#) => {}
                 Err(problem) => panic!("{problem}: {text:.2000}"),
             }
-            self.source.learn(text, ["sessionId", "capability", "mail", "ticket"]);
+            self.source
+                .learn(text, ["sessionId", "capability", "mail", "ticket"]);
             link.down.advance();
         }
-        assert!(bytes == 0 || link.down.is_drained(), "the output ends inside a frame");
+        assert!(
+            bytes == 0 || link.down.is_drained(),
+            "the output ends inside a frame"
+        );
     }
 
     fn end(&mut self, slot: usize, flushes: bool) {
-        let Some(Link { id, .. }) = self.links[slot] else { return };
+        let Some(Link { id, .. }) = self.links[slot] else {
+            return;
+        };
         trace(format_args!("{slot} ends"), b"");
         self.broker.handle_end(id, at(self.clock));
         if flushes {
@@ -282,7 +345,10 @@ impl World<'_> {
         let mut turns = 0..100_000;
         while let Some(ready) = self.broker.poll_ready() {
             turns.next().expect("the broker comes to rest");
-            let slot = self.links.iter().position(|link| link.as_ref().is_some_and(|link| link.id == ready));
+            let slot = self
+                .links
+                .iter()
+                .position(|link| link.as_ref().is_some_and(|link| link.id == ready));
             let slot = slot.expect("only an open link is ready");
             if self.links[slot].as_ref().is_some_and(|link| !link.is_slow) {
                 self.read(slot, usize::MAX);
@@ -292,7 +358,10 @@ impl World<'_> {
         let lines = std::mem::take(&mut self.broker.history().expect("history is on").lines);
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
             let line = require_json(line);
-            assert!(line.starts_with('{') && line.ends_with("}\n") && !line.contains('\r'), "not one line: {line}");
+            assert!(
+                line.starts_with('{') && line.ends_with("}\n") && !line.contains('\r'),
+                "not one line: {line}"
+            );
         }
     }
 
@@ -302,8 +371,18 @@ impl World<'_> {
             return;
         }
         let fails = self.source.one_in(8);
-        trace(format_args!("the store {}", if fails { "fails" } else { "commits" }), b"");
-        let (Stored { known, letters, collected }, mut held) = (&mut self.stored, Vec::new());
+        trace(
+            format_args!("the store {}", if fails { "fails" } else { "commits" }),
+            b"",
+        );
+        let (
+            Stored {
+                known,
+                letters,
+                collected,
+            },
+            mut held,
+        ) = (&mut self.stored, Vec::new());
         for write in writes {
             match write {
                 Write::Remember(session) => {
@@ -313,13 +392,25 @@ impl World<'_> {
                 Write::Forget(id) => known.retain(|other| other.address.id != id),
                 Write::Hold(letter) => {
                     held.push(letter.postmark.key);
-                    let [from, message] = [&letter.from, &letter.message].map(|it| require_json(it.as_bytes()));
-                    let loaded = Letter::new(letter.postmark, letter.to.clone(), from, message, letter.expires);
+                    let [from, message] =
+                        [&letter.from, &letter.message].map(|it| require_json(it.as_bytes()));
+                    let loaded = Letter::new(
+                        letter.postmark,
+                        letter.to.clone(),
+                        from,
+                        message,
+                        letter.expires,
+                    );
                     letters.retain(|other| other.postmark.key != letter.postmark.key);
-                    letters.extend(Some(loaded.expect("a stored letter can be loaded")).filter(|_| !fails));
+                    letters.extend(
+                        Some(loaded.expect("a stored letter can be loaded")).filter(|_| !fails),
+                    );
                 }
                 Write::Renew(postmark, expires) => {
-                    letters.iter_mut().filter(|it| it.postmark == postmark).for_each(|it| it.expires = expires);
+                    letters
+                        .iter_mut()
+                        .filter(|it| it.postmark == postmark)
+                        .for_each(|it| it.expires = expires);
                 }
                 Write::Collect(postmark, _) => {
                     letters.retain(|letter| letter.postmark != postmark);
@@ -328,16 +419,27 @@ impl World<'_> {
                 Write::Discard(postmark) => letters.retain(|letter| letter.postmark != postmark),
             }
         }
-        let outcome = if fails { Err(Code::MailFailed.error("the disk is full")) } else { Ok(()) };
+        let outcome = if fails {
+            Err(Code::MailFailed.error("the disk is full"))
+        } else {
+            Ok(())
+        };
         self.broker.handle_stored(&held, outcome, at(self.clock));
     }
 
     fn restart(&mut self) {
         trace(format_args!("the broker restarts"), b"");
         let is_readable = !self.source.one_in(8);
-        let stored = is_readable.then(|| self.stored.clone()).ok_or_else(|| Code::MailFailed.error("unreadable"));
+        let stored = is_readable
+            .then(|| self.stored.clone())
+            .ok_or_else(|| Code::MailFailed.error("unreadable"));
         self.clock += 1;
-        self.broker = Broker::new(self.settings.clone(), stored, ids(self.clock), at(self.clock));
+        self.broker = Broker::new(
+            self.settings.clone(),
+            stored,
+            ids(self.clock),
+            at(self.clock),
+        );
         self.links = Default::default();
     }
 }

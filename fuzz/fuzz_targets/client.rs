@@ -63,9 +63,19 @@ struct World<'a> {
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut source = Source::with_bulk(data);
     while !source.is_empty() {
-        let Ok(client) = Client::new(&arguments(&mut source, "new", REGISTRATION), ids(0), at(0)) else { continue };
+        let Ok(client) = Client::new(&arguments(&mut source, "new", REGISTRATION), ids(0), at(0))
+        else {
+            continue;
+        };
         let (up, down) = pipes();
-        let mut world = World { source, client, up, down, is_welcomed: false, clock: 0 };
+        let mut world = World {
+            source,
+            client,
+            up,
+            down,
+            is_welcomed: false,
+            clock: 0,
+        };
         while !world.source.is_empty() && !world.client.is_closed() {
             world.step();
             world.judge_output();
@@ -113,15 +123,31 @@ impl World<'_> {
                 _ = client.send(&arguments(source, "send", template), action == 22, now);
             }
             23 => {
-                _ = client.list(&arguments(source, "list", r#"{"all":<bool>(,"group":<group>)(,"survey":true)}"#), now)
+                _ = client.list(
+                    &arguments(
+                        source,
+                        "list",
+                        r#"{"all":<bool>(,"group":<group>)(,"survey":true)}"#,
+                    ),
+                    now,
+                )
             }
             24 => _ = client.update_presence(&arguments(source, "presence", "{<presence>}"), now),
-            25 => _ = client.update_presence_acked(&arguments(source, "presence", "{<presence>}"), now),
+            25 => {
+                _ = client
+                    .update_presence_acked(&arguments(source, "presence", "{<presence>}"), now)
+            }
             26 => {
                 let template = r#"{"childName":<name>(,"capability":<capability>)}"#;
                 _ = client.authorize(&arguments(source, "authorize", template), now);
             }
-            27 => _ = client.take(source.pick(&[0, 1000, u64::MAX]), source.pick(&[None, Some("m1"), Some("\"")]), now),
+            27 => {
+                _ = client.take(
+                    source.pick(&[0, 1000, u64::MAX]),
+                    source.pick(&[None, Some("m1"), Some("\"")]),
+                    now,
+                )
+            }
             28 => client.cancel_ask(CallId(source.below(16) as u64)),
             29 => client.ping(),
             30 | 31 => self.take_events(),
@@ -129,10 +155,16 @@ impl World<'_> {
             33..36 => {
                 self.clock += source.pause();
                 client.handle_timeout(at(self.clock));
-                assert!(client.poll_timeout().is_none_or(|due| due > self.clock), "the timer would spin");
+                assert!(
+                    client.poll_timeout().is_none_or(|due| due > self.clock),
+                    "the timer would spin"
+                );
             }
             36 | 37 => {
-                client.handle_end((action == 37).then(|| Code::Disconnected.error("reset")), now);
+                client.handle_end(
+                    (action == 37).then(|| Code::Disconnected.error("reset")),
+                    now,
+                );
                 ((self.up, self.down), self.is_welcomed) = (pipes(), false);
             }
             38 => client.disconnect(now),
@@ -150,7 +182,11 @@ impl World<'_> {
     /// Moves the broker's bytes to the client in pieces. The last may stay behind until the next time.
     fn deliver(&mut self) {
         while self.down.deliver(self.source.cut()) {
-            while let Ok(Some(payload)) = self.down.peek().inspect_err(|excess| self.client.handle_garbage(excess)) {
+            while let Ok(Some(payload)) = self
+                .down
+                .peek()
+                .inspect_err(|excess| self.client.handle_garbage(excess))
+            {
                 trace(format_args!("reads"), payload);
                 self.client.handle_frame(payload, at(self.clock));
                 self.down.advance();
@@ -186,13 +222,20 @@ impl World<'_> {
             let records = match event {
                 Event::Settled(_, Ok(answer)) => vec![Json::of(answer)],
                 Event::SessionJoined(session) | Event::PresenceUpdate(session) => vec![session],
-                Event::Message { from, message, mail, .. } => {
+                Event::Message {
+                    from,
+                    message,
+                    mail,
+                    ..
+                } => {
                     mail.inspect(|mail| self.client.collect(mail));
                     vec![from, message]
                 }
                 _ => Vec::new(),
             };
-            records.iter().for_each(|record| _ = require_json(record.as_bytes()));
+            records
+                .iter()
+                .for_each(|record| _ = require_json(record.as_bytes()));
         }
     }
 }

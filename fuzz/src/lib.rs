@@ -12,7 +12,10 @@ use uuid::{Builder, Uuid};
 
 /// Both clocks at this time.
 pub fn at(steady: Millis) -> Now {
-    Now { unix: 1_700_000_000_000 + steady, steady }
+    Now {
+        unix: 1_700_000_000_000 + steady,
+        steady,
+    }
 }
 
 /// Ids that are the same on every run.

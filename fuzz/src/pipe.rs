@@ -16,7 +16,13 @@ pub struct Pipe {
 impl Pipe {
     /// A pipe whose reader refuses payloads of more than `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { reader: FrameReader::new(limit), limit, stream: Vec::new(), arrived: 0, start: 0 }
+        Self {
+            reader: FrameReader::new(limit),
+            limit,
+            stream: Vec::new(),
+            arrived: 0,
+            start: 0,
+        }
     }
 
     /// Puts bytes on their way.
@@ -51,7 +57,10 @@ impl Pipe {
             None => Ok(None),
         };
         let found = self.reader.peek();
-        assert!(found.map_err(drop) == expected, "the reader's frame depends on how the stream is cut");
+        assert!(
+            found.map_err(drop) == expected,
+            "the reader's frame depends on how the stream is cut"
+        );
         found
     }
 
@@ -67,6 +76,8 @@ impl Pipe {
     }
 
     fn announced(&self) -> Option<usize> {
-        self.stream[self.start..self.arrived].first_chunk().map(|header| u32::from_be_bytes(*header) as usize)
+        self.stream[self.start..self.arrived]
+            .first_chunk()
+            .map(|header| u32::from_be_bytes(*header) as usize)
     }
 }

@@ -9,43 +9,157 @@ use intercom_native::wire::{MAX_DEPTH, MIB, json};
 
 /// What a template's holes stand for. The lists are short, so that one frame often refers to another.
 const HOLES: &[(&str, &[&str])] = &[
-    ("name", &[r#""ann""#, r#""bob""#, r#""cy""#, r#""dee""#, "<odd name>"]),
-    ("odd name", &[r#"" ANN ""#, r#""\u0061nn""#, r#""*""#, r#""""#, r#""\ud83d""#]),
-    ("group", &[r#""g""#, r#""g""#, r#""g""#, r#""g""#, r#""g""#, r#""h""#, r#"" g""#, r#""""#]),
-    ("cwd", &[r#""/""#, r#""/""#, r#""/a""#, r#""(any directory)""#]),
-    ("key", &[r#""k1""#, r#""k2""#, r#""k3""#, r#""k4""#, r#""k5""#, r#""k6""#, r#""k7""#]),
-    ("id", &[r#""m1""#, r#""m2""#, r#""m3""#, r#""m4""#, r#""m5""#, r#""\u006d1""#]),
-    ("call", &[r#""1""#, r#""2""#, r#""3""#, r#""4""#, r#""5""#, r#""0""#, r#""18446744073709551615""#]),
-    ("status", &[r#""idle""#, r#""thinking""#, r#""tool:intercom""#, r#""tool:contact_supervisor""#, r#""tool:x""#]),
-    ("count", &["1", "2", "3", "0", "5", "1000", "600000", "18446744073709551615", "1e300", "0.5"]),
+    (
+        "name",
+        &[r#""ann""#, r#""bob""#, r#""cy""#, r#""dee""#, "<odd name>"],
+    ),
+    (
+        "odd name",
+        &[
+            r#"" ANN ""#,
+            r#""\u0061nn""#,
+            r#""*""#,
+            r#""""#,
+            r#""\ud83d""#,
+        ],
+    ),
+    (
+        "group",
+        &[
+            r#""g""#, r#""g""#, r#""g""#, r#""g""#, r#""g""#, r#""h""#, r#"" g""#, r#""""#,
+        ],
+    ),
+    (
+        "cwd",
+        &[r#""/""#, r#""/""#, r#""/a""#, r#""(any directory)""#],
+    ),
+    (
+        "key",
+        &[
+            r#""k1""#, r#""k2""#, r#""k3""#, r#""k4""#, r#""k5""#, r#""k6""#, r#""k7""#,
+        ],
+    ),
+    (
+        "id",
+        &[
+            r#""m1""#,
+            r#""m2""#,
+            r#""m3""#,
+            r#""m4""#,
+            r#""m5""#,
+            r#""\u006d1""#,
+        ],
+    ),
+    (
+        "call",
+        &[
+            r#""1""#,
+            r#""2""#,
+            r#""3""#,
+            r#""4""#,
+            r#""5""#,
+            r#""0""#,
+            r#""18446744073709551615""#,
+        ],
+    ),
+    (
+        "status",
+        &[
+            r#""idle""#,
+            r#""thinking""#,
+            r#""tool:intercom""#,
+            r#""tool:contact_supervisor""#,
+            r#""tool:x""#,
+        ],
+    ),
+    (
+        "count",
+        &[
+            "1",
+            "2",
+            "3",
+            "0",
+            "5",
+            "1000",
+            "600000",
+            "18446744073709551615",
+            "1e300",
+            "0.5",
+        ],
+    ),
     ("bool", &["true", "false"]),
-    ("code", &[r#""ID_IN_USE""#, r#""QUEUED""#, r#""NOT_FOUND""#, r#""REFUSED""#]),
+    (
+        "code",
+        &[
+            r#""ID_IN_USE""#,
+            r#""QUEUED""#,
+            r#""NOT_FOUND""#,
+            r#""REFUSED""#,
+        ],
+    ),
     ("session", SESSION),
     ("registered", REGISTERED),
     ("message", MESSAGE),
-    ("content", &[r#"{"text":<text>(,"attachments":[<attachment>(,<attachment>)])}"#]),
-    ("attachment", &[r#"{"type":"file","name":<name>,"content":<text>(,"language":<name>)}"#]),
-    ("presence", &[r#""x":0(,"name":<name>)(,"status":<status>)(,"model":<text>)(,"group":<group>)"#]),
-    ("wait", &[r#"{"ms":<count>,"blocking":<bool>,"byStatus":<bool>}"#]),
-    ("to", &["<name>", "<sessionId>", "<name>", "<sessionId>", "<remote>"]),
+    (
+        "content",
+        &[r#"{"text":<text>(,"attachments":[<attachment>(,<attachment>)])}"#],
+    ),
+    (
+        "attachment",
+        &[r#"{"type":"file","name":<name>,"content":<text>(,"language":<name>)}"#],
+    ),
+    (
+        "presence",
+        &[r#""x":0(,"name":<name>)(,"status":<status>)(,"model":<text>)(,"group":<group>)"#],
+    ),
+    (
+        "wait",
+        &[r#"{"ms":<count>,"blocking":<bool>,"byStatus":<bool>}"#],
+    ),
+    (
+        "to",
+        &["<name>", "<sessionId>", "<name>", "<sessionId>", "<remote>"],
+    ),
     ("remote", &[r#""1@box""#, r#""ann@box""#, r#""@""#]),
 ];
 const SESSION: &[&str] = &[
     r#"{"name":<name>,"group":<group>,"cwd":<cwd>,"model":"m","pid":<count>,"startedAt":1,"lastActivity":1}"#,
     r#"{"cwd":<cwd>,"model":"m","pid":1,"startedAt":1,"lastActivity":<count>,<presence>(,<text>:<any>)}"#,
 ];
-const REGISTERED: &[&str] =
-    &[r#"{"id":<sessionId>,"name":<name>,"cwd":"/","model":"m","pid":1,"startedAt":1,"lastActivity":1}"#];
+const REGISTERED: &[&str] = &[
+    r#"{"id":<sessionId>,"name":<name>,"cwd":"/","model":"m","pid":1,"startedAt":1,"lastActivity":1}"#,
+];
 const MESSAGE: &[&str] = &[
     r#"{"id":<id>,"timestamp":1,"content":{"text":"hi"}(,"expectsReply":true)(,"replyTo":<id>)}"#,
     r#"{"id":<id>,"timestamp":<count>,"content":<content>(,"expectsReply":<bool>)(,"replyTo":<id>)
         (,"replyError":<text>)(,"supersedes":<id>)(,"senderSequence":<count>)(,<text>:<any>)}"#,
 ];
 
-const SCALARS: &[&str] =
-    &["null", "true", "false", "0", "-0", "-1", "1.5", "1E+2", "1e999", "5e-324", "9007199254740993", "[]", "{ }"];
-const KEYS: &[&str] =
-    &[r#""a""#, r#""b""#, r#""\u0061""#, r#""""#, r#""__proto__""#, r#""id""#, r#""type""#, r#""content""#];
+const SCALARS: &[&str] = &[
+    "null",
+    "true",
+    "false",
+    "0",
+    "-0",
+    "-1",
+    "1.5",
+    "1E+2",
+    "1e999",
+    "5e-324",
+    "9007199254740993",
+    "[]",
+    "{ }",
+];
+const KEYS: &[&str] = &[
+    r#""a""#,
+    r#""b""#,
+    r#""\u0061""#,
+    r#""""#,
+    r#""__proto__""#,
+    r#""id""#,
+    r#""type""#,
+    r#""content""#,
+];
 const PIECES: &[&str] = &[
     "a",
     "\\\\",
@@ -110,7 +224,11 @@ pub struct Source<'a> {
 impl<'a> Source<'a> {
     /// A source of small values.
     pub fn new(data: &'a [u8]) -> Self {
-        Self { input: Unstructured::new(data), learned: BTreeMap::new(), bulk: Vec::new() }
+        Self {
+            input: Unstructured::new(data),
+            learned: BTreeMap::new(),
+            bulk: Vec::new(),
+        }
     }
 
     /// A source whose strings may reach the limits on frames and queues. A hash picks the few inputs that get those:
@@ -125,7 +243,10 @@ impl<'a> Source<'a> {
             3..64 => vec![MIB / 2, MIB - random.usize(..600)],
             _ => Vec::new(),
         };
-        Self { bulk, ..Self::new(data) }
+        Self {
+            bulk,
+            ..Self::new(data)
+        }
     }
 
     /// Whether the input has run out.
@@ -156,18 +277,39 @@ impl<'a> Source<'a> {
 
     /// A step of the clock, to around one of the deadlines.
     pub fn pause(&mut self) -> Millis {
-        self.pick(&[1, 50, 250, 999, 1000, 3000, 5000, 10_000, 60_000, 600_001, 3_600_000, 700_000_000])
+        self.pick(&[
+            1,
+            50,
+            250,
+            999,
+            1000,
+            3000,
+            5000,
+            10_000,
+            60_000,
+            600_001,
+            3_600_000,
+            700_000_000,
+        ])
     }
 
     /// How much of a stream moves next.
     pub fn cut(&mut self) -> usize {
-        if self.one_in(4) { 1 + self.below(256) } else { usize::MAX }
+        if self.one_in(4) {
+            1 + self.below(256)
+        } else {
+            usize::MAX
+        }
     }
 
     /// Has the holes that are named after these keys use their values in a frame.
     pub fn learn<const N: usize>(&mut self, frame: &str, keys: [&'static str; N]) {
         let values = json::parse(frame, |scanner| scanner.fields(keys)).expect("the frame is JSON");
-        for (key, value) in keys.into_iter().zip(values).filter(|(_, value)| value.string().is_some()) {
+        for (key, value) in keys
+            .into_iter()
+            .zip(values)
+            .filter(|(_, value)| value.string().is_some())
+        {
             let known = self.learned.entry(key).or_default();
             if value.raw().len() < 256 && !known.iter().any(|known| known == value.raw()) {
                 known.push(value.raw().into());
@@ -182,7 +324,11 @@ impl<'a> Source<'a> {
         while self.one_in(32) {
             let at = (self.below(256) << 8 | self.below(256)) % (out.len() + 1);
             let end = out.len().min(at + self.below(4));
-            let patch = if self.one_in(2) { self.raw() } else { self.pick(FLAWS) };
+            let patch = if self.one_in(2) {
+                self.raw()
+            } else {
+                self.pick(FLAWS)
+            };
             out.splice(at..end, patch.iter().copied());
         }
         out
@@ -203,7 +349,10 @@ impl<'a> Source<'a> {
     }
 
     fn expand(&mut self, mut template: &str, out: &mut Vec<u8>) {
-        while let Some(at) = template.bytes().position(|byte| matches!(byte, b'<' | b'(' | b')')) {
+        while let Some(at) = template
+            .bytes()
+            .position(|byte| matches!(byte, b'<' | b'(' | b')'))
+        {
             let (mark, rest) = (template.as_bytes()[at], &template[at + 1..]);
             out.extend_from_slice(&template.as_bytes()[..at]);
             template = match mark {
@@ -222,7 +371,10 @@ impl<'a> Source<'a> {
     fn fill(&mut self, hole: &str, out: &mut Vec<u8>) {
         let choice = self.below(256);
         if choice % 4 == 3
-            && !matches!(hole, "session" | "message" | "content" | "presence" | "count" | "bool")
+            && !matches!(
+                hole,
+                "session" | "message" | "content" | "presence" | "count" | "bool"
+            )
             && let Some(bytes) = self.bulk.pop()
         {
             return self.huge_string(bytes, out);
@@ -233,10 +385,14 @@ impl<'a> Source<'a> {
             ("text", ..) | (_, 251.., _) => self.string(out),
             (_, 250, _) => self.huge_string(4200, out),
             // A desk has parentheses for its directory.
-            ("cwd", _, Some((_, options))) => out.extend_from_slice(options[choice % options.len()].as_bytes()),
+            ("cwd", _, Some((_, options))) => {
+                out.extend_from_slice(options[choice % options.len()].as_bytes())
+            }
             (.., Some((_, options))) => self.expand(options[choice % options.len()], out),
             _ => match self.learned.get(hole) {
-                Some(known) if choice < 224 => out.extend(known[known.len() - 1 - choice % known.len()].bytes()),
+                Some(known) if choice < 224 => {
+                    out.extend(known[known.len() - 1 - choice % known.len()].bytes())
+                }
                 _ => out.extend([b'"', b's', b'0' + choice as u8 % 3, b'"']),
             },
         }
@@ -262,7 +418,14 @@ impl<'a> Source<'a> {
                 let is_object = kind >= 11;
                 out.push(if is_object { b'{' } else { b'[' });
                 for index in 0..self.below(5) {
-                    out.extend(if index > 0 { self.pick(&[",", ",", " ,\n", ",\t\r"]) } else { "" }.bytes());
+                    out.extend(
+                        if index > 0 {
+                            self.pick(&[",", ",", " ,\n", ",\t\r"])
+                        } else {
+                            ""
+                        }
+                        .bytes(),
+                    );
                     if is_object {
                         if self.one_in(4) {
                             self.string(out)

@@ -13,7 +13,11 @@ pub fn normalize(name: Option<&Text<'_>>) -> Text<'static> {
 
 /// The first name that is not blank, trimmed; else [`DEFAULT`].
 pub fn first_named<'a>(names: impl IntoIterator<Item = Option<&'a Text<'a>>>) -> Text<'static> {
-    let name = names.into_iter().flatten().map(Text::trim).find(|name| !name.is_empty());
+    let name = names
+        .into_iter()
+        .flatten()
+        .map(Text::trim)
+        .find(|name| !name.is_empty());
     name.map_or(DEFAULT.into(), |name| name.owned())
 }
 
@@ -23,7 +27,11 @@ pub fn joinable(name: Option<&Text<'_>>) -> Result<Text<'static>, Error> {
     let problem = match name.to_lowercase().as_bytes() {
         b"" => "A non-empty intercom group name is required".into(),
         // Subagent settings use these two to ask for a group of their own.
-        b"auto" | b"true" => Text::concat(&[&"Intercom group name \"", &name, &"\" is reserved; choose another name"]),
+        b"auto" | b"true" => Text::concat(&[
+            &"Intercom group name \"",
+            &name,
+            &"\" is reserved; choose another name",
+        ]),
         _ => return Ok(name.owned()),
     };
     Err(Code::InvalidArgument.error(problem))

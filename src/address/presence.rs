@@ -21,12 +21,19 @@ impl Presence {
     /// The update, or the first of its problems in the protocol's order.
     pub fn check(update: PresenceFields<'_>) -> Result<Self, Error> {
         let field = |value: Value<'_>, name: &str| {
-            let text = value.optional(Value::text).map(|text| text.map(|text| text.owned()));
+            let text = value
+                .optional(Value::text)
+                .map(|text| text.map(|text| text.owned()));
             text.ok_or_else(|| Code::InvalidArgument.error(format!("Invalid presence {name}")))
         };
-        let group = field(update.group, "group")?.map(|name| group::joinable(Some(&name))).transpose();
+        let group = field(update.group, "group")?
+            .map(|name| group::joinable(Some(&name)))
+            .transpose();
         Ok(Self {
-            group: group.map_err(|why| why.code.error(Text::concat(&[&"Invalid presence group: ", &why.message])))?,
+            group: group.map_err(|why| {
+                why.code
+                    .error(Text::concat(&[&"Invalid presence group: ", &why.message]))
+            })?,
             name: field(update.name, "name")?,
             status: field(update.status, "status")?,
             model: field(update.model, "model")?,
@@ -45,7 +52,11 @@ impl Presence {
 
     /// Adds the fields that are set.
     pub fn write(&self, fields: &mut Fields<'_>) {
-        fields.add("name", &self.name).add("status", &self.status).add("model", &self.model).add("group", &self.group);
+        fields
+            .add("name", &self.name)
+            .add("status", &self.status)
+            .add("model", &self.model)
+            .add("group", &self.group);
     }
 }
 
@@ -68,7 +79,9 @@ impl Patience {
             _ if new.is_none() || old == new => Self::Waiting,
             (true, b"idle" | b"thinking") => Self::Over,
             // A tool that ran beside the ask has finished.
-            (true, asking @ (b"tool:intercom" | b"tool:contact_supervisor")) if asking != activity(old) => {
+            (true, asking @ (b"tool:intercom" | b"tool:contact_supervisor"))
+                if asking != activity(old) =>
+            {
                 Self::Waiting
             }
             _ => Self::Doubtful,
@@ -82,5 +95,7 @@ pub fn is_idle(status: Option<&Text<'_>>) -> bool {
 }
 
 fn activity<'a>(status: Option<&'a Text<'_>>) -> &'a [u8] {
-    status.and_then(|status| status.as_bytes().split(|&byte| byte == b' ').next()).unwrap_or_default()
+    status
+        .and_then(|status| status.as_bytes().split(|&byte| byte == b' ').next())
+        .unwrap_or_default()
 }

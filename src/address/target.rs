@@ -18,12 +18,20 @@ impl Address {
     /// The address in a registered session's record.
     pub fn of(session: &Session<'_>) -> Self {
         let owned = |field: Str<'_>| field.text().owned();
-        Self { id: session.id.map(owned).unwrap_or_default(), name: session.name.map(owned) }
+        Self {
+            id: session.id.map(owned).unwrap_or_default(),
+            name: session.name.map(owned),
+        }
     }
 
     /// An error whose message is a sentence about the session.
     pub fn error(&self, code: Code, predicate: &str) -> Error {
-        code.error(Text::concat(&[&"Session \"", self.label(), &"\" ", &predicate]))
+        code.error(Text::concat(&[
+            &"Session \"",
+            self.label(),
+            &"\" ",
+            &predicate,
+        ]))
     }
 
     /// The end of an ask to this session, when it goes.
@@ -33,7 +41,10 @@ impl Address {
 
     /// What to call the session in a sentence.
     pub fn label(&self) -> &Text<'static> {
-        self.name.as_ref().filter(|name| !name.trim().is_empty()).unwrap_or(&self.id)
+        self.name
+            .as_ref()
+            .filter(|name| !name.trim().is_empty())
+            .unwrap_or(&self.id)
     }
 }
 
@@ -69,29 +80,56 @@ pub fn resolve<'a, T>(
         return Err(Unresolved::NotFound);
     }
     let matching = |test: &dyn Fn(&Address) -> bool| -> Vec<T> {
-        candidates.clone().filter(|(_, address)| test(address)).map(|(candidate, _)| candidate).collect()
+        candidates
+            .clone()
+            .filter(|(_, address)| test(address))
+            .map(|(candidate, _)| candidate)
+            .collect()
     };
     if let Some(found) = matching(&|address| address.id == target).into_iter().next() {
         return Ok(found);
     }
     let key = name_key(&target);
-    let named = matching(&|address| address.name.as_ref().is_some_and(|name| name_key(name) == key));
+    let named = matching(&|address| {
+        address
+            .name
+            .as_ref()
+            .is_some_and(|name| name_key(name) == key)
+    });
     let (mut found, several): (_, fn(_) -> _) = if named.is_empty() && id_prefixes {
-        (matching(&|address| address.id.as_bytes().starts_with(target.as_bytes())), Unresolved::SharedPrefix)
+        (
+            matching(&|address| address.id.as_bytes().starts_with(target.as_bytes())),
+            Unresolved::SharedPrefix,
+        )
     } else {
         (named, Unresolved::SharedName)
     };
-    if found.len() > 1 { Err(several(found)) } else { found.pop().ok_or(Unresolved::NotFound) }
+    if found.len() > 1 {
+        Err(several(found))
+    } else {
+        found.pop().ok_or(Unresolved::NotFound)
+    }
 }
 
 /// The name that a target was most likely meant to be, if any is close.
-pub fn nearest_name<'a>(names: impl Iterator<Item = &'a Text<'a>>, target: &Text<'_>) -> Option<&'a Text<'a>> {
+pub fn nearest_name<'a>(
+    names: impl Iterator<Item = &'a Text<'a>>,
+    target: &Text<'_>,
+) -> Option<&'a Text<'a>> {
     // The distance takes quadratic time, and nobody types a longer name.
-    let short_key = |name: &Text<'_>| (name.as_bytes().len() <= 128).then(|| name_key(name).to_string());
+    let short_key =
+        |name: &Text<'_>| (name.as_bytes().len() <= 128).then(|| name_key(name).to_string());
     let target = short_key(target)?;
-    let scored =
-        names.filter_map(|name| Some((strsim::normalized_damerau_levenshtein(&short_key(name)?, &target), name)));
-    scored.filter(|(likeness, _)| *likeness > 0.65).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    let scored = names.filter_map(|name| {
+        Some((
+            strsim::normalized_damerau_levenshtein(&short_key(name)?, &target),
+            name,
+        ))
+    });
+    scored
+        .filter(|(likeness, _)| *likeness > 0.65)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }
 
 /// The refusal of a target that matches nothing.
@@ -100,24 +138,45 @@ pub const NOT_FOUND: &str = "Session not found";
 impl<T> Unresolved<T> {
     /// The kind of refusal.
     pub fn code(&self) -> Code {
-        if matches!(self, Self::NotFound) { Code::NotFound } else { Code::Ambiguous }
+        if matches!(self, Self::NotFound) {
+            Code::NotFound
+        } else {
+            Code::Ambiguous
+        }
     }
 
     /// The refusal, quoting `target` as it was written.
-    pub fn reason<'a>(&'a self, target: &Text<'_>, address: impl Fn(&'a T) -> &'a Address) -> Text<'static> {
+    pub fn reason<'a>(
+        &'a self,
+        target: &Text<'_>,
+        address: impl Fn(&'a T) -> &'a Address,
+    ) -> Text<'static> {
         match self {
             Self::NotFound => NOT_FOUND.into(),
-            Self::SharedName(_) => {
-                Text::concat(&[&"Multiple sessions named \"", target, &"\" are connected. Use the session ID instead."])
-            }
+            Self::SharedName(_) => Text::concat(&[
+                &"Multiple sessions named \"",
+                target,
+                &"\" are connected. Use the session ID instead.",
+            ]),
             Self::SharedPrefix(matches) => {
                 let label = |Address { id, name }: &Address| {
-                    Text::concat(&[name.as_ref().unwrap_or(&"Unnamed session".into()), &" (", id, &")"])
+                    Text::concat(&[
+                        name.as_ref().unwrap_or(&"Unnamed session".into()),
+                        &" (",
+                        id,
+                        &")",
+                    ])
                 };
                 let labels: Vec<_> = matches.iter().map(address).map(label).collect();
                 let advice = ". Use a longer ID or an exact session name.";
                 let labels = labels.join(&b", "[..]);
-                Text::concat(&[&"Ambiguous session ID prefix \"", target, &"\" matches: ", &labels, &advice])
+                Text::concat(&[
+                    &"Ambiguous session ID prefix \"",
+                    target,
+                    &"\" matches: ",
+                    &labels,
+                    &advice,
+                ])
             }
         }
     }

@@ -27,21 +27,40 @@ impl Broker {
     ) {
         let answer = typed("delivered", |frame| {
             ids(frame);
-            if let Some(Route { to, is_numbered, .. }) = route {
+            if let Some(Route {
+                to, is_numbered, ..
+            }) = route
+            {
                 let to = self.directory.address_of(to);
-                frame.add("name", to.name.as_ref().filter(|_| is_ask)).add("to", &to.id).add("numbered", is_numbered);
+                frame
+                    .add("name", to.name.as_ref().filter(|_| is_ask))
+                    .add("to", &to.id)
+                    .add("numbered", is_numbered);
             }
         });
         self.links.answer(sender, answer, now);
     }
 
-    pub(super) fn answer_refused(&mut self, sender: LinkId, ids: impl Fn(&mut Fields<'_>), why: &Error, now: Now) {
+    pub(super) fn answer_refused(
+        &mut self,
+        sender: LinkId,
+        ids: impl Fn(&mut Fields<'_>),
+        why: &Error,
+        now: Now,
+    ) {
         // pi takes held mail as a kind of delivery. The reference's client would read that as plain success.
         let frame = if why.code == Code::Queued && self.links.is_pi(sender) {
-            Json::of(typed("delivered", |frame| ids(frame.add("delivery", "queued"))))
+            Json::of(typed("delivered", |frame| {
+                ids(frame.add("delivery", "queued"))
+            }))
         } else {
-            let code = self.directory[sender].native.as_ref().map(|_| why.code.name());
-            Json::of(typed("delivery_failed", |frame| ids(frame.add("reason", &why.message).add("code", code))))
+            let code = self.directory[sender]
+                .native
+                .as_ref()
+                .map(|_| why.code.name());
+            Json::of(typed("delivery_failed", |frame| {
+                ids(frame.add("reason", &why.message).add("code", code))
+            }))
         };
         self.links.answer(sender, frame, now);
     }

@@ -35,15 +35,28 @@ impl DeskKey {
 impl Known {
     /// The desk of this name. Its attendant can move to another group, and the desk stays where it is.
     pub(super) fn desk(name: Text<'static>, group: Text<'static>) -> Self {
-        let address = Address { id: Text::default(), name: Some(name) };
-        let mut desk = Self { address, group, cwd: ANYWHERE.into(), seen: 0 };
-        desk.address.id = Builder::from_random_bytes(desk.identity().to_be_bytes()).into_uuid().to_string().into();
+        let address = Address {
+            id: Text::default(),
+            name: Some(name),
+        };
+        let mut desk = Self {
+            address,
+            group,
+            cwd: ANYWHERE.into(),
+            seen: 0,
+        };
+        desk.address.id = Builder::from_random_bytes(desk.identity().to_be_bytes())
+            .into_uuid()
+            .to_string()
+            .into();
         desk
     }
 
     /// `None` unless this is a desk.
     pub(super) fn desk_key(&self) -> Option<DeskKey> {
-        (self.cwd == *ANYWHERE).then(|| DeskKey::of(&self.address.id)).flatten()
+        (self.cwd == *ANYWHERE)
+            .then(|| DeskKey::of(&self.address.id))
+            .flatten()
     }
 }
 
@@ -55,7 +68,11 @@ impl Session {
 
 impl Broker {
     pub(super) fn attendant(&self, desk: DeskKey) -> Option<LinkId> {
-        self.directory.at_desk(desk).iter().copied().find(|&link| !self.directory[link].is_hidden)
+        self.directory
+            .at_desk(desk)
+            .iter()
+            .copied()
+            .find(|&link| !self.directory[link].is_hidden)
     }
 
     /// The attendant of a letter's recipient, if that is a desk.
@@ -65,8 +82,13 @@ impl Broker {
 
     /// The session in whose name a message goes out. An asker takes a reply only from the session that it asked.
     pub(super) fn author(&self, envelope: &Envelope<'_>) -> LinkId {
-        let desk = envelope.message.body.reply_to.and_then(|_| self.directory[envelope.sender].desk_key());
-        desk.and_then(|desk| self.attendant(desk)).unwrap_or(envelope.sender)
+        let desk = envelope
+            .message
+            .body
+            .reply_to
+            .and_then(|_| self.directory[envelope.sender].desk_key());
+        desk.and_then(|desk| self.attendant(desk))
+            .unwrap_or(envelope.sender)
     }
 
     /// The hidden session that waits for this reply.
@@ -74,12 +96,17 @@ impl Broker {
         let (ask, to) = (envelope.message.body.reply_to?.text(), envelope.to.text());
         self.directory.hidden().find(|&link| {
             let asker = &self.directory[link];
-            let may_wait =
-                asker.asks.contains_key(ask.as_bytes()) || (asker.is_catching_up() && asker.address.id == to);
+            let may_wait = asker.asks.contains_key(ask.as_bytes())
+                || (asker.is_catching_up() && asker.address.id == to);
             may_wait
                 && !asker.is_remote
                 && asker.group() == self.directory[envelope.sender].group()
-                && target::resolve([((), &asker.address)].into_iter(), &to, self.settings.id_prefixes).is_ok()
+                && target::resolve(
+                    [((), &asker.address)].into_iter(),
+                    &to,
+                    self.settings.id_prefixes,
+                )
+                .is_ok()
         })
     }
 }

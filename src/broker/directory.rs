@@ -58,8 +58,15 @@ impl Directory {
 
     /// A session's address, or what can be told of it once it has gone.
     pub fn address_of(&self, uuid: Uuid) -> Cow<'_, Address> {
-        let live = self.find_uuid(uuid).map(|link| Cow::Borrowed(&self[link].address));
-        live.unwrap_or_else(|| Cow::Owned(Address { id: uuid.to_string().into(), name: None }))
+        let live = self
+            .find_uuid(uuid)
+            .map(|link| Cow::Borrowed(&self[link].address));
+        live.unwrap_or_else(|| {
+            Cow::Owned(Address {
+                id: uuid.to_string().into(),
+                name: None,
+            })
+        })
     }
 
     pub fn hidden(&self) -> impl Iterator<Item = LinkId> {
@@ -76,13 +83,24 @@ impl Directory {
 
     /// All sessions, in order of registration.
     pub fn in_order(&self) -> Vec<LinkId> {
-        let ranked: BTreeMap<Rank, LinkId> = self.sessions.iter().map(|(&link, &(rank, _))| (rank, link)).collect();
+        let ranked: BTreeMap<Rank, LinkId> = self
+            .sessions
+            .iter()
+            .map(|(&link, &(rank, _))| (rank, link))
+            .collect();
         ranked.into_values().collect()
     }
 
     /// A group's sessions, in order of registration.
-    pub fn members(&self, group: &Text<'_>) -> impl ExactSizeIterator<Item = LinkId> + Clone + use<'_> {
-        self.groups.get(group.as_bytes()).map(|group| group.members.values()).unwrap_or_default().copied()
+    pub fn members(
+        &self,
+        group: &Text<'_>,
+    ) -> impl ExactSizeIterator<Item = LinkId> + Clone + use<'_> {
+        self.groups
+            .get(group.as_bytes())
+            .map(|group| group.members.values())
+            .unwrap_or_default()
+            .copied()
     }
 
     /// The sessions of a group that have this name.
@@ -94,11 +112,15 @@ impl Directory {
     }
 
     pub fn all(&self) -> impl Iterator<Item = (LinkId, &Session)> {
-        self.sessions.iter().map(|(&link, (_, session))| (link, &**session))
+        self.sessions
+            .iter()
+            .map(|(&link, (_, session))| (link, &**session))
     }
 
     pub fn all_mut(&mut self) -> impl Iterator<Item = (LinkId, &mut Session)> {
-        self.sessions.iter_mut().map(|(&link, (_, session))| (link, &mut **session))
+        self.sessions
+            .iter_mut()
+            .map(|(&link, (_, session))| (link, &mut **session))
     }
 
     pub fn insert(&mut self, link: LinkId, session: Session) {
@@ -109,7 +131,8 @@ impl Directory {
         if let Some(desk) = session.desk_key() {
             self.desks.entry(desk).or_default().push(link);
         }
-        self.sessions.insert(link, (self.registrations, Box::new(session)));
+        self.sessions
+            .insert(link, (self.registrations, Box::new(session)));
         self.index(link);
     }
 
@@ -123,7 +146,8 @@ impl Directory {
             && let Some(mut colleagues) = self.desks.remove(&desk)
         {
             colleagues.retain(|&colleague| colleague != link);
-            self.desks.extend((!colleagues.is_empty()).then_some((desk, colleagues)));
+            self.desks
+                .extend((!colleagues.is_empty()).then_some((desk, colleagues)));
         }
         Some(session)
     }
@@ -160,11 +184,17 @@ impl Directory {
             candidates.extend(guests.iter().filter(|&&guest| self[guest].group() != group));
             candidates.sort_by_key(|link| self.sessions[link].0);
         }
-        target::resolve(candidates.iter().map(|&link| (link, &self[link].address)), target, id_prefixes)
+        target::resolve(
+            candidates.iter().map(|&link| (link, &self[link].address)),
+            target,
+            id_prefixes,
+        )
     }
 
     fn index(&mut self, link: LinkId) {
-        let Some((rank, session)) = self.sessions.get(&link) else { return };
+        let Some((rank, session)) = self.sessions.get(&link) else {
+            return;
+        };
         if session.is_gateway {
             self.gateways.entry(session.group().clone()).or_insert(link);
         }
@@ -179,14 +209,19 @@ impl Directory {
     }
 
     fn unindex(&mut self, link: LinkId) {
-        let Some((rank, session)) = self.sessions.get(&link) else { return };
+        let Some((rank, session)) = self.sessions.get(&link) else {
+            return;
+        };
         if self.gateways.get(session.group()) == Some(&link) {
             self.gateways.remove(session.group());
         }
         if session.is_hidden {
             return;
         }
-        let group = self.groups.get_mut(session.group()).expect("a session's group is indexed");
+        let group = self
+            .groups
+            .get_mut(session.group())
+            .expect("a session's group is indexed");
         group.members.remove(rank);
         if let Some(key) = session.address.name.as_ref().map(name_key)
             && let Some(namesakes) = group.by_name.get_mut(&key)
@@ -213,6 +248,10 @@ impl Index<LinkId> for Directory {
 /// A session's name and group change only through [`Directory::apply`], which keeps the indexes right.
 impl IndexMut<LinkId> for Directory {
     fn index_mut(&mut self, link: LinkId) -> &mut Session {
-        &mut self.sessions.get_mut(&link).expect("the link has a session").1
+        &mut self
+            .sessions
+            .get_mut(&link)
+            .expect("the link has a session")
+            .1
     }
 }

@@ -143,8 +143,10 @@ impl Links {
         link.mark.1 = until_mark.saturating_sub(bytes);
         if link.mark.1 == 0 {
             let Tally { answers, notices } = link.unread;
-            link.unread =
-                Tally { answers: (answers - marked.answers).min(left), notices: (notices - marked.notices).min(left) };
+            link.unread = Tally {
+                answers: (answers - marked.answers).min(left),
+                notices: (notices - marked.notices).min(left),
+            };
             link.mark = (link.unread, left);
         }
         if left < MAX_UNREAD_BYTES {
@@ -242,7 +244,9 @@ impl Links {
 
     fn stop_waiting(&mut self, id: LinkId) {
         if let Some(recipient) = self.links[id.0].waits_for.take() {
-            self.links[recipient.0].waiters.retain(|&waiter| waiter != id);
+            self.links[recipient.0]
+                .waiters
+                .retain(|&waiter| waiter != id);
         }
     }
 

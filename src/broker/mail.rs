@@ -21,7 +21,9 @@ impl Broker {
     /// The changes that the store has yet to be given.
     pub fn take_writes(&mut self) -> Vec<Write> {
         // With mail off, only attended desks have any, and it stays in memory.
-        Some(std::mem::take(&mut self.mailbox.writes)).filter(|_| self.settings.mail_ms > 0).unwrap_or_default()
+        Some(std::mem::take(&mut self.mailbox.writes))
+            .filter(|_| self.settings.mail_ms > 0)
+            .unwrap_or_default()
     }
 
     /// The store has made, or failed to make, a batch of changes that held the letters with these keys.
@@ -29,12 +31,22 @@ impl Broker {
         self.mailbox.problem = outcome.err();
         for key in held {
             // An attended desk is as good as a live session, and live messages flow whatever the disk does.
-            let is_attended =
-                self.mailbox.letters.get(key).is_some_and(|(letter, _)| self.attendant_of(&letter.to).is_some());
+            let is_attended = self
+                .mailbox
+                .letters
+                .get(key)
+                .is_some_and(|(letter, _)| self.attendant_of(&letter.to).is_some());
             if let Some(problem) = self.mailbox.problem.clone().filter(|_| !is_attended) {
-                let Some(letter) = self.mailbox.remove(*key) else { continue };
-                let problem = format!("is not connected, and the message could not be held: {problem}");
-                self.mailbox.failures.insert(*key, letter.to.address.error(Code::MailFailed, &problem), now);
+                let Some(letter) = self.mailbox.remove(*key) else {
+                    continue;
+                };
+                let problem =
+                    format!("is not connected, and the message could not be held: {problem}");
+                self.mailbox.failures.insert(
+                    *key,
+                    letter.to.address.error(Code::MailFailed, &problem),
+                    now,
+                );
             } else {
                 self.offer(*key, now);
             }
@@ -43,10 +55,24 @@ impl Broker {
     }
 
     pub(super) fn open_mailbox(&mut self, stored: Result<Stored, Error>, now: Now) {
-        let Ok(stored) = stored.map_err(|problem| self.mailbox.problem = Some(problem)) else { return };
-        self.mailbox.known.extend(stored.known.into_iter().map(|known| (known.address.id.clone(), known)));
+        let Ok(stored) = stored.map_err(|problem| self.mailbox.problem = Some(problem)) else {
+            return;
+        };
+        self.mailbox.known.extend(
+            stored
+                .known
+                .into_iter()
+                .map(|known| (known.address.id.clone(), known)),
+        );
         for (key, signature) in stored.collected {
-            self.deliveries.insert(key, Delivery { signature, route: None }, now);
+            self.deliveries.insert(
+                key,
+                Delivery {
+                    signature,
+                    route: None,
+                },
+                now,
+            );
         }
         for letter in stored.letters {
             self.mailbox.insert(Arc::new(letter), State::Waiting);
@@ -64,7 +90,11 @@ impl Broker {
         now: Now,
     ) -> Result<(), Error> {
         let (sender, attendant) = (&self.directory[envelope.sender], self.attendant_of(&to));
-        let postmark = Postmark { key, signature, sender: sender.sender_key };
+        let postmark = Postmark {
+            key,
+            signature,
+            sender: sender.sender_key,
+        };
         let author = &self.directory[self.author(envelope)];
         let letter = Letter::of(
             postmark,
@@ -75,15 +105,19 @@ impl Broker {
             self.expiry(now),
         );
 
-        let (count, bytes) =
-            self.mailbox.piles.get(&letter.to.identity()).map_or((0, 0), |it| (it.keys.len(), it.bytes));
+        let (count, bytes) = self
+            .mailbox
+            .piles
+            .get(&letter.to.identity())
+            .map_or((0, 0), |it| (it.keys.len(), it.bytes));
         let limit = self.settings.mail_bytes;
         let full = if count >= self.settings.mail_per_recipient {
             Some(format!("its mailbox is full, with {count} messages"))
         } else if bytes + letter.size() > limit / 2 {
             Some(format!("its mailbox would pass {} bytes", limit / 2))
         } else {
-            (self.mailbox.bytes + letter.size() > limit).then(|| format!("all held mail would pass {limit} bytes"))
+            (self.mailbox.bytes + letter.size() > limit)
+                .then(|| format!("all held mail would pass {limit} bytes"))
         };
         if let Some(full) = full {
             let state = if attendant.is_some() {
@@ -91,12 +125,22 @@ impl Broker {
             } else {
                 "is not connected, and the message is not held"
             };
-            return Err(letter.to.address.error(Code::MailFull, &format!("{state}: {full}")));
+            return Err(letter
+                .to
+                .address
+                .error(Code::MailFull, &format!("{state}: {full}")));
         }
         if let Some(history) = &mut self.history {
-            let to =
-                history::party(attendant.map_or(&letter.to.address, |attendant| &self.directory[attendant].address));
-            history.message(&sender.origin, &to, &envelope.message, attendant.is_none(), now);
+            let to = history::party(attendant.map_or(&letter.to.address, |attendant| {
+                &self.directory[attendant].address
+            }));
+            history.message(
+                &sender.origin,
+                &to,
+                &envelope.message,
+                attendant.is_none(),
+                now,
+            );
         }
         self.post(letter, now);
         Ok(())
@@ -116,12 +160,18 @@ impl Broker {
         }
         let (letter, state) = &self.mailbox.letters[&key];
         check_signature(&envelope.message, letter.postmark.signature == signature)?;
-        match (state, self.attendant_of(&letter.to), self.recovery.ends_at(now)) {
-            (State::Committing, ..) => Err(Setback::Deferred(self.links.park(envelope.sender, None))),
-            (_, Some(attendant), _) => Ok(Some(attendant)),
-            (_, None, Some(end)) if letter.is_ask => {
-                Err(Setback::Deferred(self.links.park(envelope.sender, Some(end))))
+        match (
+            state,
+            self.attendant_of(&letter.to),
+            self.recovery.ends_at(now),
+        ) {
+            (State::Committing, ..) => {
+                Err(Setback::Deferred(self.links.park(envelope.sender, None)))
             }
+            (_, Some(attendant), _) => Ok(Some(attendant)),
+            (_, None, Some(end)) if letter.is_ask => Err(Setback::Deferred(
+                self.links.park(envelope.sender, Some(end)),
+            )),
             (_, None, None) if letter.is_ask => Err(letter.to.address.left_unanswered().into()),
             (State::Handed, ..) => Ok(None),
             (State::Waiting, ..) => {

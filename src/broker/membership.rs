@@ -15,30 +15,52 @@ use crate::wire::write::{Json, object, typed};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 impl Broker {
-    pub(super) fn register(&mut self, link: LinkId, register: &Register<'_>, now: Now) -> Result<Flow, Fault> {
+    pub(super) fn register(
+        &mut self,
+        link: LinkId,
+        register: &Register<'_>,
+        now: Now,
+    ) -> Result<Flow, Fault> {
         if !register.session_id.is_absent() || !register.scope_id.is_absent() {
             self.links.mark_as_pi(link);
         }
-        let session = self.admit(register, now).map_err(|why| self.refuse(link, &why, now))?;
-        if let Some(wait) = self.await_vacancy(link, &session, now).map_err(|why| self.refuse(link, &why, now))? {
+        let session = self
+            .admit(register, now)
+            .map_err(|why| self.refuse(link, &why, now))?;
+        if let Some(wait) = self
+            .await_vacancy(link, &session, now)
+            .map_err(|why| self.refuse(link, &why, now))?
+        {
             return Ok(wait);
         }
         let about = object(|about| {
-            about.add("version", VERSION).add("mailProblem", self.mailbox.problem()).add("desks", true);
+            about
+                .add("version", VERSION)
+                .add("mailProblem", self.mailbox.problem())
+                .add("desks", true);
         });
         let registered = typed("registered", |frame| {
             frame.add("sessionId", &session.address.id);
-            frame.add("supervisorSessionId", session.supervisor.as_ref().map(|supervisor| &supervisor.id));
+            frame.add(
+                "supervisorSessionId",
+                session.supervisor.as_ref().map(|supervisor| &supervisor.id),
+            );
             frame.add("native", session.native.as_ref().map(|_| &about));
         });
         self.links.answer(link, registered, now);
         drop(about);
-        self.history.iter_mut().for_each(|history| history.movement("joined", &session, now));
+        self.history
+            .iter_mut()
+            .for_each(|history| history.movement("joined", &session, now));
         if session.is_remote {
             self.links.spare_broadcasts(link);
         }
         self.directory.insert(link, session);
-        match register.native.as_ref().and_then(|hello| hello.resume.as_ref()) {
+        match register
+            .native
+            .as_ref()
+            .and_then(|hello| hello.resume.as_ref())
+        {
             Some(resume) => self.resume(link, resume, now),
             None => self.announce(link, "session_joined", |_| true, now),
         }
@@ -48,24 +70,42 @@ impl Broker {
 
     fn admit(&mut self, register: &Register<'_>, now: Now) -> Result<Session, Error> {
         register.check_limits()?;
-        let uuid = register.native.as_ref().map_or_else(&mut self.new_id, |hello| resume::id_for(&hello.key));
-        let desk = register.native.as_ref().and_then(|hello| hello.desk.as_ref()).zip(register.session.name);
-        let desk = desk.map(|(group, name)| Known::desk(name.text().owned(), group::normalize(Some(group))));
-        let uuid = desk.as_ref().and_then(Known::desk_key).map_or(uuid, |desk| desk.brand(uuid));
+        let uuid = register
+            .native
+            .as_ref()
+            .map_or_else(&mut self.new_id, |hello| resume::id_for(&hello.key));
+        let desk = register
+            .native
+            .as_ref()
+            .and_then(|hello| hello.desk.as_ref())
+            .zip(register.session.name);
+        let desk = desk
+            .map(|(group, name)| Known::desk(name.text().owned(), group::normalize(Some(group))));
+        let uuid = desk
+            .as_ref()
+            .and_then(Known::desk_key)
+            .map_or(uuid, |desk| desk.brand(uuid));
         let id = match (&register.native, pi::chosen_id(register)?) {
             (Some(hello), _) => hello.remote.as_ref().map(Text::owned),
             (None, chosen) => chosen,
         };
         let id = id.unwrap_or_else(|| uuid.to_string().into());
-        let resume = register.native.as_ref().and_then(|hello| hello.resume.as_ref());
+        let resume = register
+            .native
+            .as_ref()
+            .and_then(|hello| hello.resume.as_ref());
         let supervisor = register.claim.as_ref().map(|capability| {
-            let (name, known_id) =
-                (register.session.name.map(Str::text), resume.and_then(|to| to.supervisor_id.as_ref()));
+            let (name, known_id) = (
+                register.session.name.map(Str::text),
+                resume.and_then(|to| to.supervisor_id.as_ref()),
+            );
             let claimed = self.claim(capability.as_ref(), name, known_id, now);
             claimed.ok_or_else(|| Code::Refused.error("Invalid supervisor authorization"))
         });
         let mut session = Session::new(uuid, id, desk, register, supervisor.transpose()?);
-        if let Some((resume, unix)) = resume.and_then(|resume| Some((resume, resume.last_activity?))) {
+        if let Some((resume, unix)) =
+            resume.and_then(|resume| Some((resume, resume.last_activity?)))
+        {
             session.apply(session.prepare(Presence::check(resume.presence)?, Now { unix, ..now })?);
         }
         Ok(session)
@@ -73,11 +113,18 @@ impl Broker {
 
     /// A session that did not say goodbye may only have lost its link.
     pub(super) fn leave(&mut self, link: LinkId, said_goodbye: bool, now: Now) {
-        let Some(session) = self.directory.remove(link) else { return };
+        let Some(session) = self.directory.remove(link) else {
+            return;
+        };
         self.last_departure = now.steady;
         self.links.wake_waiters(link, false);
         if !session.is_hidden {
-            self.broadcast(session.group(), |_| true, session_left(&session.address.id), now);
+            self.broadcast(
+                session.group(),
+                |_| true,
+                session_left(&session.address.id),
+                now,
+            );
         }
         if !session.is_hidden && !session.is_remote {
             self.tell_gateway(session.group(), now);
@@ -102,15 +149,26 @@ impl Broker {
             return Flow::Wait(Some(settled));
         }
         let group = group::normalize(list.group.as_ref().or(Some(self.directory[link].group())));
-        let records = self.directory.members(&group).map(|member| &self.directory[member].json);
+        let records = self
+            .directory
+            .members(&group)
+            .map(|member| &self.directory[member].json);
         let rewritten = match (self.links.is_pi(link), list.survey) {
-            (true, _) => Some(crate::wire::pi::listing(records.clone(), &self.directory[link].json)),
+            (true, _) => Some(crate::wire::pi::listing(
+                records.clone(),
+                &self.directory[link].json,
+            )),
             (false, true) => Some(self.survey(link, Some(&group).filter(|_| !list.all), now)),
             (false, false) => None,
         };
-        let sessions: Vec<&Json> = rewritten.as_ref().map_or_else(|| records.collect(), |rows| rows.iter().collect());
-        let listing =
-            typed("sessions", |frame| _ = frame.add("requestId", list.request_id).add("sessions", &sessions[..]));
+        let sessions: Vec<&Json> = rewritten
+            .as_ref()
+            .map_or_else(|| records.collect(), |rows| rows.iter().collect());
+        let listing = typed("sessions", |frame| {
+            _ = frame
+                .add("requestId", list.request_id)
+                .add("sessions", &sessions[..])
+        });
         self.links.answer(link, listing, now);
         Flow::Next
     }
@@ -122,33 +180,69 @@ impl Broker {
         update: PresenceFields<'_>,
         now: Now,
     ) -> Result<(), Fault> {
-        let change = Presence::check(update).and_then(|update| Ok(self.directory[link].prepare(update, now)?));
-        let (kind, key, value) = match (change.map(|change| self.apply_presence(link, change, now)), request_id) {
+        let change = Presence::check(update)
+            .and_then(|update| Ok(self.directory[link].prepare(update, now)?));
+        let (kind, key, value) = match (
+            change.map(|change| self.apply_presence(link, change, now)),
+            request_id,
+        ) {
             (Ok(()), None) => return Ok(()),
-            (Ok(()), Some(_)) => ("presence_ack", "group", self.directory[link].group().clone()),
+            (Ok(()), Some(_)) => (
+                "presence_ack",
+                "group",
+                self.directory[link].group().clone(),
+            ),
             (Err(error), Some(_)) => ("presence_failed", "reason", error.message),
-            (Err(error @ Error { code: Code::TooLarge, .. }), None) => {
+            (
+                Err(
+                    error @ Error {
+                        code: Code::TooLarge,
+                        ..
+                    },
+                ),
+                None,
+            ) => {
                 return Err(self.refuse(link, &error, now));
             }
             (Err(error), None) => return Err(error.into()),
         };
-        self.links.answer(link, typed(kind, |frame| _ = frame.add("requestId", request_id).add(key, &value)), now);
+        self.links.answer(
+            link,
+            typed(kind, |frame| {
+                _ = frame.add("requestId", request_id).add(key, &value)
+            }),
+            now,
+        );
         Ok(())
     }
 
     pub(super) fn apply_presence(&mut self, link: LinkId, change: Change, now: Now) {
         let old = &self.directory[link];
-        let (old_group, old_status, moves) = (old.group().clone(), old.status().cloned(), !old.keeps_address(&change));
+        let (old_group, old_status, moves) = (
+            old.group().clone(),
+            old.status().cloned(),
+            !old.keeps_address(&change),
+        );
         let changes_group = change.group() != Some(&old_group);
-        self.history.iter_mut().filter(|_| changes_group).for_each(|history| history.movement("left", old, now));
+        self.history
+            .iter_mut()
+            .filter(|_| changes_group)
+            .for_each(|history| history.movement("left", old, now));
         self.directory.apply(link, change);
         let session = &self.directory[link];
         if !changes_group {
             self.announce(link, "presence_update", |_| true, now);
         } else {
-            self.history.iter_mut().for_each(|history| history.movement("joined", session, now));
+            self.history
+                .iter_mut()
+                .for_each(|history| history.movement("joined", session, now));
             let is_listed = !session.is_hidden;
-            self.broadcast(&old_group, |_| is_listed, session_left(&session.address.id), now);
+            self.broadcast(
+                &old_group,
+                |_| is_listed,
+                session_left(&session.address.id),
+                now,
+            );
             self.announce(link, "session_joined", |_| true, now);
             self.review_asks(now);
             self.tell_gateway(&old_group, now);
@@ -160,7 +254,13 @@ impl Broker {
     }
 
     /// Sends a session's record to those of the rest of its group that `wants` picks.
-    pub(super) fn announce(&mut self, link: LinkId, kind: &'static str, wants: impl Fn(LinkId) -> bool, now: Now) {
+    pub(super) fn announce(
+        &mut self,
+        link: LinkId,
+        kind: &'static str,
+        wants: impl Fn(LinkId) -> bool,
+        now: Now,
+    ) {
         let session = &self.directory[link];
         if session.is_hidden {
             return;
@@ -173,13 +273,22 @@ impl Broker {
         }
     }
 
-    fn broadcast(&mut self, group: &Text<'_>, wants: impl Fn(LinkId) -> bool, frame: Json, now: Now) {
+    fn broadcast(
+        &mut self,
+        group: &Text<'_>,
+        wants: impl Fn(LinkId) -> bool,
+        frame: Json,
+        now: Now,
+    ) {
         let members = self.directory.members(group);
         let size = members.len();
-        self.links.broadcast(members.filter(|&member| wants(member)), size, &frame, now);
+        self.links
+            .broadcast(members.filter(|&member| wants(member)), size, &frame, now);
     }
 }
 
 fn session_left(id: &Text<'_>) -> Json {
-    Json::of(typed("session_left", |frame| _ = frame.add("sessionId", id)))
+    Json::of(typed("session_left", |frame| {
+        _ = frame.add("sessionId", id)
+    }))
 }

@@ -18,23 +18,36 @@ pub struct Routes(Recent<u128, [Text<'static>; 2]>);
 
 impl Routes {
     pub fn insert(&mut self, message_id: &Text<'_>, ends: [&Text<'static>; 2], now: Now) {
-        self.0.insert(XxHash3_128::oneshot(message_id.as_bytes()), ends.map(Text::clone), now);
+        self.0.insert(
+            XxHash3_128::oneshot(message_id.as_bytes()),
+            ends.map(Text::clone),
+            now,
+        );
     }
 
     fn get(&mut self, message_id: &Text<'_>, now: Now) -> Option<[Text<'static>; 2]> {
-        self.0.get(&XxHash3_128::oneshot(message_id.as_bytes()), now).cloned()
+        self.0
+            .get(&XxHash3_128::oneshot(message_id.as_bytes()), now)
+            .cloned()
     }
 }
 
 /// The id that a registration asks for.
 pub fn chosen_id(register: &Register<'_>) -> Result<Option<Text<'static>>, Error> {
     // Ignoring a scope would let its sessions see the others.
-    if register.scope_id.optional(|scope| scope.text().filter(|scope| scope.trim().is_empty())).is_none() {
-        let problem =
-            "This broker (intercom-native) does not support scopeId. Give each scope its own agent directory.";
+    if register
+        .scope_id
+        .optional(|scope| scope.text().filter(|scope| scope.trim().is_empty()))
+        .is_none()
+    {
+        let problem = "This broker (intercom-native) does not support scopeId. Give each scope its own agent directory.";
         return Err(Code::Refused.error(problem));
     }
-    let id = register.session_id.optional(|id| id.text().filter(|id| !id.trim().is_empty()).map(|id| id.owned()));
+    let id = register.session_id.optional(|id| {
+        id.text()
+            .filter(|id| !id.trim().is_empty())
+            .map(|id| id.owned())
+    });
     id.ok_or_else(|| Code::InvalidArgument.error("Invalid register sessionId"))
 }
 
@@ -42,7 +55,10 @@ impl Broker {
     pub(super) fn handle_pi(&mut self, link: LinkId, request: PiRequest<'_>, now: Now) {
         self.links.mark_as_pi(link);
         match request {
-            PiRequest::Receipt { message_id, receipt } => self.pass_pi_receipt(link, &message_id, receipt, now),
+            PiRequest::Receipt {
+                message_id,
+                receipt,
+            } => self.pass_pi_receipt(link, &message_id, receipt, now),
             PiRequest::Cancel(message_id) => self.cancel_message(link, message_id, now),
         }
     }
@@ -51,7 +67,9 @@ impl Broker {
     pub(super) fn check_fit(&self, recipient: LinkId, frame: impl ToJson) -> Result<(), Error> {
         if self.links.is_pi(recipient) && pi::fit(&Json::of(frame)).is_none() {
             let problem = "runs pi-intercom, which takes no message larger than 1 MiB";
-            return Err(self.directory[recipient].address.error(Code::TooLarge, problem));
+            return Err(self.directory[recipient]
+                .address
+                .error(Code::TooLarge, problem));
         }
         Ok(())
     }
@@ -61,21 +79,44 @@ impl Broker {
         if !self.links.is_pi(recipient) || self.directory[envelope.sender].native.is_some() {
             return;
         }
-        let Envelope { sender, ref message, .. } = *envelope;
+        let Envelope {
+            sender,
+            ref message,
+            ..
+        } = *envelope;
         let [earlier] = message.json.fields(["supersedes"]);
-        if let Some(earlier) = earlier.string().filter(|&id| self.pi_recipient(sender, id, now) == Some(recipient)) {
+        if let Some(earlier) = earlier
+            .string()
+            .filter(|&id| self.pi_recipient(sender, id, now) == Some(recipient))
+        {
             self.send_control(sender, recipient, earlier, Some(message.id), now);
         }
-        self.pi_routes.insert(&message.id.text(), [sender, recipient].map(|end| &self.directory[end].address.id), now);
+        self.pi_routes.insert(
+            &message.id.text(),
+            [sender, recipient].map(|end| &self.directory[end].address.id),
+            now,
+        );
     }
 
-    fn pass_pi_receipt(&mut self, link: LinkId, message_id: &Text<'_>, receipt: Value<'_>, now: Now) {
+    fn pass_pi_receipt(
+        &mut self,
+        link: LinkId,
+        message_id: &Text<'_>,
+        receipt: Value<'_>,
+        now: Now,
+    ) {
         let recipient = &self.directory[link];
-        let route = self.pi_routes.get(message_id, now).filter(|[_, to]| *to == recipient.address.id);
-        let sender = route.and_then(|[from, _]| self.directory.find(&from)).filter(|&from| self.links.is_pi(from));
+        let route = self
+            .pi_routes
+            .get(message_id, now)
+            .filter(|[_, to]| *to == recipient.address.id);
+        let sender = route
+            .and_then(|[from, _]| self.directory.find(&from))
+            .filter(|&from| self.links.is_pi(from));
         if let Some(sender) = sender {
-            let frame =
-                typed("message_receipt", |frame| _ = frame.add("from", &recipient.json).add("receipt", receipt));
+            let frame = typed("message_receipt", |frame| {
+                _ = frame.add("from", &recipient.json).add("receipt", receipt)
+            });
             self.links.notify(sender, frame, now);
         }
     }
@@ -85,11 +126,21 @@ impl Broker {
         if let Some(recipient) = recipient {
             self.send_control(sender, recipient, id, None, now);
         }
-        let is_cancelled = recipient.is_some() || self.withdraw_mail(message_key(id, &self.directory[sender]), now);
+        let is_cancelled = recipient.is_some()
+            || self.withdraw_mail(message_key(id, &self.directory[sender]), now);
         let reason = "Only held mail, or a message of this session to another pi-intercom session, can be cancelled";
-        let answer = typed(if is_cancelled { "delivered" } else { "delivery_failed" }, |frame| {
-            frame.add("messageId", id).add("reason", (!is_cancelled).then_some(reason));
-        });
+        let answer = typed(
+            if is_cancelled {
+                "delivered"
+            } else {
+                "delivery_failed"
+            },
+            |frame| {
+                frame
+                    .add("messageId", id)
+                    .add("reason", (!is_cancelled).then_some(reason));
+            },
+        );
         self.links.answer(sender, answer, now);
         if is_cancelled {
             self.cancel_ask(sender, &id.text());
@@ -99,16 +150,38 @@ impl Broker {
     /// The live pi session that got this message from this sender.
     fn pi_recipient(&mut self, sender: LinkId, message_id: Str<'_>, now: Now) -> Option<LinkId> {
         let [from, to] = self.pi_routes.get(&message_id.text(), now)?;
-        self.directory.find(&to).filter(|_| from == self.directory[sender].address.id)
+        self.directory
+            .find(&to)
+            .filter(|_| from == self.directory[sender].address.id)
     }
 
-    fn send_control(&mut self, sender: LinkId, recipient: LinkId, id: Str<'_>, successor: Option<Str<'_>>, now: Now) {
+    fn send_control(
+        &mut self,
+        sender: LinkId,
+        recipient: LinkId,
+        id: Str<'_>,
+        successor: Option<Str<'_>>,
+        now: Now,
+    ) {
         let control = object(|control| {
-            control.add("action", if successor.is_some() { "supersede" } else { "cancel" }).add("messageId", id);
-            control.add("supersededBy", successor).add("timestamp", now.unix);
+            control
+                .add(
+                    "action",
+                    if successor.is_some() {
+                        "supersede"
+                    } else {
+                        "cancel"
+                    },
+                )
+                .add("messageId", id);
+            control
+                .add("supersededBy", successor)
+                .add("timestamp", now.unix);
         });
         let from = &self.directory[sender].json;
-        let frame = typed("message_control", |frame| _ = frame.add("from", from).add("control", &control));
+        let frame = typed("message_control", |frame| {
+            _ = frame.add("from", from).add("control", &control)
+        });
         self.links.notify(recipient, frame, now);
     }
 }

@@ -21,7 +21,9 @@ pub enum Owed {
 impl Broker {
     /// Notes that a numbered message goes to a recipient. False if it is already on its way.
     pub(super) fn note_numbered(&mut self, sender: LinkId, recipient: Uuid, seq: u64) -> bool {
-        let Some(native) = &mut self.directory[sender].native else { return true };
+        let Some(native) = &mut self.directory[sender].native else {
+            return true;
+        };
         let owed = native.owed.entry(recipient).or_insert(Owed::Queued(0));
         let is_new = !matches!(*owed, Owed::Queued(queued) if queued >= seq);
         if is_new {
@@ -30,9 +32,20 @@ impl Broker {
         is_new
     }
 
-    pub(super) fn pass_receipt(&mut self, recipient: LinkId, sender: &Text<'_>, seq: u64, now: Now) {
-        let (uuid, Some(sender)) = (self.directory[recipient].uuid, self.directory.find(sender)) else { return };
-        let Some(native) = &mut self.directory[sender].native else { return };
+    pub(super) fn pass_receipt(
+        &mut self,
+        recipient: LinkId,
+        sender: &Text<'_>,
+        seq: u64,
+        now: Now,
+    ) {
+        let (uuid, Some(sender)) = (self.directory[recipient].uuid, self.directory.find(sender))
+        else {
+            return;
+        };
+        let Some(native) = &mut self.directory[sender].native else {
+            return;
+        };
         if matches!(native.owed.get(&uuid), Some(&Owed::Queued(queued)) if queued <= seq) {
             native.owed.remove(&uuid);
         }
@@ -41,13 +54,28 @@ impl Broker {
 
     pub(super) fn send_receipt(&mut self, recipient: LinkId, sender: LinkId, seq: u64, now: Now) {
         let id = &self.directory[recipient].address.id;
-        self.links.push(sender, typed("receipt", |frame| _ = frame.add("sessionId", id).add("seq", seq)), now);
+        self.links.push(
+            sender,
+            typed("receipt", |frame| {
+                _ = frame.add("sessionId", id).add("seq", seq)
+            }),
+            now,
+        );
     }
 
     /// The sessions to which this one owes receipts.
     pub(super) fn senders_to(&self, recipient: Uuid) -> Vec<LinkId> {
-        let is_owed = |sender: &Session| sender.native.as_ref().is_some_and(|own| own.owed.contains_key(&recipient));
-        self.directory.all().filter(|(_, sender)| is_owed(sender)).map(|(link, _)| link).collect()
+        let is_owed = |sender: &Session| {
+            sender
+                .native
+                .as_ref()
+                .is_some_and(|own| own.owed.contains_key(&recipient))
+        };
+        self.directory
+            .all()
+            .filter(|(_, sender)| is_owed(sender))
+            .map(|(link, _)| link)
+            .collect()
     }
 
     pub(super) fn part_from_senders(&mut self, recipient: &Session, for_good: bool, now: Now) {
@@ -58,8 +86,12 @@ impl Broker {
 
     /// Tells a sender that no receipts will come from this recipient, unless it resumes.
     pub(super) fn part(&mut self, sender: LinkId, recipient: Uuid, for_good: bool, now: Now) {
-        let Some(native) = &mut self.directory[sender].native else { return };
-        native.owed.retain(|_, owed| !matches!(*owed, Owed::Away(since) if since + RECENT_MS < now.steady));
+        let Some(native) = &mut self.directory[sender].native else {
+            return;
+        };
+        native.owed.retain(
+            |_, owed| !matches!(*owed, Owed::Away(since) if since + RECENT_MS < now.steady),
+        );
         if for_good {
             native.owed.remove(&recipient);
         } else if let Some(Owed::Away(_)) = native.owed.insert(recipient, Owed::Away(now.steady)) {
@@ -68,7 +100,9 @@ impl Broker {
         let id = recipient.to_string();
         self.links.push(
             sender,
-            typed("parted", |frame| _ = frame.add("sessionId", &*id).add("forGood", for_good)),
+            typed("parted", |frame| {
+                _ = frame.add("sessionId", &*id).add("forGood", for_good)
+            }),
             now,
         );
     }

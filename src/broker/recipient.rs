@@ -18,25 +18,51 @@ pub enum Recipient {
 }
 
 impl Broker {
-    pub(super) fn recipient_for(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<Recipient, Setback> {
-        if let Some(asker) = self.hidden_asker(envelope).filter(|_| !envelope.to_supervisor) {
+    pub(super) fn recipient_for(
+        &mut self,
+        envelope: &Envelope<'_>,
+        now: Now,
+    ) -> Result<Recipient, Setback> {
+        if let Some(asker) = self
+            .hidden_asker(envelope)
+            .filter(|_| !envelope.to_supervisor)
+        {
             return Ok(Recipient::Live(asker));
         }
-        let found = if envelope.to_supervisor { self.supervisor_of(envelope) } else { self.peer_for(envelope, now) };
+        let found = if envelope.to_supervisor {
+            self.supervisor_of(envelope)
+        } else {
+            self.peer_for(envelope, now)
+        };
         let live = match (found, self.recovery.ends_at(now)) {
             (Ok(live), _) => live,
             // The session, or the crossing that lets a reply out of the group, may be about to come back.
-            (Err(Error { code: Code::NotFound | Code::OtherGroup, .. }), Some(end)) => {
-                return Err(Setback::Deferred(self.links.park(envelope.sender, Some(end))));
+            (
+                Err(Error {
+                    code: Code::NotFound | Code::OtherGroup,
+                    ..
+                }),
+                Some(end),
+            ) => {
+                return Err(Setback::Deferred(
+                    self.links.park(envelope.sender, Some(end)),
+                ));
             }
             (Err(why), _) if why.code == Code::NotFound && !envelope.to_supervisor => {
                 let to = envelope.to.text();
                 match self.attendant_for_id(envelope.sender, &to) {
                     Some(attendant) => attendant,
                     None if envelope.message.body.is_ask() => {
-                        let remote = self.absentee(envelope.sender, &to, now).ok().flatten().filter(Known::is_remote);
-                        let problem = "has left, or its machine cannot be reached. Asks are not held";
-                        return Err(remote.map_or(why, |known| known.address.error(Code::Unreachable, problem)).into());
+                        let remote = self
+                            .absentee(envelope.sender, &to, now)
+                            .ok()
+                            .flatten()
+                            .filter(Known::is_remote);
+                        let problem =
+                            "has left, or its machine cannot be reached. Asks are not held";
+                        return Err(remote
+                            .map_or(why, |known| known.address.error(Code::Unreachable, problem))
+                            .into());
                     }
                     None => {
                         let known = match self.absentee(envelope.sender, &to, now)? {
@@ -48,7 +74,10 @@ impl Broker {
                                 }));
                             }
                             None if to.as_bytes().contains(&b'@')
-                                && self.directory.gateway(self.directory[envelope.sender].group()).is_some() =>
+                                && self
+                                    .directory
+                                    .gateway(self.directory[envelope.sender].group())
+                                    .is_some() =>
                             {
                                 return Ok(Recipient::Remote(Remote {
                                     target: to.owned(),
@@ -58,7 +87,9 @@ impl Broker {
                             }
                             known => known.ok_or(why)?,
                         };
-                        let Some(successor) = self.successor_of(&known) else { return Ok(Recipient::Mailbox(known)) };
+                        let Some(successor) = self.successor_of(&known) else {
+                            return Ok(Recipient::Mailbox(known));
+                        };
                         successor
                     }
                 }
@@ -66,7 +97,9 @@ impl Broker {
             (Err(why), _) => return Err(why.into()),
         };
         if live == envelope.sender {
-            return Err(Code::OwnSession.error("Cannot message the current session").into());
+            return Err(Code::OwnSession
+                .error("Cannot message the current session")
+                .into());
         }
         let session = &self.directory[live];
         if session.is_remote && !(session.is_hidden && envelope.message.body.is_ask()) {
@@ -78,10 +111,16 @@ impl Broker {
         }
         let can_wait = self.settings.mail_ms > 0 && !envelope.message.body.is_ask();
         match &session.desk {
-            Some(desk) if can_wait || self.attendant_of(desk).is_some() => Ok(Recipient::Mailbox(desk.clone())),
-            _ if session.is_hidden => {
-                Err(session.address.error(Code::NotFound, "is a command that takes only the reply to its ask").into())
+            Some(desk) if can_wait || self.attendant_of(desk).is_some() => {
+                Ok(Recipient::Mailbox(desk.clone()))
             }
+            _ if session.is_hidden => Err(session
+                .address
+                .error(
+                    Code::NotFound,
+                    "is a command that takes only the reply to its ask",
+                )
+                .into()),
             _ => Ok(Recipient::Live(live)),
         }
     }
@@ -94,9 +133,11 @@ impl Broker {
 
     fn supervisor_of(&self, &Envelope { sender, to, .. }: &Envelope<'_>) -> Result<LinkId, Error> {
         let tie = self.directory[sender].supervisor.as_ref();
-        let tie = tie.ok_or_else(|| Code::NotAuthorized.error("Supervisor channel is not authorized"))?;
+        let tie =
+            tie.ok_or_else(|| Code::NotAuthorized.error("Supervisor channel is not authorized"))?;
         if !tie.is_named_by(&to.text().trim()) {
-            return Err(Code::NotAuthorized.error("Supervisor target does not match the authorized relationship"));
+            return Err(Code::NotAuthorized
+                .error("Supervisor target does not match the authorized relationship"));
         }
         let found = tie.checked_id().and_then(|id| self.directory.find(id));
         found.ok_or_else(|| self.explain(sender, &Unresolved::NotFound, &to.text()))
@@ -104,9 +145,16 @@ impl Broker {
 
     fn peer_for(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<LinkId, Error> {
         let (sender, to) = (envelope.sender, envelope.to.text());
-        let guests = envelope.message.body.reply_to.map(|id| self.crossed_from(id, sender, now)).unwrap_or_default();
+        let guests = envelope
+            .message
+            .body
+            .reply_to
+            .map(|id| self.crossed_from(id, sender, now))
+            .unwrap_or_default();
         let group = self.directory[sender].group();
-        let found = self.directory.resolve(&to, group, &guests, self.settings.id_prefixes);
+        let found = self
+            .directory
+            .resolve(&to, group, &guests, self.settings.id_prefixes);
         let recipient = found.map_err(|problem| self.explain(sender, &problem, &to))?;
         if self.directory[recipient].group() != group && !guests.contains(&recipient) {
             return Err(Code::OtherGroup.error("Target session is in a different intercom group"));
@@ -120,16 +168,26 @@ impl Broker {
         let hint = match problem {
             _ if self.directory[sender].native.is_none() => None,
             Unresolved::NotFound => {
-                let peers = self.directory.members(self.directory[sender].group()).filter(|&peer| peer != sender);
-                let nearest = nearest_name(peers.filter_map(|peer| address(&peer).name.as_ref()), to);
+                let peers = self
+                    .directory
+                    .members(self.directory[sender].group())
+                    .filter(|&peer| peer != sender);
+                let nearest =
+                    nearest_name(peers.filter_map(|peer| address(&peer).name.as_ref()), to);
                 nearest.map(|name| Text::concat(&[&". Did you mean \"", name, &"\"?"]))
             }
             Unresolved::SharedName(namesakes) => {
-                let ids: Vec<_> = namesakes.iter().map(|namesake| address(namesake).id.as_bytes()).collect();
+                let ids: Vec<_> = namesakes
+                    .iter()
+                    .map(|namesake| address(namesake).id.as_bytes())
+                    .collect();
                 Some(Text::concat(&[&" Their IDs: ", &ids.join(&b", "[..])]))
             }
             Unresolved::SharedPrefix(_) => None,
         };
-        problem.code().error(Text::concat(&[&problem.reason(to, address), &hint.unwrap_or_default()]))
+        problem.code().error(Text::concat(&[
+            &problem.reason(to, address),
+            &hint.unwrap_or_default(),
+        ]))
     }
 }

@@ -48,7 +48,15 @@ struct Relay {
 impl Known {
     /// A remote name is remembered once, whichever ids it has had. No mail is held for it here.
     pub(super) fn remote(name: Text<'static>, group: Text<'static>) -> Self {
-        Self { address: Address { id: name.clone(), name: Some(name) }, group, cwd: ELSEWHERE.into(), seen: 0 }
+        Self {
+            address: Address {
+                id: name.clone(),
+                name: Some(name),
+            },
+            group,
+            cwd: ELSEWHERE.into(),
+            seen: 0,
+        }
     }
 
     pub(super) fn is_remote(&self) -> bool {
@@ -64,37 +72,87 @@ impl Broker {
         }
     }
 
-    pub(super) fn relay(&mut self, envelope: &Envelope<'_>, remote: Remote, now: Now) -> Result<Flow, Setback> {
-        let (sender, to) = (envelope.sender, Address { id: remote.target.clone(), name: None });
+    pub(super) fn relay(
+        &mut self,
+        envelope: &Envelope<'_>,
+        remote: Remote,
+        now: Now,
+    ) -> Result<Flow, Setback> {
+        let (sender, to) = (
+            envelope.sender,
+            Address {
+                id: remote.target.clone(),
+                name: None,
+            },
+        );
         if self.directory[sender].is_remote {
             return Err(Code::NotFound.error(NOT_FOUND).into());
         }
         let Some(gateway) = self.directory.gateway(self.directory[sender].group()) else {
             return Err(match self.recovery.ends_at(now) {
                 Some(end) => Setback::Deferred(self.links.park(sender, Some(end))),
-                None => to.error(Code::Unreachable, "is on another machine, and `intercom link` is not running").into(),
+                None => to
+                    .error(
+                        Code::Unreachable,
+                        "is on another machine, and `intercom link` is not running",
+                    )
+                    .into(),
             });
         };
         match self.links.room(sender, gateway, now) {
             Room::Free => {}
             Room::Soon(flow) => return Ok(flow),
-            Room::Stalled => return Err(to.error(Code::Unreachable, "is behind a link that is not reading").into()),
+            Room::Stalled => {
+                return Err(to
+                    .error(Code::Unreachable, "is behind a link that is not reading")
+                    .into());
+            }
         }
-        let (ticket, author) = ((self.new_id)().as_u128(), &self.directory[self.author(envelope)]);
-        let frame = relay_frame(Some(ticket), &author.json, !author.is_hidden, &remote, envelope.message.json);
+        let (ticket, author) = (
+            (self.new_id)().as_u128(),
+            &self.directory[self.author(envelope)],
+        );
+        let frame = relay_frame(
+            Some(ticket),
+            &author.json,
+            !author.is_hidden,
+            &remote,
+            envelope.message.json,
+        );
         self.links.push(gateway, frame, now);
 
-        let to = remote.stand_in.map_or(to, |stand_in| self.directory[stand_in].address.clone());
+        let to = remote
+            .stand_in
+            .map_or(to, |stand_in| self.directory[stand_in].address.clone());
         if let Some(lines) = &mut self.history {
-            lines.message(&self.directory[sender].origin, &history::party(&to), &envelope.message, false, now);
+            lines.message(
+                &self.directory[sender].origin,
+                &history::party(&to),
+                &envelope.message,
+                false,
+                now,
+            );
         }
         let asked = remote.stand_in.filter(|_| envelope.message.body.is_ask());
-        let ask = asked.map(|asked| (envelope.message.id.text().owned(), self.directory[asked].uuid));
+        let ask = asked.map(|asked| {
+            (
+                envelope.message.id.text().owned(),
+                self.directory[asked].uuid,
+            )
+        });
         if ask.is_some() {
             self.track(envelope, to.clone(), now);
         }
-        let ids = Json::of(object(|ids| write_ids(ids, Some(envelope.message.id), envelope.attempt_id)));
-        let relay = Relay { gateway, sender: self.directory[sender].uuid, ids, target: to.label().clone(), ask };
+        let ids = Json::of(object(|ids| {
+            write_ids(ids, Some(envelope.message.id), envelope.attempt_id)
+        }));
+        let relay = Relay {
+            gateway,
+            sender: self.directory[sender].uuid,
+            ids,
+            target: to.label().clone(),
+            ask,
+        };
         self.relays.0.insert(ticket, relay);
         Ok(Flow::Next)
     }
@@ -102,39 +160,87 @@ impl Broker {
     /// Sends one of the broker's own messages to the session that a stand-in stands for.
     pub(super) fn relay_notice(&mut self, stand_in: LinkId, from: &Json, message: &Json, now: Now) {
         let session = &self.directory[stand_in];
-        let remote = Remote { target: session.address.id.clone(), stand_in: None, is_known: true };
+        let remote = Remote {
+            target: session.address.id.clone(),
+            stand_in: None,
+            is_known: true,
+        };
         if let Some(gateway) = self.directory.gateway(session.group()) {
-            self.links.push(gateway, relay_frame(None, from, false, &remote, message), now);
+            self.links.push(
+                gateway,
+                relay_frame(None, from, false, &remote, message),
+                now,
+            );
         }
     }
 
     /// A gateway reports what became of a message.
-    pub(super) fn settle_relay(&mut self, gateway: LinkId, ticket: &Text<'_>, refusal: Option<Error>, now: Now) {
-        let ticket = ticket.parse().filter(|it| self.relays.0.get(it).is_some_and(|relay| relay.gateway == gateway));
+    pub(super) fn settle_relay(
+        &mut self,
+        gateway: LinkId,
+        ticket: &Text<'_>,
+        refusal: Option<Error>,
+        now: Now,
+    ) {
+        let ticket = ticket.parse().filter(|it| {
+            self.relays
+                .0
+                .get(it)
+                .is_some_and(|relay| relay.gateway == gateway)
+        });
         if let Some(relay) = ticket.and_then(|ticket| self.relays.0.remove(&ticket)) {
             self.answer_relay(relay, refusal, now);
         }
     }
 
     pub(super) fn abandon_relays(&mut self, gateway: LinkId, now: Now) {
-        let open: Vec<_> = self.relays.0.extract_if(.., |_, relay| relay.gateway == gateway).collect();
-        let why = Code::Unconfirmed.error("The link ended before it knew whether the message had arrived");
-        open.into_iter().for_each(|(_, relay)| self.answer_relay(relay, Some(why.clone()), now));
+        let open: Vec<_> = self
+            .relays
+            .0
+            .extract_if(.., |_, relay| relay.gateway == gateway)
+            .collect();
+        let why = Code::Unconfirmed
+            .error("The link ended before it knew whether the message had arrived");
+        open.into_iter()
+            .for_each(|(_, relay)| self.answer_relay(relay, Some(why.clone()), now));
     }
 
     /// A gateway ends an ask of its group that can get no answer from another machine.
-    pub(super) fn break_ask(&mut self, gateway: LinkId, asker: &Text<'_>, id: &Text<'_>, why: &Error, now: Now) {
-        let is_served = |&asker: &LinkId| self.directory.gateway(self.directory[asker].group()) == Some(gateway);
+    pub(super) fn break_ask(
+        &mut self,
+        gateway: LinkId,
+        asker: &Text<'_>,
+        id: &Text<'_>,
+        why: &Error,
+        now: Now,
+    ) {
+        let is_served = |&asker: &LinkId| {
+            self.directory.gateway(self.directory[asker].group()) == Some(gateway)
+        };
         if let Some(asker) = self.directory.find(asker).filter(is_served) {
             self.end_ask(asker, id, None, why, now);
         }
     }
 
-    fn answer_relay(&mut self, Relay { sender, ids, target, ask, .. }: Relay, refusal: Option<Error>, now: Now) {
-        let Some(sender) = self.directory.find_uuid(sender) else { return };
+    fn answer_relay(
+        &mut self,
+        Relay {
+            sender,
+            ids,
+            target,
+            ask,
+            ..
+        }: Relay,
+        refusal: Option<Error>,
+        now: Now,
+    ) {
+        let Some(sender) = self.directory.find_uuid(sender) else {
+            return;
+        };
         let Some(why) = refusal else {
-            let route =
-                ask.filter(|_| self.directory[sender].native.is_some()).map(|(_, asked)| Route::unnumbered(asked));
+            let route = ask
+                .filter(|_| self.directory[sender].native.is_some())
+                .map(|(_, asked)| Route::unnumbered(asked));
             return self.answer_delivered(sender, |frame| _ = frame.extend(&ids), route, true, now);
         };
         ask.inspect(|(id, _)| self.cancel_ask(sender, id));
@@ -146,10 +252,22 @@ impl Broker {
     }
 }
 
-fn relay_frame(ticket: Option<u128>, from: &Json, is_listed: bool, to: &Remote, message: impl ToJson) -> impl ToJson {
+fn relay_frame(
+    ticket: Option<u128>,
+    from: &Json,
+    is_listed: bool,
+    to: &Remote,
+    message: impl ToJson,
+) -> impl ToJson {
     let ticket = ticket.map(|ticket| ticket.to_string());
     typed("relay", move |frame| {
-        frame.add("ticket", ticket.as_deref()).add("from", from).add("listed", is_listed);
-        frame.add("to", &to.target).add("known", to.is_known).add("message", &message);
+        frame
+            .add("ticket", ticket.as_deref())
+            .add("from", from)
+            .add("listed", is_listed);
+        frame
+            .add("to", &to.target)
+            .add("known", to.is_known)
+            .add("message", &message);
     })
 }

@@ -39,7 +39,13 @@ pub struct Native {
 impl Native {
     pub fn new(has_resumed: bool) -> Self {
         let early_replies = has_resumed.then(BTreeSet::new);
-        Self { owed: BTreeMap::new(), rewinds: 0, last_refused: None, early_replies, has_resumed }
+        Self {
+            owed: BTreeMap::new(),
+            rewinds: 0,
+            last_refused: None,
+            early_replies,
+            has_resumed,
+        }
     }
 }
 
@@ -53,11 +59,15 @@ pub struct Recovery {
 
 impl Recovery {
     pub fn settles_at(&self, now: Now) -> Option<Millis> {
-        self.last_resume.map(|time| time + SETTLE_MS).filter(|&end| now.steady < end)
+        self.last_resume
+            .map(|time| time + SETTLE_MS)
+            .filter(|&end| now.steady < end)
     }
 
     pub fn ends_at(&self, now: Now) -> Option<Millis> {
-        self.last_resume.map(|time| time + RECOVERY_MS).filter(|&end| now.steady < end)
+        self.last_resume
+            .map(|time| time + RECOVERY_MS)
+            .filter(|&end| now.steady < end)
     }
 
     pub fn note_departure(&mut self, session: Uuid, now: Now) {
@@ -75,10 +85,28 @@ impl Broker {
     pub(super) fn resume(&mut self, link: LinkId, resume: &Resume<'_>, now: Now) {
         self.recovery.last_resume = Some(now.steady);
         // A session that came through the same crash never saw this one leave.
-        let was_missed = self.recovery.departed.remove(&self.directory[link].uuid).is_some();
-        let has_resumed = |member: &LinkId| self.directory[*member].native.as_ref().is_some_and(|own| own.has_resumed);
-        let unaware: BTreeSet<_> = self.directory.members(self.directory[link].group()).filter(has_resumed).collect();
-        self.announce(link, "session_joined", |member| was_missed || !unaware.contains(&member), now);
+        let was_missed = self
+            .recovery
+            .departed
+            .remove(&self.directory[link].uuid)
+            .is_some();
+        let has_resumed = |member: &LinkId| {
+            self.directory[*member]
+                .native
+                .as_ref()
+                .is_some_and(|own| own.has_resumed)
+        };
+        let unaware: BTreeSet<_> = self
+            .directory
+            .members(self.directory[link].group())
+            .filter(has_resumed)
+            .collect();
+        self.announce(
+            link,
+            "session_joined",
+            |member| was_missed || !unaware.contains(&member),
+            now,
+        );
 
         for (capability, child_name) in &resume.grants {
             self.regrant(link, capability, child_name, now);
@@ -87,7 +115,10 @@ impl Broker {
             self.record_crossing(message_id, link, now);
         }
         for ask in &resume.asks {
-            let to = Address { id: ask.to.owned(), name: ask.name.as_ref().map(Text::owned) };
+            let to = Address {
+                id: ask.to.owned(),
+                name: ask.name.as_ref().map(Text::owned),
+            };
             self.open_ask(link, &ask.id, to, ask.wait, now);
         }
         for sender in self.senders_to(self.directory[link].uuid) {
@@ -99,15 +130,26 @@ impl Broker {
 
     /// Ignores a session's calls until it has started again from its oldest unanswered one, or from its copies.
     pub(super) fn rewind(&mut self, link: LinkId, copies: bool, now: Now) {
-        let Some(native) = &mut self.directory[link].native else { return };
+        let Some(native) = &mut self.directory[link].native else {
+            return;
+        };
         native.rewinds += 1;
         if copies {
             native.early_replies.get_or_insert_default();
         }
-        self.links.push(link, typed("rewind", |frame| _ = frame.add("copies", copies)), now);
+        self.links.push(
+            link,
+            typed("rewind", |frame| _ = frame.add("copies", copies)),
+            now,
+        );
     }
 
-    pub(super) fn begin_replay(&mut self, link: LinkId, presence: PresenceFields<'_>, now: Now) -> Result<(), Fault> {
+    pub(super) fn begin_replay(
+        &mut self,
+        link: LinkId,
+        presence: PresenceFields<'_>,
+        now: Now,
+    ) -> Result<(), Fault> {
         let session = &mut self.directory[link];
         if let Some(native) = &mut session.native {
             native.rewinds = native.rewinds.saturating_sub(1);
@@ -122,7 +164,12 @@ impl Broker {
     }
 
     pub(super) fn caught_up(&mut self, link: LinkId, now: Now) {
-        if self.directory[link].native.as_mut().and_then(|native| native.early_replies.take()).is_some() {
+        if self.directory[link]
+            .native
+            .as_mut()
+            .and_then(|native| native.early_replies.take())
+            .is_some()
+        {
             self.break_rings_through(link, now);
         }
     }

@@ -50,7 +50,11 @@ pub struct Route {
 impl Route {
     /// To a session that gives no receipt.
     pub fn unnumbered(to: Uuid) -> Self {
-        Self { call: 0, to, is_numbered: false }
+        Self {
+            call: 0,
+            to,
+            is_numbered: false,
+        }
     }
 }
 
@@ -68,21 +72,34 @@ pub struct Envelope<'a> {
 
 impl Broker {
     pub(super) fn send(&mut self, sender: LinkId, send: Send<'_>, now: Now) -> Flow {
-        let (message_id, attempt_id, is_ask) =
-            (send.message.id.string(), send.attempt_id.string(), send.extras.wait.is_some());
+        let (message_id, attempt_id, is_ask) = (
+            send.message.id.string(),
+            send.attempt_id.string(),
+            send.extras.wait.is_some(),
+        );
         let ids = |frame: &mut Fields<'_>| write_ids(frame, message_id, attempt_id);
-        let seq =
-            attempt_id.filter(|_| self.directory[sender].native.is_some()).and_then(|attempt| attempt.text().parse());
+        let seq = attempt_id
+            .filter(|_| self.directory[sender].native.is_some())
+            .and_then(|attempt| attempt.text().parse());
         let (target, envelope) = (send.to.string(), check(sender, send, seq));
-        match envelope.as_ref().map_err(|why| why.clone().into()).and_then(|envelope| self.route(envelope, now)) {
+        match envelope
+            .as_ref()
+            .map_err(|why| why.clone().into())
+            .and_then(|envelope| self.route(envelope, now))
+        {
             Ok(route) => self.answer_delivered(sender, ids, route, is_ask, now),
             Err(Setback::Deferred(flow)) => return flow,
             Err(Setback::Refused(why)) => {
                 if why.code != Code::Queued {
                     let session = &mut self.directory[sender];
-                    session.native.iter_mut().for_each(|native| native.last_refused = seq);
+                    session
+                        .native
+                        .iter_mut()
+                        .for_each(|native| native.last_refused = seq);
                     let message = envelope.as_ref().ok().map(|envelope| &envelope.message);
-                    self.history.iter_mut().for_each(|history| history.refusal(session, target, message, &why, now));
+                    self.history
+                        .iter_mut()
+                        .for_each(|history| history.refusal(session, target, message, &why, now));
                 }
                 self.answer_refused(sender, ids, &why, now);
             }
@@ -91,8 +108,21 @@ impl Broker {
     }
 
     fn route(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<Option<Route>, Setback> {
-        let &Envelope { sender, to, to_supervisor, ref message, seq, ref extras, .. } = envelope;
-        if let Some(recipient) = extras.copy_for.as_ref().filter(|_| seq.is_some()).and_then(Text::parse) {
+        let &Envelope {
+            sender,
+            to,
+            to_supervisor,
+            ref message,
+            seq,
+            ref extras,
+            ..
+        } = envelope;
+        if let Some(recipient) = extras
+            .copy_for
+            .as_ref()
+            .filter(|_| seq.is_some())
+            .and_then(Text::parse)
+        {
             self.resend(envelope, recipient, now)?;
             return Err(Setback::Deferred(Flow::Next));
         }
@@ -109,38 +139,63 @@ impl Broker {
 
         let recipient = self.recipient_for(envelope, now)?;
         // Were the refusal's answer lost, that send would come again, and might then succeed behind this one.
-        let last_refused = self.directory[sender].native.as_ref().and_then(|native| native.last_refused);
+        let last_refused = self.directory[sender]
+            .native
+            .as_ref()
+            .and_then(|native| native.last_refused);
         if last_refused.is_some_and(|refused| refused >= extras.oldest) {
             self.rewind(sender, false, now);
             return Err(Setback::Deferred(Flow::Next));
         }
         let recipient = match recipient {
             Recipient::Live(recipient) => recipient,
-            Recipient::Remote(remote) => return Err(Setback::Deferred(self.relay(envelope, remote, now)?)),
+            Recipient::Remote(remote) => {
+                return Err(Setback::Deferred(self.relay(envelope, remote, now)?));
+            }
             Recipient::Mailbox(known) => {
                 self.hold(envelope, known, key, signature, now)?;
                 return self.route_as_mail(envelope, key, signature, call, now);
             }
         };
         if self.wait_of(envelope).is_some_and(|wait| wait.blocking) {
-            self.check_ring(sender, recipient, message.body.reply_to.map(Str::text).as_ref(), now)?;
+            self.check_ring(
+                sender,
+                recipient,
+                message.body.reply_to.map(Str::text).as_ref(),
+                now,
+            )?;
         }
-        self.check_fit(recipient, message_frame(&self.directory[self.author(envelope)].json, envelope, None))?;
+        self.check_fit(
+            recipient,
+            message_frame(&self.directory[self.author(envelope)].json, envelope, None),
+        )?;
         match self.links.room(sender, recipient, now) {
             Room::Free => {}
             Room::Soon(flow) => return Err(Setback::Deferred(flow)),
             Room::Stalled => {
-                let problem = format!("\" is not reading its messages: {} MiB wait for it", MAX_UNREAD_BYTES / MIB);
-                return Err(Code::Stalled.error(Text::concat(&[&"Session \"", &to.text(), &problem])).into());
+                let problem = format!(
+                    "\" is not reading its messages: {} MiB wait for it",
+                    MAX_UNREAD_BYTES / MIB
+                );
+                return Err(Code::Stalled
+                    .error(Text::concat(&[&"Session \"", &to.text(), &problem]))
+                    .into());
             }
         }
         self.note_pi_route(envelope, recipient, now);
         let is_numbered = self.forward(envelope, recipient, now);
         if let Some(history) = &mut self.history {
-            history.message(&self.directory[sender].origin, &self.directory[recipient].party, message, false, now);
+            history.message(
+                &self.directory[sender].origin,
+                &self.directory[recipient].party,
+                message,
+                false,
+                now,
+            );
         }
         let route = self.accept(envelope, recipient, call, is_numbered, now);
-        self.deliveries.insert(key, Delivery { signature, route }, now);
+        self.deliveries
+            .insert(key, Delivery { signature, route }, now);
         Ok(route)
     }
 
@@ -157,7 +212,11 @@ impl Broker {
             if route.is_numbered {
                 self.resend(envelope, route.to, now)?;
             }
-            self.track(envelope, self.directory.address_of(route.to).into_owned(), now);
+            self.track(
+                envelope,
+                self.directory.address_of(route.to).into_owned(),
+                now,
+            );
             return Ok(Some(route));
         }
         // A desk may have had this ask from a broker that crashed before it said so.
@@ -196,28 +255,54 @@ impl Broker {
         if envelope.to_supervisor || envelope.message.body.is_ask() {
             self.track(envelope, self.directory[recipient].address.clone(), now);
         }
-        call.map(|call| Route { call, to: self.directory[recipient].uuid, is_numbered })
+        call.map(|call| Route {
+            call,
+            to: self.directory[recipient].uuid,
+            is_numbered,
+        })
     }
 
     /// Queues the message, and returns whether it is numbered.
     fn forward(&mut self, envelope: &Envelope<'_>, recipient: LinkId, now: Now) -> bool {
         let (sender, author) = (envelope.sender, self.author(envelope));
         // A recipient counts numbers by the id that a message is from.
-        let seq = envelope.seq.filter(|_| self.directory[recipient].native.is_some() && author == sender);
+        let seq = envelope
+            .seq
+            .filter(|_| self.directory[recipient].native.is_some() && author == sender);
         if seq.is_none_or(|seq| self.note_numbered(sender, self.directory[recipient].uuid, seq)) {
-            self.links.push(recipient, message_frame(&self.directory[author].json, envelope, seq), now);
+            self.links.push(
+                recipient,
+                message_frame(&self.directory[author].json, envelope, seq),
+                now,
+            );
         }
         if let Some(ask) = envelope.message.body.reply_to {
-            self.close_ask(recipient, &ask.text(), &self.directory[author].address.id.clone());
+            self.close_ask(
+                recipient,
+                &ask.text(),
+                &self.directory[author].address.id.clone(),
+            );
         }
         seq.is_some()
     }
 
     /// Passes on a message that was called delivered before. Having been let in once, it is never refused.
-    fn resend(&mut self, envelope: &Envelope<'_>, recipient: Uuid, now: Now) -> Result<(), Setback> {
-        match (self.directory.find_uuid(recipient), self.recovery.settles_at(now)) {
+    fn resend(
+        &mut self,
+        envelope: &Envelope<'_>,
+        recipient: Uuid,
+        now: Now,
+    ) -> Result<(), Setback> {
+        match (
+            self.directory.find_uuid(recipient),
+            self.recovery.settles_at(now),
+        ) {
             (Some(recipient), _) => _ = self.forward(envelope, recipient, now),
-            (None, Some(settled)) => return Err(Setback::Deferred(self.links.park(envelope.sender, Some(settled)))),
+            (None, Some(settled)) => {
+                return Err(Setback::Deferred(
+                    self.links.park(envelope.sender, Some(settled)),
+                ));
+            }
             (None, None) => self.part(envelope.sender, recipient, false, now),
         }
         Ok(())
@@ -236,7 +321,11 @@ impl Broker {
 
     fn wait_of(&self, envelope: &Envelope<'_>) -> Option<Wait> {
         let is_native = self.directory[envelope.sender].native.is_some();
-        if is_native { envelope.extras.wait } else { envelope.message.body.is_ask().then_some(Wait::IMPLIED) }
+        if is_native {
+            envelope.extras.wait
+        } else {
+            envelope.message.body.is_ask().then_some(Wait::IMPLIED)
+        }
     }
 }
 
@@ -247,16 +336,26 @@ pub fn message_key(id: Str<'_>, sender: &Session) -> u128 {
 
 fn message_frame(from: &Json, envelope: &Envelope<'_>, seq: Option<u64>) -> impl ToJson {
     typed("message", move |frame| {
-        frame.add("from", from).add("message", envelope.message.json);
+        frame
+            .add("from", from)
+            .add("message", envelope.message.json);
         frame.add("channel", envelope.to_supervisor.then_some("supervisor"));
-        frame.add("seq", seq).add("confirm", seq.and(envelope.extras.confirm.then_some(true)));
+        frame
+            .add("seq", seq)
+            .add("confirm", seq.and(envelope.extras.confirm.then_some(true)));
     })
 }
 
 fn check(sender: LinkId, send: Send<'_>, seq: Option<u64>) -> Result<Envelope<'_>, Error> {
     let invalid = |reason| Code::InvalidArgument.error(reason);
-    send.attempt_id.optional(Value::string).ok_or_else(|| invalid("Invalid attemptId format"))?;
-    let (to, message) = send.to.string().zip(send.message.into_message()).ok_or_else(|| invalid(INVALID_MESSAGE))?;
+    send.attempt_id
+        .optional(Value::string)
+        .ok_or_else(|| invalid("Invalid attemptId format"))?;
+    let (to, message) = send
+        .to
+        .string()
+        .zip(send.message.into_message())
+        .ok_or_else(|| invalid(INVALID_MESSAGE))?;
     if send.has_channel {
         return Err(invalid("Invalid channel"));
     }
@@ -274,5 +373,7 @@ fn check(sender: LinkId, send: Send<'_>, seq: Option<u64>) -> Result<Envelope<'_
 
 /// Fails unless a message whose id has been used is the same as the one that used it.
 pub fn check_signature(message: &Message<'_>, is_same: bool) -> Result<(), Error> {
-    is_same.then_some(()).ok_or_else(|| Error::id_reused(&message.id.text(), "was already delivered"))
+    is_same
+        .then_some(())
+        .ok_or_else(|| Error::id_reused(&message.id.text(), "was already delivered"))
 }

@@ -80,7 +80,10 @@ impl Session {
         let fixed = Json::of(object(|fields| {
             fields.add("id", &id);
             copy_fields(fields, record.json.raw(), |key| {
-                matches!(key, b"id" | b"name" | b"status" | b"model" | b"group" | b"lastActivity")
+                matches!(
+                    key,
+                    b"id" | b"name" | b"status" | b"model" | b"group" | b"lastActivity"
+                )
             });
         }));
         let sender = match &register.owner_token {
@@ -91,20 +94,38 @@ impl Session {
                 &record.name.map(Str::canonical).unwrap_or_default(),
             ]),
         };
-        let address = Address { id, name: presence.name.clone() };
+        let address = Address {
+            id,
+            name: presence.name.clone(),
+        };
         Self {
             json: render(&fixed, &presence, record.last_activity),
             party: history::party(&address),
-            origin: history::origin(&address, presence.group.as_ref().unwrap_or(&Text::default())),
+            origin: history::origin(
+                &address,
+                presence.group.as_ref().unwrap_or(&Text::default()),
+            ),
             address,
-            is_hidden: register.native.as_ref().is_some_and(|hello| hello.is_hidden),
-            is_gateway: register.native.as_ref().is_some_and(|hello| hello.is_gateway),
-            is_remote: register.native.as_ref().is_some_and(|hello| hello.remote.is_some()),
+            is_hidden: register
+                .native
+                .as_ref()
+                .is_some_and(|hello| hello.is_hidden),
+            is_gateway: register
+                .native
+                .as_ref()
+                .is_some_and(|hello| hello.is_gateway),
+            is_remote: register
+                .native
+                .as_ref()
+                .is_some_and(|hello| hello.remote.is_some()),
             desk,
             uuid,
             cwd: owned(record.cwd),
             asks: BTreeMap::new(),
-            native: register.native.as_ref().map(|hello| Native::new(hello.resume.is_some())),
+            native: register
+                .native
+                .as_ref()
+                .map(|hello| Native::new(hello.resume.is_some())),
             owner_token: register.owner_token.as_ref().map(Text::owned),
             supervisor,
             sender_key: XxHash3_128::oneshot(sender.as_bytes()),
@@ -114,7 +135,10 @@ impl Session {
     }
 
     pub fn group(&self) -> &Text<'static> {
-        self.presence.group.as_ref().expect("a session always has a group")
+        self.presence
+            .group
+            .as_ref()
+            .expect("a session always has a group")
     }
 
     pub fn status(&self) -> Option<&Text<'static>> {
@@ -128,12 +152,16 @@ impl Session {
 
     /// Whether its calls are ignored until it starts them again.
     pub fn is_rewinding(&self) -> bool {
-        self.native.as_ref().is_some_and(|native| native.rewinds > 0)
+        self.native
+            .as_ref()
+            .is_some_and(|native| native.rewinds > 0)
     }
 
     /// Whether replies or cancellations that it has already made may be still to come.
     pub fn is_catching_up(&self) -> bool {
-        self.native.as_ref().is_some_and(|native| native.early_replies.is_some())
+        self.native
+            .as_ref()
+            .is_some_and(|native| native.early_replies.is_some())
     }
 
     /// What `update` would make of this session.
@@ -148,7 +176,8 @@ impl Session {
 
     /// Whether the change leaves the session where the directory has it.
     pub fn keeps_address(&self, change: &Change) -> bool {
-        (&self.presence.name, &self.presence.group) == (&change.presence.name, &change.presence.group)
+        (&self.presence.name, &self.presence.group)
+            == (&change.presence.name, &change.presence.group)
     }
 
     pub fn apply(&mut self, change: Change) {
@@ -156,7 +185,10 @@ impl Session {
         (self.presence, self.json) = (change.presence, change.json);
         if moves {
             self.address.name.clone_from(&self.presence.name);
-            (self.party, self.origin) = (history::party(&self.address), history::origin(&self.address, self.group()));
+            (self.party, self.origin) = (
+                history::party(&self.address),
+                history::origin(&self.address, self.group()),
+            );
         }
     }
 
@@ -164,7 +196,9 @@ impl Session {
     pub fn set_pi_fields(&mut self, values: [Value<'_>; 4]) {
         let changes = pi::PRESENCE_KEYS.into_iter().zip(values);
         let changes: Vec<_> = changes
-            .filter(|&(key, value)| value.raw() == "null" || pi::suits_session(key.as_bytes(), value) == Some(true))
+            .filter(|&(key, value)| {
+                value.raw() == "null" || pi::suits_session(key.as_bytes(), value) == Some(true)
+            })
             .collect();
         if changes.is_empty() {
             return;
@@ -189,5 +223,7 @@ fn copy_fields(fields: &mut Fields<'_>, record: &str, is_left_out: impl Fn(&[u8]
 }
 
 fn render(fixed: &Json, presence: &Presence, last_activity: impl ToJson) -> Json {
-    Json::of(object(|fields| presence.write(fields.extend(fixed).add("lastActivity", &last_activity))))
+    Json::of(object(|fields| {
+        presence.write(fields.extend(fixed).add("lastActivity", &last_activity))
+    }))
 }

@@ -18,10 +18,26 @@ const RETRY_MS: Millis = 10;
 
 impl Broker {
     /// `None` if nobody is in the session's way.
-    pub(super) fn await_vacancy(&self, link: LinkId, session: &Session, now: Now) -> Result<Option<Flow>, Error> {
-        let Some((rival, refusal)) = self.rival(session) else { return Ok(None) };
-        let limit = if self.links.waiting_since(rival).is_some() { PATIENCE_MS } else { GRACE_MS };
-        match self.links.waiting_since(link).map_or(0, |since| now.steady - since) < limit {
+    pub(super) fn await_vacancy(
+        &self,
+        link: LinkId,
+        session: &Session,
+        now: Now,
+    ) -> Result<Option<Flow>, Error> {
+        let Some((rival, refusal)) = self.rival(session) else {
+            return Ok(None);
+        };
+        let limit = if self.links.waiting_since(rival).is_some() {
+            PATIENCE_MS
+        } else {
+            GRACE_MS
+        };
+        match self
+            .links
+            .waiting_since(link)
+            .map_or(0, |since| now.steady - since)
+            < limit
+        {
             true => Ok(Some(Flow::Wait(Some(now.steady + RETRY_MS)))),
             false => Err(refusal),
         }
@@ -30,14 +46,31 @@ impl Broker {
     fn rival(&self, session: &Session) -> Option<(LinkId, Error)> {
         let id = &session.address.id;
         if let Some(rival) = self.directory.find(id) {
-            return Some((rival, Code::IdInUse.error(format!("Session ID {id} is in use by a connected session"))));
+            return Some((
+                rival,
+                Code::IdInUse.error(format!("Session ID {id} is in use by a connected session")),
+            ));
         }
-        if let Some(rival) = session.desk_key().filter(|_| !session.is_hidden).and_then(|desk| self.attendant(desk)) {
-            let problem = format!("is already listening, from {}. Choose another name", self.directory[rival].cwd);
+        if let Some(rival) = session
+            .desk_key()
+            .filter(|_| !session.is_hidden)
+            .and_then(|desk| self.attendant(desk))
+        {
+            let problem = format!(
+                "is already listening, from {}. Choose another name",
+                self.directory[rival].cwd
+            );
             return Some((rival, session.address.error(Code::IdInUse, &problem)));
         }
-        let rival = self.directory.gateway(session.group()).filter(|_| session.is_gateway)?;
-        let problem = Text::concat(&[&"Another link is running for the group \"", session.group(), &"\""]);
+        let rival = self
+            .directory
+            .gateway(session.group())
+            .filter(|_| session.is_gateway)?;
+        let problem = Text::concat(&[
+            &"Another link is running for the group \"",
+            session.group(),
+            &"\"",
+        ]);
         Some((rival, Code::IdInUse.error(problem)))
     }
 }

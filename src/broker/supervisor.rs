@@ -54,7 +54,10 @@ pub struct Supervision {
 
 impl Default for Supervision {
     fn default() -> Self {
-        Self { grants: Recent::new(Millis::MAX), crossings: Recent::default() }
+        Self {
+            grants: Recent::new(Millis::MAX),
+            crossings: Recent::default(),
+        }
     }
 }
 
@@ -68,7 +71,10 @@ impl Broker {
         now: Now,
     ) -> Result<(), Fault> {
         let session = &self.directory[link];
-        let token = session.owner_token.as_ref().filter(|_| !child_name.is_empty());
+        let token = session
+            .owner_token
+            .as_ref()
+            .filter(|_| !child_name.is_empty());
         let token = token.ok_or("Invalid authorize_supervisor message")?;
         let capability = match restored {
             None => issue(token, &(self.new_id)().to_string(), child_name),
@@ -76,8 +82,12 @@ impl Broker {
             Some(_) => return Err("Invalid supervisor capability owner".into()),
         };
         let authorized = typed("supervisor_authorized", |frame| {
-            frame.add("requestId", request_id).add("capability", &capability);
-            frame.add("supervisorSessionId", &session.address.id).add("childName", child_name);
+            frame
+                .add("requestId", request_id)
+                .add("capability", &capability);
+            frame
+                .add("supervisorSessionId", &session.address.id)
+                .add("childName", child_name);
         });
         self.links.answer(link, authorized, now);
         self.grant(link, capability, child_name, now);
@@ -85,8 +95,18 @@ impl Broker {
     }
 
     /// Restores a capability that a resuming session had, if it is that session's.
-    pub(super) fn regrant(&mut self, link: LinkId, capability: &Text<'_>, child_name: &Text<'_>, now: Now) {
-        if self.directory[link].owner_token.as_ref().is_some_and(|token| verifies(capability, token, child_name)) {
+    pub(super) fn regrant(
+        &mut self,
+        link: LinkId,
+        capability: &Text<'_>,
+        child_name: &Text<'_>,
+        now: Now,
+    ) {
+        if self.directory[link]
+            .owner_token
+            .as_ref()
+            .is_some_and(|token| verifies(capability, token, child_name))
+        {
             self.grant(link, capability.owned(), child_name, now);
         }
     }
@@ -97,16 +117,27 @@ impl Broker {
             Some(earlier) => earlier.child_name,
             None => (child_name != "*").then(|| child_name.owned()),
         };
-        let mut grant = Grant { supervisor: self.directory[link].address.id.clone(), child_name };
+        let mut grant = Grant {
+            supervisor: self.directory[link].address.id.clone(),
+            child_name,
+        };
         for (child_link, child) in self.directory.all_mut() {
-            let Some(tie) = child.supervisor.as_mut().filter(|tie| tie.capability == capability) else { continue };
+            let Some(tie) = child
+                .supervisor
+                .as_mut()
+                .filter(|tie| tie.capability == capability)
+            else {
+                continue;
+            };
             tie.unchecked_name.take_if(|name| grant.admits(name));
             if tie.checked_id().is_some_and(|id| *id != grant.supervisor) {
                 tie.id = grant.supervisor.clone();
                 if child.native.is_some() {
                     self.links.push(
                         child_link,
-                        typed("supervisor", |frame| _ = frame.add("supervisorSessionId", &tie.id)),
+                        typed("supervisor", |frame| {
+                            _ = frame.add("supervisorSessionId", &tie.id)
+                        }),
                         now,
                     );
                 }
@@ -126,8 +157,10 @@ impl Broker {
     ) -> Option<SupervisorLink> {
         let (capability, name) = (capability?.owned(), name?.trim().owned());
         let grant = self.supervision.grants.get(&capability, now);
-        let grant = grant.filter(|grant| self.directory.find(&grant.supervisor).is_some() && !name.is_empty());
-        let checked_id = grant.and_then(|grant| grant.admits(&name).then(|| grant.supervisor.clone()));
+        let grant = grant
+            .filter(|grant| self.directory.find(&grant.supervisor).is_some() && !name.is_empty());
+        let checked_id =
+            grant.and_then(|grant| grant.admits(&name).then(|| grant.supervisor.clone()));
         let first_id = known_id.map(Text::owned).or_else(|| checked_id.clone())?;
         let unchecked_name = checked_id.is_none().then_some(name);
         Some(SupervisorLink {
@@ -140,26 +173,58 @@ impl Broker {
 
     /// A child has sent its supervisor this message.
     pub(super) fn record_crossing(&mut self, message_id: &Text<'_>, child: LinkId, now: Now) {
-        let Some(tie) = &self.directory[child].supervisor else { return };
+        let Some(tie) = &self.directory[child].supervisor else {
+            return;
+        };
         let key = (message_id.owned(), tie.id.clone());
-        let mut children = self.supervision.crossings.get(&key, now).map(std::mem::take).unwrap_or_default();
-        children.retain(|earlier| self.directory.find(earlier).is_some_and(|earlier| earlier != child));
+        let mut children = self
+            .supervision
+            .crossings
+            .get(&key, now)
+            .map(std::mem::take)
+            .unwrap_or_default();
+        children.retain(|earlier| {
+            self.directory
+                .find(earlier)
+                .is_some_and(|earlier| earlier != child)
+        });
         children.push(self.directory[child].address.id.clone());
         self.supervision.crossings.insert(key, children, now);
     }
 
     /// The children, in whatever group, that `supervisor` may reach with a reply to this message.
-    pub(super) fn crossed_from(&mut self, reply_to: Str<'_>, supervisor: LinkId, now: Now) -> Vec<LinkId> {
-        let key = (reply_to.text().owned(), self.directory[supervisor].address.id.clone());
-        let children = self.supervision.crossings.get(&key, now).into_iter().flatten();
-        let is_checked =
-            |&child: &LinkId| self.directory[child].supervisor.as_ref().is_some_and(|tie| tie.checked_id().is_some());
-        children.filter_map(|child| self.directory.find(child)).filter(is_checked).collect()
+    pub(super) fn crossed_from(
+        &mut self,
+        reply_to: Str<'_>,
+        supervisor: LinkId,
+        now: Now,
+    ) -> Vec<LinkId> {
+        let key = (
+            reply_to.text().owned(),
+            self.directory[supervisor].address.id.clone(),
+        );
+        let children = self
+            .supervision
+            .crossings
+            .get(&key, now)
+            .into_iter()
+            .flatten();
+        let is_checked = |&child: &LinkId| {
+            self.directory[child]
+                .supervisor
+                .as_ref()
+                .is_some_and(|tie| tie.checked_id().is_some())
+        };
+        children
+            .filter_map(|child| self.directory.find(child))
+            .filter(is_checked)
+            .collect()
     }
 }
 
 fn signer(token: &Text<'_>, nonce: &str, child_name: &Text<'_>) -> Hmac<Sha256> {
-    let signer = Hmac::<Sha256>::new_from_slice(token.to_string().as_bytes()).expect("HMAC takes a key of any size");
+    let signer = Hmac::<Sha256>::new_from_slice(token.to_string().as_bytes())
+        .expect("HMAC takes a key of any size");
     signer.chain_update(format!("{nonce}\0{child_name}"))
 }
 
@@ -170,9 +235,17 @@ fn issue(token: &Text<'_>, nonce: &str, child_name: &Text<'_>) -> Text<'static> 
 
 /// The decoder refuses padding and stray bits, so each capability has exactly one spelling.
 fn verifies(capability: &Text<'_>, token: &Text<'_>, child_name: &Text<'_>) -> bool {
-    let parts = str::from_utf8(capability.as_bytes()).ok().and_then(|text| text.split_once('.'));
-    parts.filter(|(nonce, _)| !nonce.is_empty()).is_some_and(|(nonce, signature)| {
-        let signature = URL_SAFE_NO_PAD.decode(signature);
-        signature.is_ok_and(|signature| signer(token, nonce, child_name).verify_slice(&signature).is_ok())
-    })
+    let parts = str::from_utf8(capability.as_bytes())
+        .ok()
+        .and_then(|text| text.split_once('.'));
+    parts
+        .filter(|(nonce, _)| !nonce.is_empty())
+        .is_some_and(|(nonce, signature)| {
+            let signature = URL_SAFE_NO_PAD.decode(signature);
+            signature.is_ok_and(|signature| {
+                signer(token, nonce, child_name)
+                    .verify_slice(&signature)
+                    .is_ok()
+            })
+        })
 }

@@ -12,29 +12,38 @@ impl Broker {
     /// A gateway gets no stand-ins.
     pub(super) fn survey(&self, asker: LinkId, group: Option<&Text<'_>>, now: Now) -> Vec<Json> {
         let is_wanted = |other: &Text<'_>| group.is_none_or(|group| group == other);
-        let row = |record: &Json, [is_connected, is_listed]: [bool; 2], mail: usize, waits: &[Json]| {
-            Json::of(object(|row| {
-                row.extend(record)
-                    .add("connected", is_connected)
-                    .add("listed", is_listed)
-                    .add("heldMail", mail as u64)
-                    .add("waitsFor", waits);
-            }))
-        };
+        let row =
+            |record: &Json, [is_connected, is_listed]: [bool; 2], mail: usize, waits: &[Json]| {
+                Json::of(object(|row| {
+                    row.extend(record)
+                        .add("connected", is_connected)
+                        .add("listed", is_listed)
+                        .add("heldMail", mail as u64)
+                        .add("waitsFor", waits);
+                }))
+            };
         let live_row = |link: LinkId| {
             let (session, waits) = (&self.directory[link], self.waits_of(link, now));
-            let mail = session.desk.as_ref().filter(|_| !session.is_hidden).map_or(0, |desk| self.mailbox.count(desk));
+            let mail = session
+                .desk
+                .as_ref()
+                .filter(|_| !session.is_hidden)
+                .map_or(0, |desk| self.mailbox.count(desk));
             let is_shown = !(session.is_hidden && !session.is_gateway && waits.is_empty()
                 || session.is_remote && self.directory[asker].is_gateway);
             (is_wanted(session.group()) && is_shown)
                 .then(|| row(&session.json, [true, !session.is_hidden], mail, &waits))
         };
         let away_row = |known: &Known| {
-            let is_away = known.desk_key().is_none_or(|desk| self.attendant(desk).is_none());
+            let is_away = known
+                .desk_key()
+                .is_none_or(|desk| self.attendant(desk).is_none());
             let record = || stand_in(&known.address, &known.cwd, &known.group);
-            (is_away && is_wanted(&known.group)).then(|| row(&record(), [false; 2], self.mailbox.count(known), &[]))
+            (is_away && is_wanted(&known.group))
+                .then(|| row(&record(), [false; 2], self.mailbox.count(known), &[]))
         };
         let live = self.directory.in_order().into_iter().filter_map(live_row);
-        live.chain(self.mailbox.recipients().filter_map(away_row)).collect()
+        live.chain(self.mailbox.recipients().filter_map(away_row))
+            .collect()
     }
 }

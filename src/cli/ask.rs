@@ -35,7 +35,11 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
     };
     for stray in line.close().await {
         // The reply and the withdrawal have crossed.
-        if reply.is_err() && stray.reply_to.is_some() { reply = Ok(stray) } else { message::mention(&stray) }
+        if reply.is_err() && stray.reply_to.is_some() {
+            reply = Ok(stray)
+        } else {
+            message::mention(&stray)
+        }
     }
     let reply = reply.map_err(|error| match error.code {
         Code::Aborted => Failure::INTERRUPTED,
@@ -48,7 +52,10 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
         return terminal::write_json(&reply);
     }
     for file in &reply.attachments {
-        terminal::complain(format_args!("the reply has {} attached, which only --json prints", file.name));
+        terminal::complain(format_args!(
+            "the reply has {} attached, which only --json prints",
+            file.name
+        ));
     }
     terminal::write_text(&reply.text)
 }
@@ -66,7 +73,11 @@ async fn show_wait<T>(asked: &str, limit: Duration) -> Result<T, Error> {
     }
     // A line that wraps could not be drawn over.
     let asked: String = terminal::one_line(asked).chars().take(20).collect();
-    let (started, limit, mut drawn) = (Instant::now(), times::elapsed(limit.as_millis() as u64), None);
+    let (started, limit, mut drawn) = (
+        Instant::now(),
+        times::elapsed(limit.as_millis() as u64),
+        None,
+    );
     let mut ticks = interval_at(started + TICK, TICK);
     loop {
         let waited = times::elapsed((ticks.tick().await - started).as_millis() as u64);

@@ -43,10 +43,15 @@ impl Args {
     pub fn of_launch(args: &[OsString]) -> Option<Self> {
         let is_plain = match args {
             [only] => only == "broker" || Path::new(only).ends_with("broker.ts"),
-            _ => args.get(..2).is_some_and(|first| *first == spawn::DEFAULT_COMMAND[1..]),
+            _ => args
+                .get(..2)
+                .is_some_and(|first| *first == spawn::DEFAULT_COMMAND[1..]),
         };
         let detach = args == ["broker", "--detach"];
-        (is_plain || detach).then(|| Self { detach, ..Self::default() })
+        (is_plain || detach).then(|| Self {
+            detach,
+            ..Self::default()
+        })
     }
 }
 
@@ -55,8 +60,17 @@ pub fn main() -> ExitCode {
     let given: Vec<OsString> = std::env::args_os().skip(1).collect();
     let [keep_alive, detach] = FLAGS.map(|flag| given.iter().any(|arg| arg == flag));
     let outcome = match given.len() == usize::from(keep_alive) + usize::from(detach) {
-        true => run_here(&Args { keep_alive, detach, script: None }, &Environment::current()),
-        false => Err(Failure::Usage("intercom-broker is what `intercom broker` runs. Use that command.".into())),
+        true => run_here(
+            &Args {
+                keep_alive,
+                detach,
+                script: None,
+            },
+            &Environment::current(),
+        ),
+        false => Err(Failure::Usage(
+            "intercom-broker is what `intercom broker` runs. Use that command.".into(),
+        )),
     };
     ExitCode::from(outcome.map_or_else(|failure| failure.report(false), |()| 0))
 }
@@ -72,10 +86,21 @@ pub fn run(args: &Args, env: &Environment) -> Outcome {
 fn hand_over(args: &Args, env: &Environment) -> Result<(), Error> {
     use std::os::unix::process::CommandExt as _;
 
-    let Some(small) = std::env::current_exe().ok().and_then(|own| spawn::small_broker(&own)) else { return Ok(()) };
-    let flags =
-        FLAGS.into_iter().zip([args.keep_alive, args.detach]).filter_map(|(flag, is_set)| is_set.then_some(flag));
-    let failure = std::process::Command::new(&small).args(flags).env_clear().envs(env.iter()).exec();
+    let Some(small) = std::env::current_exe()
+        .ok()
+        .and_then(|own| spawn::small_broker(&own))
+    else {
+        return Ok(());
+    };
+    let flags = FLAGS
+        .into_iter()
+        .zip([args.keep_alive, args.detach])
+        .filter_map(|(flag, is_set)| is_set.then_some(flag));
+    let failure = std::process::Command::new(&small)
+        .args(flags)
+        .env_clear()
+        .envs(env.iter())
+        .exec();
     Err(Error::syscall("spawn", &small, &failure))
 }
 
@@ -87,11 +112,13 @@ fn run_here(args: &Args, env: &Environment) -> Outcome {
     start_logging(paths.log());
     // Each session takes a descriptor, and the usual soft limit is 256 or 1024.
     _ = rlimit::increase_nofile_limit(u64::MAX);
-    let Err(error) = serve(args, env, &paths) else { return Ok(()) };
+    let Err(error) = serve(args, env, &paths) else {
+        return Ok(());
+    };
 
     tracing::error!("{error}");
-    let stderr_is_log =
-        Handle::stderr().is_ok_and(|stderr| Handle::from_path(paths.log()).is_ok_and(|log| log == stderr));
+    let stderr_is_log = Handle::stderr()
+        .is_ok_and(|stderr| Handle::from_path(paths.log()).is_ok_and(|log| log == stderr));
     if !stderr_is_log && !io::stderr().is_terminal() {
         terminal::complain(&error);
     }
@@ -108,7 +135,10 @@ fn serve(args: &Args, env: &Environment, paths: &Paths) -> Result<(), Error> {
 /// A mistake in config.json must not keep agents from talking, so it is logged and the defaults apply.
 fn settings(env: &Environment) -> Settings {
     let config = Config::read(&Config::path_in_force(env));
-    for problem in config.as_ref().map_or_else(|error| vec![error.clone()], Config::broker_problems) {
+    for problem in config
+        .as_ref()
+        .map_or_else(|error| vec![error.clone()], Config::broker_problems)
+    {
         tracing::warn!("ignoring {problem}");
     }
     config.map(|config| config.settings()).unwrap_or_default()
@@ -122,14 +152,23 @@ fn detach(paths: &Paths) {
         // SAFETY: nothing in this process has opened a descriptor yet, so none that is closed has an owner.
         unsafe { close_fds::close_open_fds(3, &[]) };
     }
-    if let Some(root) = paths.agent_dir().ancestors().last().filter(|root| root.has_root()) {
+    if let Some(root) = paths
+        .agent_dir()
+        .ancestors()
+        .last()
+        .filter(|root| root.has_root())
+    {
         _ = std::env::set_current_dir(root);
     }
 }
 
 fn start_logging(path: PathBuf) {
     let writer = move || LogWriter(path.clone());
-    tracing_subscriber::fmt().with_target(false).log_internal_errors(false).with_writer(writer).init();
+    tracing_subscriber::fmt()
+        .with_target(false)
+        .log_internal_errors(false)
+        .with_writer(writer)
+        .init();
     // Routing state may be half changed. Clients recover from an exit, and start a new broker.
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!("{panic}");

@@ -40,11 +40,21 @@ struct Report(Vec<Finding>);
 
 impl Report {
     fn fine(&mut self, topic: &'static str, message: impl Display) {
-        self.0.push(Finding { topic, ok: true, message: message.to_string(), fix: None });
+        self.0.push(Finding {
+            topic,
+            ok: true,
+            message: message.to_string(),
+            fix: None,
+        });
     }
 
     fn problem(&mut self, topic: &'static str, message: impl Display, fix: impl Display) {
-        self.0.push(Finding { topic, ok: false, message: message.to_string(), fix: Some(fix.to_string()) });
+        self.0.push(Finding {
+            topic,
+            ok: false,
+            message: message.to_string(),
+            fix: Some(fix.to_string()),
+        });
     }
 }
 
@@ -52,22 +62,44 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
     let env = &context.env;
     let paths = Paths::of(env);
     let tail = log::tail(&paths.log(), log::MAX_BYTES as u64);
-    let tail: Vec<&str> = tail.lines().skip(tail.lines().count().saturating_sub(LOG_LINES)).collect();
+    let tail: Vec<&str> = tail
+        .lines()
+        .skip(tail.lines().count().saturating_sub(LOG_LINES))
+        .collect();
     let mut report = Report::default();
     installation::check(env, args.extension_dir.as_deref(), &mut report);
     broker::check(env, &mut report);
 
     let problems = report.0.iter().filter(|finding| !finding.ok).count();
     if context.json {
-        let (version, log) = (env!("CARGO_PKG_VERSION"), json!({"path": paths.log().to_string_lossy(), "tail": tail}));
-        _ = terminal::write_json(&json!({"ok": problems == 0, "version": version, "findings": report.0, "log": log}));
+        let (version, log) = (
+            env!("CARGO_PKG_VERSION"),
+            json!({"path": paths.log().to_string_lossy(), "tail": tail}),
+        );
+        _ = terminal::write_json(
+            &json!({"ok": problems == 0, "version": version, "findings": report.0, "log": log}),
+        );
     } else {
-        for Finding { topic, ok, message, fix } in &report.0 {
-            say(format_args!("{:<8} {topic:<10} {message}", if *ok { "ok" } else { "PROBLEM" }));
-            fix.iter().for_each(|fix| say(format_args!("{:<19} Fix: {fix}", "")));
+        for Finding {
+            topic,
+            ok,
+            message,
+            fix,
+        } in &report.0
+        {
+            say(format_args!(
+                "{:<8} {topic:<10} {message}",
+                if *ok { "ok" } else { "PROBLEM" }
+            ));
+            fix.iter()
+                .for_each(|fix| say(format_args!("{:<19} Fix: {fix}", "")));
         }
         if !tail.is_empty() {
-            say(format_args!("\nThe end of {}:\n  {}", paths.log().display(), tail.join("\n  ")));
+            say(format_args!(
+                "\nThe end of {}:\n  {}",
+                paths.log().display(),
+                tail.join("\n  ")
+            ));
         }
         say(match problems {
             0 => "\nNo problems found.".into(),
@@ -75,7 +107,11 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
             _ => format!("\n{problems} problems found."),
         });
     }
-    if problems == 0 { Ok(()) } else { Err(Failure::Quiet(1)) }
+    if problems == 0 {
+        Ok(())
+    } else {
+        Err(Failure::Quiet(1))
+    }
 }
 
 /// The exit code tells of problems even if nobody reads about them.

@@ -13,7 +13,9 @@ use crate::mcp::MODEL_BYTES;
 use crate::system::line::Line;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  intercom inbox --as cron\n  intercom inbox --as cron --wait 5m --json")]
+#[command(
+    after_help = "Examples:\n  intercom inbox --as cron\n  intercom inbox --as cron --wait 5m --json"
+)]
 pub struct Args {
     #[command(flatten)]
     name: Name,
@@ -36,17 +38,30 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     outcome
 }
 
-async fn collect(line: &Line, wait: Option<Duration>, hook: Option<Hook>, context: &Context) -> Outcome {
+async fn collect(
+    line: &Line,
+    wait: Option<Duration>,
+    hook: Option<Hook>,
+    context: &Context,
+) -> Outcome {
     line.require_desks("An inbox")?;
-    let bytes = if hook.is_some() { MODEL_BYTES } else { message::BATCH_BYTES };
+    let bytes = if hook.is_some() {
+        MODEL_BYTES
+    } else {
+        message::BATCH_BYTES
+    };
     let mut batch = line.take(bytes, None).await?;
     if let Some(wait) = wait.filter(|_| batch.messages.is_empty()) {
         let none = |_| Code::Timeout.error(format!("No mail within {} s", wait.as_secs_f64()));
-        batch = tokio::time::timeout(wait, line.receive(bytes, None, || false)).await.map_err(none)??;
+        batch = tokio::time::timeout(wait, line.receive(bytes, None, || false))
+            .await
+            .map_err(none)??;
     }
     while !batch.messages.is_empty() {
         if let Some(hook) = hook {
-            return hook.answer(&batch.messages, line.unread().waiting).map(|()| batch.clear());
+            return hook
+                .answer(&batch.messages, line.unread().waiting)
+                .map(|()| batch.clear());
         }
         message::hand_over(batch, context.json).await?;
         batch = line.take(bytes, None).await?;

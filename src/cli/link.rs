@@ -23,9 +23,22 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     let (machine, groups) = (&args.machine, context.groups());
     let announce = |server: &str| {
         _ = match context.json {
-            true => terminal::write_json(&json!({"machine": machine, "server": server, "groups": groups})),
-            false => terminal::say(format_args!("Linked as {machine} through {server}: {}", groups.join(", "))),
+            true => terminal::write_json(
+                &json!({"machine": machine, "server": server, "groups": groups}),
+            ),
+            false => terminal::say(format_args!(
+                "Linked as {machine} through {server}: {}",
+                groups.join(", ")
+            )),
         };
     };
-    Ok(link::run(&context.env, &args.access, machine, &groups, announce, signals::stop()?).await?)
+    Ok(link::run(
+        &context.env,
+        &args.access,
+        machine,
+        &groups,
+        announce,
+        signals::stop()?,
+    )
+    .await?)
 }

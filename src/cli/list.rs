@@ -32,9 +32,22 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     }
     if !terminal::is_terminal() {
         return rows.iter().try_for_each(|row| {
-            let (name, mail) = (row.name.as_deref().unwrap_or_default(), row.held_mail.to_string());
+            let (name, mail) = (
+                row.name.as_deref().unwrap_or_default(),
+                row.held_mail.to_string(),
+            );
             terminal::say(
-                [name, &row.id, &row.group, status(row), &waits(row), &mail, &row.cwd].map(one_line).join("\t"),
+                [
+                    name,
+                    &row.id,
+                    &row.group,
+                    status(row),
+                    &waits(row),
+                    &mail,
+                    &row.cwd,
+                ]
+                .map(one_line)
+                .join("\t"),
             )
         });
     }
@@ -49,38 +62,77 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
 }
 
 pub fn status(row: &Row) -> &str {
-    if row.connected { row.status.as_deref().unwrap_or_default() } else { "away" }
+    if row.connected {
+        row.status.as_deref().unwrap_or_default()
+    } else {
+        "away"
+    }
 }
 
 /// Whom a session waits for, and for how long.
 pub fn waits(row: &Row) -> String {
-    let waits = row.waits_for.iter().map(|wait| format!("{} ({})", wait.label(), times::elapsed(wait.waited_ms)));
+    let waits = row
+        .waits_for
+        .iter()
+        .map(|wait| format!("{} ({})", wait.label(), times::elapsed(wait.waited_ms)));
     waits.collect::<Vec<_>>().join(", ")
 }
 
 /// The directory, with `~` for the home directory.
 pub fn directory(row: &Row, home: &Path) -> String {
-    let inside = Path::new(&row.cwd).strip_prefix(home).ok().filter(|_| home.parent().is_some());
-    inside
-        .map_or_else(|| row.cwd.clone(), |rest| Path::new("~").join(rest).components().as_path().display().to_string())
+    let inside = Path::new(&row.cwd)
+        .strip_prefix(home)
+        .ok()
+        .filter(|_| home.parent().is_some());
+    inside.map_or_else(
+        || row.cwd.clone(),
+        |rest| {
+            Path::new("~")
+                .join(rest)
+                .components()
+                .as_path()
+                .display()
+                .to_string()
+        },
+    )
 }
 
 fn table(rows: &[Row], has_groups: bool, home: &Path) -> Table {
     let mut names = BTreeSet::new();
-    let needs_ids =
-        !rows.iter().all(|row| row.label() != row.id && names.insert((&row.group, name_key(&row.label().into()))));
+    let needs_ids = !rows.iter().all(|row| {
+        row.label() != row.id && names.insert((&row.group, name_key(&row.label().into())))
+    });
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
-    let headings = ["GROUP", "NAME", "STATUS", "WAITS FOR", "MAIL", "DIRECTORY", "ID"];
+    table
+        .load_style(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic);
+    let headings = [
+        "GROUP",
+        "NAME",
+        "STATUS",
+        "WAITS FOR",
+        "MAIL",
+        "DIRECTORY",
+        "ID",
+    ];
     table.set_header(headings.map(|heading| Cell::new(heading).add_attribute(Attribute::Dim)));
     for row in rows {
         let cell = |text: &str| Cell::new(one_line(text));
         table.add_row([
             cell(&row.group),
             cell(row.name.as_deref().unwrap_or_default()).add_attribute(Attribute::Bold),
-            cell(status(row)).fg(if row.connected { Color::DarkGreen } else { Color::DarkGrey }),
+            cell(status(row)).fg(if row.connected {
+                Color::DarkGreen
+            } else {
+                Color::DarkGrey
+            }),
             cell(&waits(row)).fg(Color::DarkYellow),
-            cell(&if row.held_mail > 0 { row.held_mail.to_string() } else { String::new() }).fg(Color::DarkCyan),
+            cell(&if row.held_mail > 0 {
+                row.held_mail.to_string()
+            } else {
+                String::new()
+            })
+            .fg(Color::DarkCyan),
             cell(&directory(row, home)),
             cell(&row.id).add_attribute(Attribute::Dim),
         ]);

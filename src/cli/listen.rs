@@ -28,7 +28,11 @@ pub struct Args {
 
 pub async fn run(args: &Args, context: &Context) -> Outcome {
     let (desk, stop) = (context.desk(&args.name.name), signals::stop()?);
-    let identity = Identity { group: desk.group.clone(), desk: Some(desk), attends_as: Some("intercom listen") };
+    let identity = Identity {
+        group: desk.group.clone(),
+        desk: Some(desk),
+        attends_as: Some("intercom listen"),
+    };
     let line = Line::open(&context.env, identity).await?;
     if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
         terminal::complain(format_args!(
@@ -47,14 +51,22 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
 async fn serve(line: &Line, args: &Args, context: &Context) -> Outcome {
     loop {
         let Some(command) = &args.exec else {
-            message::hand_over(line.receive(message::BATCH_BYTES, None, || false).await?, context.json).await?;
+            message::hand_over(
+                line.receive(message::BATCH_BYTES, None, || false).await?,
+                context.json,
+            )
+            .await?;
             continue;
         };
         let mut batch = line.receive(0, None, || false).await?;
         while let Some(message) = batch.messages.first() {
-            let input =
-                if context.json { serde_json::json!(message).to_string() + "\n" } else { message::body(message) };
-            let printed = answer(line, message, exec::run(command, input, args.timeout).await).await;
+            let input = if context.json {
+                serde_json::json!(message).to_string() + "\n"
+            } else {
+                message::body(message)
+            };
+            let printed =
+                answer(line, message, exec::run(command, input, args.timeout).await).await;
             batch.clear_first();
             printed?;
         }
@@ -65,22 +77,46 @@ async fn serve(line: &Line, args: &Args, context: &Context) -> Outcome {
 async fn answer(line: &Line, message: &Message, output: Result<String, Error>) -> Outcome {
     let failure = match output {
         Ok(output) if !message.expects_reply => {
-            return if output.is_empty() { Ok(()) } else { terminal::write_text(&output) };
+            return if output.is_empty() {
+                Ok(())
+            } else {
+                terminal::write_text(&output)
+            };
         }
-        Ok(text) => match line.send(&Draft { text, ..reply_to(message) }).await {
+        Ok(text) => match line
+            .send(&Draft {
+                text,
+                ..reply_to(message)
+            })
+            .await
+        {
             Ok(_) => return Ok(()),
             Err(refusal) => format!("The answer could not be sent: {refusal}"),
         },
         Err(failure) => failure.to_string(),
     };
-    terminal::complain(format_args!("for the message {} from {}: {failure}", message.id, message.from.label()));
+    terminal::complain(format_args!(
+        "for the message {} from {}: {failure}",
+        message.id,
+        message.from.label()
+    ));
     // Two listeners must not trade failures for ever.
     if message.reply_error.is_none() {
-        _ = line.send(&Draft { text: failure.clone(), reply_error: Some(failure), ..reply_to(message) }).await;
+        _ = line
+            .send(&Draft {
+                text: failure.clone(),
+                reply_error: Some(failure),
+                ..reply_to(message)
+            })
+            .await;
     }
     Ok(())
 }
 
 fn reply_to(message: &Message) -> Draft {
-    Draft { to: message.from.id.clone(), reply_to: Some(message.id.clone()), ..Draft::default() }
+    Draft {
+        to: message.from.id.clone(),
+        reply_to: Some(message.id.clone()),
+        ..Draft::default()
+    }
 }

@@ -46,7 +46,9 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Outcome {
     if args.mermaid && context.json {
-        return Err(Failure::Usage("--mermaid cannot be used with --json".into()));
+        return Err(Failure::Usage(
+            "--mermaid cannot be used with --json".into(),
+        ));
     }
     if is_history_off(context) {
         terminal::complain(HISTORY_IS_OFF);
@@ -54,7 +56,8 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
     let (group, mut reader) = (context.group(), Reader::new(&Paths::of(&context.env)));
     let is_wanted = |entry: &Entry| {
         let takes_part = |name: &str| entry.from.is_called(name) || entry.to.is_called(name);
-        let is_about = (args.all || entry.group == group) && args.with.as_deref().is_none_or(takes_part);
+        let is_about =
+            (args.all || entry.group == group) && args.with.as_deref().is_none_or(takes_part);
         entry.at >= args.since.unwrap_or(0) && (is_about || entry.kind == Kind::Gap)
     };
     let mut diagram = args.mermaid.then(Diagram::begin).transpose()?;
@@ -63,7 +66,9 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
             (Some(entry), _) if !is_wanted(&entry) => {}
             (Some(entry), Some(diagram)) => diagram.add(&entry)?,
             (Some(entry), None) if context.json => terminal::write_json_line(&entry.line)?,
-            (Some(entry), None) => describe(&entry, args.all).map_or(Ok(()), |line| terminal::write_styled(&line))?,
+            (Some(entry), None) => {
+                describe(&entry, args.all).map_or(Ok(()), |line| terminal::write_styled(&line))?
+            }
             (None, _) if args.follow => std::thread::sleep(POLL),
             (None, _) => return Ok(()),
         }
@@ -71,14 +76,20 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
 }
 
 pub fn is_history_off(context: &Context) -> bool {
-    Config::read(&Config::path_in_force(&context.env)).is_ok_and(|config| config.settings().history_bytes == 0)
+    Config::read(&Config::path_in_force(&context.env))
+        .is_ok_and(|config| config.settings().history_bytes == 0)
 }
 
 /// What kind of message or refusal an entry is, unless it is a plain message that was delivered.
 pub fn tag(entry: &Entry) -> Option<(Style, &'static str)> {
     Some(match entry {
-        Entry { kind: Kind::Refusal, .. } => (BAD, "refused"),
-        Entry { problem: Some(_), .. } => (BAD, "failed"),
+        Entry {
+            kind: Kind::Refusal,
+            ..
+        } => (BAD, "refused"),
+        Entry {
+            problem: Some(_), ..
+        } => (BAD, "failed"),
         Entry { is_held: true, .. } => (WAITING, "held"),
         Entry { is_ask: true, .. } => (WAITING, "ask"),
         Entry { is_reply: true, .. } => (GOOD, "reply"),
@@ -88,27 +99,57 @@ pub fn tag(entry: &Entry) -> Option<(Style, &'static str)> {
 
 /// What a message or a refusal says.
 pub fn summary(entry: &Entry) -> String {
-    let text =
-        Some(entry.text.trim_end()).filter(|text| !text.is_empty() && Some(&entry.text) != entry.problem.as_ref());
-    let parts = [entry.problem.as_ref().map(|problem| format!("{problem}{}", if text.is_some() { " —" } else { "" }))];
-    let parts = parts.into_iter().chain([text.map(String::from), entry.is_cut.then(|| "… [cut]".into())]).flatten();
-    let files = entry.attachments.iter().map(|(name, bytes)| format!("[{name}, {bytes} bytes]"));
+    let text = Some(entry.text.trim_end())
+        .filter(|text| !text.is_empty() && Some(&entry.text) != entry.problem.as_ref());
+    let parts = [entry
+        .problem
+        .as_ref()
+        .map(|problem| format!("{problem}{}", if text.is_some() { " —" } else { "" }))];
+    let parts = parts
+        .into_iter()
+        .chain([
+            text.map(String::from),
+            entry.is_cut.then(|| "… [cut]".into()),
+        ])
+        .flatten();
+    let files = entry
+        .attachments
+        .iter()
+        .map(|(name, bytes)| format!("[{name}, {bytes} bytes]"));
     parts.chain(files).collect::<Vec<_>>().join(" ")
 }
 
 fn describe(entry: &Entry, has_groups: bool) -> Option<String> {
-    let group = if has_groups && entry.kind != Kind::Gap { format!(" [{}]", entry.group) } else { String::new() };
-    let (start, from) = (paint(FAINT, &(times::local(entry.at, "%F %T") + &group)), paint(NAME, entry.from.label()));
+    let group = if has_groups && entry.kind != Kind::Gap {
+        format!(" [{}]", entry.group)
+    } else {
+        String::new()
+    };
+    let (start, from) = (
+        paint(FAINT, &(times::local(entry.at, "%F %T") + &group)),
+        paint(NAME, entry.from.label()),
+    );
     Some(match entry.kind {
         Kind::Other => return None,
-        Kind::Joined => format!("{start} {from} {}", paint(FAINT, &format!("joined from {}", entry.cwd))),
+        Kind::Joined => format!(
+            "{start} {from} {}",
+            paint(FAINT, &format!("joined from {}", entry.cwd))
+        ),
         Kind::Left => format!("{start} {from} {}", paint(FAINT, "left")),
-        Kind::Gap => format!("{start} {}", paint(BAD, &format!("gap: {} lines are missing", entry.lost))),
+        Kind::Gap => format!(
+            "{start} {}",
+            paint(BAD, &format!("gap: {} lines are missing", entry.lost))
+        ),
         Kind::Message | Kind::Refusal => {
-            let tag = tag(entry).map(|(style, tag)| format!(" ({})", paint(style, tag))).unwrap_or_default();
+            let tag = tag(entry)
+                .map(|(style, tag)| format!(" ({})", paint(style, tag)))
+                .unwrap_or_default();
             // Indented, a text cannot pass for another entry.
             let summary = terminal::printable(&summary(entry)).replace('\n', "\n    ");
-            format!("{start} {from} → {}{tag}: {summary}", paint(NAME, entry.to.label()))
+            format!(
+                "{start} {from} → {}{tag}: {summary}",
+                paint(NAME, entry.to.label())
+            )
         }
     })
 }

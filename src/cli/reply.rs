@@ -29,11 +29,25 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Outcome {
-    let origin = replies::find(&Paths::of(&context.env), &args.id, args.name.as_deref(), args.to.as_deref())?;
-    let mut draft = args.content.into_draft(origin.sender.id.clone().unwrap_or_default())?;
+    let origin = replies::find(
+        &Paths::of(&context.env),
+        &args.id,
+        args.name.as_deref(),
+        args.to.as_deref(),
+    )?;
+    let mut draft = args
+        .content
+        .into_draft(origin.sender.id.clone().unwrap_or_default())?;
     (draft.reply_to, draft.reply_error) = (Some(origin.id), args.error.then(|| draft.text.clone()));
-    let line =
-        Line::open(&context.env, Identity { group: origin.group, desk: Some(origin.desk), attends_as: None }).await?;
+    let line = Line::open(
+        &context.env,
+        Identity {
+            group: origin.group,
+            desk: Some(origin.desk),
+            attends_as: None,
+        },
+    )
+    .await?;
     // On another broker the reply would come from a new session, and the asker would go on waiting.
     line.require_desks("Replying by id")?;
     send::deliver(&line, &draft, origin.sender.label(), context).await

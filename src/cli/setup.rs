@@ -36,12 +36,22 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Outcome {
     let env = context.env.clone();
-    let env = &if args.pi && !context.has_agent_dir { env.with_agent_dir(&context.env.pi_agent_dir())? } else { env };
+    let env = &if args.pi && !context.has_agent_dir {
+        env.with_agent_dir(&context.env.pi_agent_dir())?
+    } else {
+        env
+    };
     let package = Package::locate(env)?;
-    let extension = if args.pi { None } else { Extension::find(args.extension_dir.as_deref(), env, &package)? };
+    let extension = if args.pi {
+        None
+    } else {
+        Extension::find(args.extension_dir.as_deref(), env, &package)?
+    };
     let plan = match extension {
         _ if args.undo => plan_undo(env, extension.as_ref())?,
-        None if !args.broker_only && !args.pi => return Err(Code::InvalidArgument.error(NO_HOST).into()),
+        None if !args.broker_only && !args.pi => {
+            return Err(Code::InvalidArgument.error(NO_HOST).into());
+        }
         _ => plan_setup(env, &package, extension.as_ref(), args.broker_only)?,
     };
     if !args.dry_run {
@@ -56,7 +66,9 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
         (true, _, false) => "Already set up. Nothing to change.",
         (true, _, true) => "Nothing to undo.",
         (false, true, _) => "Dry run: nothing was changed.",
-        (false, false, false) => "Done. Restart your agents to switch them over. `intercom setup --undo` goes back.",
+        (false, false, false) => {
+            "Done. Restart your agents to switch them over. `intercom setup --undo` goes back."
+        }
         (false, false, true) => "Done. Restart your agents to switch them back.",
     })
 }

@@ -24,10 +24,18 @@ const JSON_REFRESH: Duration = Duration::from_secs(1);
 
 pub async fn run(context: &Context) -> Outcome {
     if !context.json && !terminal::is_terminal() {
-        return Err(Failure::Usage("top needs a terminal. Add --json, or use `intercom list`.".into()));
+        return Err(Failure::Usage(
+            "top needs a terminal. Add --json, or use `intercom list`.".into(),
+        ));
     }
     let (stop, line) = (signals::stop()?, context.visit(None).await?);
-    let work = async { if context.json { stream(&line, context).await } else { show(&line, context).await } };
+    let work = async {
+        if context.json {
+            stream(&line, context).await
+        } else {
+            show(&line, context).await
+        }
+    };
     let outcome = tokio::select! {
         outcome = work => outcome,
         _ = stop => Ok(()),
@@ -37,7 +45,8 @@ pub async fn run(context: &Context) -> Outcome {
 }
 
 async fn sessions(line: &Line, context: &Context) -> Result<Vec<Row>, Error> {
-    line.list(context.named_groups.is_empty() && line.has_desks()).await
+    line.list(context.named_groups.is_empty() && line.has_desks())
+        .await
 }
 
 async fn stream(line: &Line, context: &Context) -> Outcome {
@@ -88,6 +97,8 @@ async fn show(line: &Line, context: &Context) -> Outcome {
 
 fn events() -> UnboundedReceiver<Event> {
     let (sender, events) = unbounded_channel();
-    std::thread::spawn(move || std::iter::from_fn(|| event::read().ok()).try_for_each(|event| sender.send(event)));
+    std::thread::spawn(move || {
+        std::iter::from_fn(|| event::read().ok()).try_for_each(|event| sender.send(event))
+    });
     events
 }

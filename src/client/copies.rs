@@ -41,63 +41,123 @@ impl Copies {
 
     /// Each copy, with its recipient and whether its receipt is waited for.
     pub fn all(&self) -> impl Iterator<Item = (&Text<'static>, &Json, bool)> {
-        let all = self.debts.iter().flat_map(|(to, debt)| debt.copies.iter().map(move |copy| (to, copy)));
+        let all = self
+            .debts
+            .iter()
+            .flat_map(|(to, debt)| debt.copies.iter().map(move |copy| (to, copy)));
         all.map(|(to, (call, frame))| (to, frame, self.confirms.contains_key(call)))
     }
 
     pub fn keep(&mut self, to: &Text<'_>, call: CallId, frame: Json) {
         match self.debts.get_mut(to.as_bytes()) {
             Some(debt) => debt.copies.push_back((call, frame)),
-            None => self.debts.entry(to.owned()).or_default().copies.push_back((call, frame)),
+            None => self
+                .debts
+                .entry(to.owned())
+                .or_default()
+                .copies
+                .push_back((call, frame)),
         }
     }
 
     /// Settles `call` once the message that went out as `number` has its receipt.
-    pub fn confirm(&mut self, call: CallId, number: CallId, id: Text<'static>, events: &mut Vec<Event>, now: Now) {
-        let has_copy = |debt: &&mut Debt| debt.copies.binary_search_by_key(&number, |copy| copy.0).is_ok();
+    pub fn confirm(
+        &mut self,
+        call: CallId,
+        number: CallId,
+        id: Text<'static>,
+        events: &mut Vec<Event>,
+        now: Now,
+    ) {
+        let has_copy = |debt: &&mut Debt| {
+            debt.copies
+                .binary_search_by_key(&number, |copy| copy.0)
+                .is_ok()
+        };
         match self.debts.values_mut().find(has_copy) {
-            Some(debt) if debt.away_since.is_none_or(|since| now.steady < since + RETURN_MS) => {
+            Some(debt)
+                if debt
+                    .away_since
+                    .is_none_or(|since| now.steady < since + RETURN_MS) =>
+            {
                 debt.waiting.push((call, number));
                 self.confirms.insert(call, (id, now.steady + CONFIRM_MS));
             }
-            None if self.abandoned.get(&number, now).is_none() => events.push(result(call, id, None)),
+            None if self.abandoned.get(&number, now).is_none() => {
+                events.push(result(call, id, None))
+            }
             _ => events.push(result(call, id, Some(LEFT))),
         }
     }
 
     pub fn handle_receipt(&mut self, by: &Text<'_>, seq: u64, events: &mut Vec<Event>) {
-        let Some(debt) = self.debts.get_mut(by.as_bytes()) else { return };
+        let Some(debt) = self.debts.get_mut(by.as_bytes()) else {
+            return;
+        };
         debt.away_since = None;
-        debt.copies.drain(..debt.copies.partition_point(|(call, _)| call.0 <= seq));
+        debt.copies
+            .drain(..debt.copies.partition_point(|(call, _)| call.0 <= seq));
         for (call, _) in debt.waiting.extract_if(.., |(_, number)| number.0 <= seq) {
-            events.extend(self.confirms.remove(&call).map(|(id, _)| result(call, id, None)));
+            events.extend(
+                self.confirms
+                    .remove(&call)
+                    .map(|(id, _)| result(call, id, None)),
+            );
         }
         if debt.copies.is_empty() {
             self.debts.remove(by.as_bytes());
         }
     }
 
-    pub fn handle_parted(&mut self, id: &Text<'_>, for_good: bool, events: &mut Vec<Event>, now: Now) {
+    pub fn handle_parted(
+        &mut self,
+        id: &Text<'_>,
+        for_good: bool,
+        events: &mut Vec<Event>,
+        now: Now,
+    ) {
         if for_good {
             self.give_up(id, true, events, now);
-        } else if let Some(debt) = self.debts.get_mut(id.as_bytes()).filter(|debt| debt.away_since.is_none()) {
+        } else if let Some(debt) = self
+            .debts
+            .get_mut(id.as_bytes())
+            .filter(|debt| debt.away_since.is_none())
+        {
             debt.away_since = Some(now.steady);
-            self.checks.extend([RETURN_MS, RECENT_MS].map(|wait| (now.steady + wait, id.owned())));
+            self.checks
+                .extend([RETURN_MS, RECENT_MS].map(|wait| (now.steady + wait, id.owned())));
         }
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
         let confirm = self.confirms.values().next().map(|(_, deadline)| *deadline);
-        confirm.into_iter().chain(self.checks.first().map(|(time, _)| *time)).min()
+        confirm
+            .into_iter()
+            .chain(self.checks.first().map(|(time, _)| *time))
+            .min()
     }
 
     pub fn handle_timeout(&mut self, events: &mut Vec<Event>, now: Now) {
-        while let Some(oldest) = self.confirms.first_entry().filter(|oldest| oldest.get().1 <= now.steady) {
+        while let Some(oldest) = self
+            .confirms
+            .first_entry()
+            .filter(|oldest| oldest.get().1 <= now.steady)
+        {
             let (call, (id, _)) = oldest.remove_entry();
-            events.push(result(call, id, Some("The recipient has not taken the message yet, and still may")));
+            events.push(result(
+                call,
+                id,
+                Some("The recipient has not taken the message yet, and still may"),
+            ));
         }
-        while let Some((_, id)) = self.checks.extract_if(.., |(time, _)| *time <= now.steady).next() {
-            let Some(since) = self.debts.get(&id).and_then(|debt| debt.away_since) else { continue };
+        while let Some((_, id)) = self
+            .checks
+            .extract_if(.., |(time, _)| *time <= now.steady)
+            .next()
+        {
+            let Some(since) = self.debts.get(&id).and_then(|debt| debt.away_since) else {
+                continue;
+            };
             self.give_up(&id, since + RECENT_MS <= now.steady, events, now);
         }
     }
@@ -109,12 +169,20 @@ impl Copies {
 
     /// Fails the calls that wait on a recipient and, if it has gone `for_good`, drops its copies.
     fn give_up(&mut self, recipient: &Text<'_>, for_good: bool, events: &mut Vec<Event>, now: Now) {
-        let Some(debt) = self.debts.get_mut(recipient.as_bytes()) else { return };
+        let Some(debt) = self.debts.get_mut(recipient.as_bytes()) else {
+            return;
+        };
         for (call, _) in debt.waiting.drain(..) {
-            events.extend(self.confirms.remove(&call).map(|(id, _)| result(call, id, Some(LEFT))));
+            events.extend(
+                self.confirms
+                    .remove(&call)
+                    .map(|(id, _)| result(call, id, Some(LEFT))),
+            );
         }
         if for_good {
-            debt.copies.drain(..).for_each(|(call, _)| self.abandoned.insert(call, (), now));
+            debt.copies
+                .drain(..)
+                .for_each(|(call, _)| self.abandoned.insert(call, (), now));
             self.debts.remove(recipient.as_bytes());
         }
     }
@@ -122,5 +190,12 @@ impl Copies {
 
 fn result(call: CallId, id: Text<'static>, problem: Option<&str>) -> Event {
     let refusal = problem.map(|problem| Code::Unconfirmed.error(problem));
-    Event::Settled(call, Ok(Answer::Sent(SendResult { id, refusal, lacks_receipt: false })))
+    Event::Settled(
+        call,
+        Ok(Answer::Sent(SendResult {
+            id,
+            refusal,
+            lacks_receipt: false,
+        })),
+    )
 }

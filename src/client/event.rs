@@ -65,9 +65,14 @@ pub struct BrokerInfo {
 
 impl BrokerInfo {
     pub(super) fn read(about: Value<'_>) -> Option<Self> {
-        let [version, mail_problem] =
-            about.fields(["version", "mailProblem"]).map(|it| it.text().map(|it| it.to_string()));
-        Some(Self { version: version?, mail_problem, has_desks: about.fields(["desks"])[0].is_true() })
+        let [version, mail_problem] = about
+            .fields(["version", "mailProblem"])
+            .map(|it| it.text().map(|it| it.to_string()));
+        Some(Self {
+            version: version?,
+            mail_problem,
+            has_desks: about.fields(["desks"])[0].is_true(),
+        })
     }
 }
 
@@ -107,7 +112,11 @@ pub struct SendResult {
 impl ToJson for Answer {
     fn write_json(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Sent(SendResult { id, refusal, lacks_receipt }) => object(|result| {
+            Self::Sent(SendResult {
+                id,
+                refusal,
+                lacks_receipt,
+            }) => object(|result| {
                 result
                     .add("id", id)
                     .add("delivered", refusal.is_none())
@@ -121,7 +130,10 @@ impl ToJson for Answer {
             Self::Sessions(sessions) => sessions.write_json(out),
             Self::Group(group) => group.write_json(out),
             Self::Taken => true.write_json(out),
-            Self::Reply { message: record, .. } | Self::Authorization(record) => record.write_json(out),
+            Self::Reply {
+                message: record, ..
+            }
+            | Self::Authorization(record) => record.write_json(out),
         }
     }
 }

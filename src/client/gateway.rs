@@ -8,7 +8,9 @@ impl Client {
     /// Says what became of a relayed message.
     pub fn settle_relay(&mut self, ticket: &str, refusal: Option<&Error>) {
         self.tell_broker(typed("relayed", |frame| {
-            frame.add("ticket", ticket).add("code", refusal.map(|why| why.code.name()));
+            frame
+                .add("ticket", ticket)
+                .add("code", refusal.map(|why| why.code.name()));
             frame.add("reason", refusal.map(|why| &why.message));
         }));
     }
@@ -17,7 +19,9 @@ impl Client {
     pub fn end_ask_of(&mut self, asker: &str, message_id: &str, why: &Error) {
         self.tell_broker(typed("end_ask", |frame| {
             frame.add("sessionId", asker).add("messageId", message_id);
-            frame.add("code", why.code.name()).add("reason", &why.message);
+            frame
+                .add("code", why.code.name())
+                .add("reason", &why.message);
         }));
     }
 }

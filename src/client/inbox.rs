@@ -66,7 +66,9 @@ impl Inbox {
         if seq > highest {
             self.seen.insert(key, seq, now);
             self.arrived.insert(from.owned(), seq);
-        } else if !self.arrived.contains_key(from.as_bytes()) && !self.taken.contains_key(from.as_bytes()) {
+        } else if !self.arrived.contains_key(from.as_bytes())
+            && !self.taken.contains_key(from.as_bytes())
+        {
             self.heard.insert(from.owned(), highest);
             self.due_at = Some(now.steady);
         }
@@ -93,17 +95,32 @@ impl Client {
     }
 
     pub(super) fn handle_message(&mut self, incoming: Incoming<'_>, now: Now) {
-        let Incoming { from, message, from_child, seq, confirm, mail } = incoming;
+        let Incoming {
+            from,
+            message,
+            from_child,
+            seq,
+            confirm,
+            mail,
+        } = incoming;
         let sender = from.id.map(Str::text).unwrap_or_default();
-        let (seq, mail) = if self.is_native() { (seq, mail.as_ref().map(Text::owned)) } else { (None, None) };
-        let key =
-            XxHash3_128::oneshot(sender.as_bytes()).rotate_left(1) ^ XxHash3_128::oneshot(&message.id.canonical());
+        let (seq, mail) = if self.is_native() {
+            (seq, mail.as_ref().map(Text::owned))
+        } else {
+            (None, None)
+        };
+        let key = XxHash3_128::oneshot(sender.as_bytes()).rotate_left(1)
+            ^ XxHash3_128::oneshot(&message.id.canonical());
         if let Some(seq) = seq {
             if !self.inbox.admit(&sender, seq, now) {
                 return;
             }
             // A sender that waits counts as one that holds a lot.
-            self.inbox.unreceipted_bytes += if confirm { RECEIPT_BYTES } else { message.json.raw().len() };
+            self.inbox.unreceipted_bytes += if confirm {
+                RECEIPT_BYTES
+            } else {
+                message.json.raw().len()
+            };
         } else if let Some(mail) = &mail {
             if !self.inbox.uncollected.insert(mail.clone()) {
                 return;
@@ -116,14 +133,23 @@ impl Client {
             self.inbox.recent_messages.insert(key, (), now);
         }
 
-        let waiting_call = message.body.reply_to.and_then(|ask| self.asks.answered(&ask.text(), &sender));
+        let waiting_call = message
+            .body
+            .reply_to
+            .and_then(|ask| self.asks.answered(&ask.text(), &sender));
         let (from, message) = (Json::of(from.json), Json::of(message.json));
         match waiting_call {
             Some(call) => {
                 mail.inspect(|mail| self.collect(mail));
-                self.events.push(Event::Settled(call, Ok(Answer::Reply { from, message })));
+                self.events
+                    .push(Event::Settled(call, Ok(Answer::Reply { from, message })));
             }
-            None => self.events.push(Event::Message { from, message, from_child, mail }),
+            None => self.events.push(Event::Message {
+                from,
+                message,
+                from_child,
+                mail,
+            }),
         }
     }
 
@@ -146,7 +172,9 @@ impl Client {
             self.inbox.unreceipted_bytes = 0;
         }
         for (sender, seq) in std::mem::take(&mut self.inbox.heard) {
-            self.tell_broker(typed("receipt", |frame| _ = frame.add("sessionId", &sender).add("seq", seq)));
+            self.tell_broker(typed("receipt", |frame| {
+                _ = frame.add("sessionId", &sender).add("seq", seq)
+            }));
         }
     }
 }

@@ -44,14 +44,24 @@ impl MessageIds {
         let key = key(id);
         let earlier = self.used.get(&key, now).copied();
         self.used.insert(key, earlier.flatten(), now);
-        self.open.insert(key, OpenSend { call, signature, is_first_use: earlier.is_none() });
+        self.open.insert(
+            key,
+            OpenSend {
+                call,
+                signature,
+                is_first_use: earlier.is_none(),
+            },
+        );
     }
 
     /// Notes the first delivery of the open send with this id.
     pub fn deliver(&mut self, id: &Text<'_>, is_numbered: bool, now: Now) {
         let key = key(id);
         if let Some((open, used)) = self.open.get(&key).zip(self.used.get(&key, now)) {
-            used.get_or_insert(Delivered { signature: open.signature, number: is_numbered.then_some(open.call) });
+            used.get_or_insert(Delivered {
+                signature: open.signature,
+                number: is_numbered.then_some(open.call),
+            });
         }
     }
 

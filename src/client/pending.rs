@@ -83,7 +83,14 @@ pub struct Pending {
 impl Default for Pending {
     fn default() -> Self {
         let (calls, deadlines, zero) = (BTreeMap::new(), BTreeSet::new(), CallId(0));
-        Self { last_id: zero, calls, deadlines, written: zero, in_flight: (0, 0), window: MAX_WINDOW }
+        Self {
+            last_id: zero,
+            calls,
+            deadlines,
+            written: zero,
+            in_flight: (0, 0),
+            window: MAX_WINDOW,
+        }
     }
 }
 
@@ -95,8 +102,16 @@ impl Pending {
 
     pub fn insert(&mut self, call: CallId, awaited: Awaited, frame: Json, now: Now) {
         let deadline = awaited.timeout().map(|(limit, _)| now.steady + limit);
-        self.deadlines.extend(deadline.map(|deadline| (deadline, call)));
-        self.calls.insert(call, Call { awaited, frame, deadline });
+        self.deadlines
+            .extend(deadline.map(|deadline| (deadline, call)));
+        self.calls.insert(
+            call,
+            Call {
+                awaited,
+                frame,
+                deadline,
+            },
+        );
     }
 
     /// Takes out the call that an answer names, unless the answer is late or of the wrong kind.
@@ -117,7 +132,10 @@ impl Pending {
 
     /// The first call that has not been written.
     pub fn next_unwritten(&self) -> Option<CallId> {
-        self.calls.range(CallId(self.written.0 + 1)..).next().map(|(&call, _)| call)
+        self.calls
+            .range(CallId(self.written.0 + 1)..)
+            .next()
+            .map(|(&call, _)| call)
     }
 
     pub fn has_room(&self) -> bool {
@@ -128,7 +146,10 @@ impl Pending {
     pub fn write(&mut self, call: CallId) -> &Call {
         let open = &self.calls[&call];
         self.written = call;
-        self.in_flight = (self.in_flight.0 + 1, self.in_flight.1 + open.frame.as_bytes().len());
+        self.in_flight = (
+            self.in_flight.0 + 1,
+            self.in_flight.1 + open.frame.as_bytes().len(),
+        );
         open
     }
 
@@ -142,8 +163,13 @@ impl Pending {
 
     /// Takes out a written update that no open call precedes: sending it again is the same as starting from it.
     pub fn pop_update(&mut self) -> Option<Presence> {
-        let (&call, open) = self.calls.first_key_value().filter(|(call, _)| **call <= self.written)?;
-        let Awaited::Nothing(update) = &open.awaited else { return None };
+        let (&call, open) = self
+            .calls
+            .first_key_value()
+            .filter(|(call, _)| **call <= self.written)?;
+        let Awaited::Nothing(update) = &open.awaited else {
+            return None;
+        };
         let update = update.clone();
         self.remove(call).map(|_| update)
     }
@@ -154,8 +180,10 @@ impl Pending {
 
     /// A call whose time is up, what it waited for, and its error.
     pub fn pop_expired(&mut self, now: Now) -> Option<(CallId, Awaited, Error)> {
-        let (_, call) =
-            self.next_deadline().filter(|&due| due <= now.steady).and_then(|_| self.deadlines.pop_first())?;
+        let (_, call) = self
+            .next_deadline()
+            .filter(|&due| due <= now.steady)
+            .and_then(|_| self.deadlines.pop_first())?;
         let open = self.calls.get_mut(&call)?;
         let error = Code::Timeout.error(open.awaited.timeout()?.1);
         let awaited = match &open.awaited {
@@ -173,14 +201,20 @@ impl Pending {
     pub fn drain(&mut self) -> impl Iterator<Item = (CallId, Awaited)> + use<> {
         self.deadlines.clear();
         self.in_flight = (0, 0);
-        std::mem::take(&mut self.calls).into_iter().map(|(call, open)| (call, open.awaited))
+        std::mem::take(&mut self.calls)
+            .into_iter()
+            .map(|(call, open)| (call, open.awaited))
     }
 
     fn remove(&mut self, call: CallId) -> Option<Call> {
         let open = self.calls.remove(&call)?;
-        open.deadline.map(|deadline| self.deadlines.remove(&(deadline, call)));
+        open.deadline
+            .map(|deadline| self.deadlines.remove(&(deadline, call)));
         if call <= self.written {
-            self.in_flight = (self.in_flight.0 - 1, self.in_flight.1 - open.frame.as_bytes().len());
+            self.in_flight = (
+                self.in_flight.0 - 1,
+                self.in_flight.1 - open.frame.as_bytes().len(),
+            );
         }
         Some(open)
     }

@@ -35,7 +35,13 @@ pub struct ReplyTracker {
 impl ReplyTracker {
     /// A tracker that forgets asks after `ask_timeout_ms`.
     pub fn new(ask_timeout_ms: f64, id_prefixes: bool) -> Self {
-        Self { asks: LinkedHashMap::new(), coming_turns: VecDeque::new(), turn: None, ask_timeout_ms, id_prefixes }
+        Self {
+            asks: LinkedHashMap::new(),
+            coming_turns: VecDeque::new(),
+            turn: None,
+            ask_timeout_ms,
+            id_prefixes,
+        }
     }
 
     /// A message has arrived.
@@ -76,7 +82,8 @@ impl ReplyTracker {
     /// A message has been answered.
     pub fn mark_replied(&mut self, message_id: &Text<'_>) {
         self.asks.remove(message_id.as_bytes());
-        self.turn.take_if(|context| context.message_id == *message_id);
+        self.turn
+            .take_if(|context| context.message_id == *message_id);
     }
 
     /// The open asks, oldest first.
@@ -89,20 +96,31 @@ impl ReplyTracker {
 
     /// Every token that the tracker could still return.
     pub fn tokens(&self) -> Vec<u32> {
-        self.asks.values().chain(&self.coming_turns).chain(&self.turn).map(|context| context.token).collect()
+        self.asks
+            .values()
+            .chain(&self.coming_turns)
+            .chain(&self.turn)
+            .map(|context| context.token)
+            .collect()
     }
 
     /// The message that a reply answers. With `to`, it is one from that sender or none.
     pub fn resolve(&mut self, to: Option<&Text<'_>>, now: f64) -> Result<u32, Error> {
         self.prune(now);
-        let found = match (to.filter(|to| !to.is_empty()), &self.turn, self.asks.front()) {
+        let found = match (
+            to.filter(|to| !to.is_empty()),
+            &self.turn,
+            self.asks.front(),
+        ) {
             (Some(to), ..) => self.message_from(to),
             (None, Some(turn), _) => Ok(turn),
             (None, None, Some((_, only))) if self.asks.len() == 1 => Ok(only),
             (None, None, Some(_)) => Err("Multiple pending asks — specify `to`".into()),
             (None, None, None) => Err("No active intercom context to reply to".into()),
         };
-        found.map(|context| context.token).map_err(|reason| Code::InvalidArgument.error(reason))
+        found
+            .map(|context| context.token)
+            .map_err(|reason| Code::InvalidArgument.error(reason))
     }
 
     fn message_from(&self, to: &Text<'_>) -> Result<&Context, Text<'static>> {
@@ -112,7 +130,11 @@ impl ReplyTracker {
             senders.replace(&context.from.id, &context.from);
         }
         let senders: Vec<&Address> = senders.values().copied().collect();
-        let sender = target::resolve(senders.iter().map(|&sender| (sender, sender)), to, self.id_prefixes);
+        let sender = target::resolve(
+            senders.iter().map(|&sender| (sender, sender)),
+            to,
+            self.id_prefixes,
+        );
         let sender = sender.map_err(|problem| match problem {
             Unresolved::NotFound => quoting("No pending ask"),
             ambiguous => ambiguous.reason(to, |sender| sender),
@@ -122,7 +144,9 @@ impl ReplyTracker {
         let turn = self.turn.as_ref().filter(|turn| turn.from.id == sender.id);
         let mut asks = self.asks.values().filter(|ask| ask.from.id == sender.id);
         match (turn, asks.next(), asks.next()) {
-            (Some(turn), ask, _) if ask.is_none() || self.asks.contains_key(&turn.message_id) => Ok(turn),
+            (Some(turn), ask, _) if ask.is_none() || self.asks.contains_key(&turn.message_id) => {
+                Ok(turn)
+            }
             (_, Some(only), None) => Ok(only),
             _ => Err(quoting("Multiple pending asks")),
         }
@@ -130,6 +154,8 @@ impl ReplyTracker {
 
     fn prune(&mut self, now: f64) {
         let timeout = self.ask_timeout_ms;
-        self.asks.retain(|_, ask| (now - ask.received_at).partial_cmp(&timeout) != Some(std::cmp::Ordering::Greater));
+        self.asks.retain(|_, ask| {
+            (now - ask.received_at).partial_cmp(&timeout) != Some(std::cmp::Ordering::Greater)
+        });
     }
 }

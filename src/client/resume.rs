@@ -41,23 +41,42 @@ pub struct Standing {
 
 impl Standing {
     pub fn new(registration: &str, key: Text<'static>) -> Result<Self, Error> {
-        let [session, supervisor, token, hidden, desk] =
-            json::fields(registration, ["session", "supervisor", "supervisorOwnerToken", "hidden", "desk"])?;
+        let [session, supervisor, token, hidden, desk] = json::fields(
+            registration,
+            [
+                "session",
+                "supervisor",
+                "supervisorOwnerToken",
+                "hidden",
+                "desk",
+            ],
+        )?;
         let [gateway, remote] = json::fields(registration, ["gateway", "remote"])?;
         let registration = Json::of(typed("register", |frame| {
-            frame.add("session", session).add("supervisor", supervisor).add("supervisorOwnerToken", token);
+            frame
+                .add("session", session)
+                .add("supervisor", supervisor)
+                .add("supervisorOwnerToken", token);
         }));
         let status = match Request::parse(&json::decode(registration.as_bytes())) {
             Ok(Request::Register(register)) => {
                 register.check_limits()?;
-                register.session.status.map(Str::text).as_ref().map(Text::owned)
+                register
+                    .session
+                    .status
+                    .map(Str::text)
+                    .as_ref()
+                    .map(Text::owned)
             }
             _ => return Err(Code::InvalidArgument.error(INVALID_REGISTRATION)),
         };
         Ok(Self {
             registration,
             hello: Json::of(object(|hello| {
-                hello.add("key", &key).add("hidden", hidden).add("desk", desk);
+                hello
+                    .add("key", &key)
+                    .add("hidden", hidden)
+                    .add("desk", desk);
                 hello.add("gateway", gateway).add("remote", remote);
             })),
             id: None,
@@ -85,23 +104,47 @@ impl Standing {
 impl Client {
     /// Whether the driver should start a broker if none runs, connect, and call [`Self::handle_new_link`].
     pub fn needs_link(&self) -> bool {
-        matches!(self.phase, Phase::Resuming { has_link: false, .. })
+        matches!(
+            self.phase,
+            Phase::Resuming {
+                has_link: false,
+                ..
+            }
+        )
     }
 
     /// The link that [`Self::needs_link`] asked for is up.
     pub fn handle_new_link(&mut self, now: Now) {
-        let Phase::Resuming { has_link, .. } = &mut self.phase else { return };
+        let Phase::Resuming { has_link, .. } = &mut self.phase else {
+            return;
+        };
         *has_link = true;
-        let Standing { presence, last_activity, supervisor_id, grants, crossings, .. } = &self.standing;
-        let grant =
-            |(capability, name)| Json::of(object(|it| _ = it.add("capability", capability).add("childName", name)));
+        let Standing {
+            presence,
+            last_activity,
+            supervisor_id,
+            grants,
+            crossings,
+            ..
+        } = &self.standing;
+        let grant = |(capability, name)| {
+            Json::of(object(|it| {
+                _ = it.add("capability", capability).add("childName", name)
+            }))
+        };
         let grants: Vec<_> = grants.iter(now).map(grant).collect();
         let crossings: Vec<_> = crossings.iter(now).map(|(id, ())| id).collect();
         let asks = self.asks.to_restore(now);
         let resume = Json::of(object(|resume| {
-            resume.add("presence", object(|fields| presence.write(fields))).add("lastActivity", last_activity);
-            resume.add("supervisorSessionId", supervisor_id).add("grants", &grants[..]);
-            resume.add("crossings", &crossings[..]).add("asks", &asks[..]);
+            resume
+                .add("presence", object(|fields| presence.write(fields)))
+                .add("lastActivity", last_activity);
+            resume
+                .add("supervisorSessionId", supervisor_id)
+                .add("grants", &grants[..]);
+            resume
+                .add("crossings", &crossings[..])
+                .add("asks", &asks[..]);
         }));
         self.output.push(self.standing.register_frame(Some(resume)));
     }
@@ -118,7 +161,13 @@ impl Client {
             Phase::Resuming { deadline, .. } => deadline,
             _ => now.steady + RESUME_TIMEOUT_MS,
         };
-        (self.phase, self.stage) = (Phase::Resuming { deadline, has_link: false }, Stage::Registering);
+        (self.phase, self.stage) = (
+            Phase::Resuming {
+                deadline,
+                has_link: false,
+            },
+            Stage::Registering,
+        );
         self.output = Default::default();
         self.in_doubt = self.in_doubt.max(self.pending.last_written());
         self.last_fault = fault.or(self.last_fault.take());
@@ -126,7 +175,8 @@ impl Client {
 
     pub(super) fn handle_rewind(&mut self, copies: bool, now: Now) {
         if self.phase == Phase::Open {
-            self.output.push(typed("replay", |frame| self.standing.presence.write(frame)));
+            self.output
+                .push(typed("replay", |frame| self.standing.presence.write(frame)));
             self.replay(copies, now);
         }
     }
@@ -134,8 +184,13 @@ impl Client {
     /// Starts again from the copies, if asked to, and then from the oldest call in the log.
     pub(super) fn replay(&mut self, copies: bool, now: Now) {
         for (to, frame, confirm) in self.copies.all().filter(|_| copies) {
-            let extras = Extras { confirm, copy_for: Some(to.clone()), ..Extras::default() };
-            self.output.push(object(|copy| _ = copy.extend(frame).add("extras", &extras)));
+            let extras = Extras {
+                confirm,
+                copy_for: Some(to.clone()),
+                ..Extras::default()
+            };
+            self.output
+                .push(object(|copy| _ = copy.extend(frame).add("extras", &extras)));
         }
         self.pending.rewind(!copies);
         self.is_catching_up = true;
@@ -160,22 +215,38 @@ impl Client {
                 self.output.push(typed("caught_up", |_| ()));
             }
             let is_native = self.is_native();
-            let Some(call) = next.filter(|_| all || !is_native || self.pending.has_room()) else { return };
-            let oldest = self.pending.oldest().filter(|_| !all).map_or(u64::MAX, |oldest| oldest.0);
+            let Some(call) = next.filter(|_| all || !is_native || self.pending.has_room()) else {
+                return;
+            };
+            let oldest = self
+                .pending
+                .oldest()
+                .filter(|_| !all)
+                .map_or(u64::MAX, |oldest| oldest.0);
             let open = self.pending.write(call);
             let extras = match &open.awaited {
-                Awaited::Delivery(sent) if is_native => {
-                    Some(Extras { oldest, wait: self.asks.wait(&sent.id, now), confirm: sent.confirm, copy_for: None })
-                }
+                Awaited::Delivery(sent) if is_native => Some(Extras {
+                    oldest,
+                    wait: self.asks.wait(&sent.id, now),
+                    confirm: sent.confirm,
+                    copy_for: None,
+                }),
                 _ => None,
             };
-            self.output.push(object(|frame| _ = frame.extend(&open.frame).add("extras", &extras)));
+            self.output.push(object(|frame| {
+                _ = frame.extend(&open.frame).add("extras", &extras)
+            }));
         }
     }
 
     /// Writes a frame that only our broker knows, and that is outside the log.
     pub(super) fn tell_broker(&mut self, frame: impl ToJson) {
-        if self.is_native() && matches!(self.phase, Phase::Open | Phase::Resuming { has_link: true, .. }) {
+        if self.is_native()
+            && matches!(
+                self.phase,
+                Phase::Open | Phase::Resuming { has_link: true, .. }
+            )
+        {
             self.output.push(frame);
         }
     }

@@ -28,15 +28,32 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn of(Row { id, name, cwd, model, status, .. }: &Row) -> Self {
-        Self { id: id.clone(), name: name.clone(), cwd: cwd.clone(), model: model.clone(), status: status.clone() }
-            .bounded()
+    pub fn of(
+        Row {
+            id,
+            name,
+            cwd,
+            model,
+            status,
+            ..
+        }: &Row,
+    ) -> Self {
+        Self {
+            id: id.clone(),
+            name: name.clone(),
+            cwd: cwd.clone(),
+            model: model.clone(),
+            status: status.clone(),
+        }
+        .bounded()
     }
 
     /// With no field long enough to burden the listings of others.
     pub fn bounded(mut self) -> Self {
-        let fields =
-            [&mut self.id, &mut self.cwd, &mut self.model].into_iter().chain(&mut self.name).chain(&mut self.status);
+        let fields = [&mut self.id, &mut self.cwd, &mut self.model]
+            .into_iter()
+            .chain(&mut self.name)
+            .chain(&mut self.status);
         fields.for_each(|field| field.truncate(field.floor_char_boundary(MAX_FIELD_BYTES)));
         self
     }
@@ -93,12 +110,18 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn of(error: &Error) -> Self {
-        Self { code: error.code.name().into(), reason: error.to_string() }
+        Self {
+            code: error.code.name().into(),
+            reason: error.to_string(),
+        }
     }
 
     pub fn into_error(self, machine: &str) -> Error {
         let reason = &self.reason[..self.reason.floor_char_boundary(4 * MAX_FIELD_BYTES)];
-        self.code.parse().unwrap_or(Code::Refused).error(format!("On {machine}: {reason}"))
+        self.code
+            .parse()
+            .unwrap_or(Code::Refused)
+            .error(format!("On {machine}: {reason}"))
     }
 }
 

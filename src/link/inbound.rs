@@ -34,15 +34,24 @@ struct Progress(Recent<String, u64>);
 impl Progress {
     /// Notes a batch, and returns whether no later one has come before it.
     fn advance(&mut self, batch: &Batch<Parcel>) -> bool {
-        let (Some((link, number)), now) = (&batch.stamp, clock::now()) else { return true };
-        let newest = self.0.get(link, now).map_or(*number, |newest| *number.max(newest));
+        let (Some((link, number)), now) = (&batch.stamp, clock::now()) else {
+            return true;
+        };
+        let newest = self
+            .0
+            .get(link, now)
+            .map_or(*number, |newest| *number.max(newest));
         self.0.insert(link.clone(), newest, now);
         newest == *number
     }
 }
 
 impl Bridge<'_> {
-    pub(super) async fn carry_in(&self, mut batches: Subscriber, bounce: &Bounce) -> Result<(), Error> {
+    pub(super) async fn carry_in(
+        &self,
+        mut batches: Subscriber,
+        bounce: &Bounce,
+    ) -> Result<(), Error> {
         let (mut polls, mut progress) = (interval(HELD_POLL), Progress::default());
         polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -64,37 +73,68 @@ impl Bridge<'_> {
     }
 
     fn read(&self, subject: &str, payload: &[u8]) -> Option<(String, Batch<Parcel>)> {
-        Subjects::source(subject).filter(|machine| machine != self.machine).zip(serde_json::from_slice(payload).ok())
+        Subjects::source(subject)
+            .filter(|machine| machine != self.machine)
+            .zip(serde_json::from_slice(payload).ok())
     }
 
     /// Delivers all that waits in JetStream. A batch is deleted only once the broker has answered for all of it.
     async fn take_held(&self, progress: &mut Progress, bounce: &Bounce) -> Result<(), ()> {
-        while let Some(held) = self.server.oldest_held(&self.subjects.incoming("held")).await? {
-            if let Some((machine, batch @ Batch { parcels, .. })) = &self.read(&held.subject, &held.payload) {
+        while let Some(held) = self
+            .server
+            .oldest_held(&self.subjects.incoming("held"))
+            .await?
+        {
+            if let Some((machine, batch @ Batch { parcels, .. })) =
+                &self.read(&held.subject, &held.payload)
+            {
                 progress.advance(batch);
                 let outcomes = self.deliver(machine, parcels, false).await;
-                if outcomes.iter().flatten().any(|refusal| refusal.code == Code::Unconfirmed) {
+                if outcomes
+                    .iter()
+                    .flatten()
+                    .any(|refusal| refusal.code == Code::Unconfirmed)
+                {
                     return Err(());
                 }
-                let refused = parcels.iter().zip(outcomes).filter_map(|(parcel, refusal)| Some((parcel, refusal?)));
+                let refused = parcels
+                    .iter()
+                    .zip(outcomes)
+                    .filter_map(|(parcel, refusal)| Some((parcel, refusal?)));
                 for notice in refused.filter_map(|(parcel, why)| notice_of(parcel, &why)) {
                     _ = bounce.send((machine.clone(), Item::notice(&notice)));
                 }
             }
-            self.server.release_held(&held.subject, held.sequence).await?;
+            self.server
+                .release_held(&held.subject, held.sequence)
+                .await?;
         }
         Ok(())
     }
 
     /// Each parcel's refusal, if it has one.
-    async fn deliver(&self, machine: &str, parcels: &[Parcel], is_live: bool) -> Vec<Option<Error>> {
+    async fn deliver(
+        &self,
+        machine: &str,
+        parcels: &[Parcel],
+        is_live: bool,
+    ) -> Vec<Option<Error>> {
         let mut calls = Vec::new();
-        for Parcel { from, listed, to, message } in parcels {
+        for Parcel {
+            from,
+            listed,
+            to,
+            message,
+        } in parcels
+        {
             let args = format!(r#"{{"to":{},"message":{message}}}"#, json!(to));
             let stand_in = self.stand_in_for(machine, from, *listed && is_live).await;
-            calls.push(
-                stand_in.and_then(|line| Ok((line.start_call(|client, now| client.send(&args, false, now))?, line))),
-            );
+            calls.push(stand_in.and_then(|line| {
+                Ok((
+                    line.start_call(|client, now| client.send(&args, false, now))?,
+                    line,
+                ))
+            }));
         }
         let mut outcomes = Vec::new();
         for call in calls {
@@ -105,10 +145,15 @@ impl Bridge<'_> {
             outcomes.push(match answer {
                 Ok(Answer::Sent(SendResult { refusal, .. })) => refusal,
                 Ok(_) => None,
-                Err(refusal @ Error { code: Code::InvalidArgument | Code::IdConflict | Code::TooLarge, .. }) => {
-                    Some(refusal)
+                Err(
+                    refusal @ Error {
+                        code: Code::InvalidArgument | Code::IdConflict | Code::TooLarge,
+                        ..
+                    },
+                ) => Some(refusal),
+                Err(cause) => {
+                    Some(Code::Unconfirmed.error(format!("The broker did not answer: {cause}")))
                 }
-                Err(cause) => Some(Code::Unconfirmed.error(format!("The broker did not answer: {cause}"))),
             });
         }
         outcomes
@@ -118,10 +163,22 @@ impl Bridge<'_> {
 /// The reply that tells a sender that its held message was refused in the end.
 fn notice_of(parcel: &Parcel, why: &Error) -> Option<Parcel> {
     let [id, reply_error] = json::fields(parcel.message.get(), ["id", "replyError"]).ok()?;
-    let id = id.lossy().filter(|_| why.code != Code::Queued && reply_error.is_absent())?;
-    let reason = format!("A message that was held for \"{}\" could not be delivered: {why}", parcel.to);
-    let message =
-        json!({"id": format!("refused-{id}"), "replyTo": id, "replyError": reason, "content": {"text": reason}});
-    let from = Peer { id: parcel.to.clone(), ..Peer::default() };
-    Some(Parcel { from, listed: false, to: parcel.from.id.clone(), message: to_raw_value(&message).ok()? })
+    let id = id
+        .lossy()
+        .filter(|_| why.code != Code::Queued && reply_error.is_absent())?;
+    let reason = format!(
+        "A message that was held for \"{}\" could not be delivered: {why}",
+        parcel.to
+    );
+    let message = json!({"id": format!("refused-{id}"), "replyTo": id, "replyError": reason, "content": {"text": reason}});
+    let from = Peer {
+        id: parcel.to.clone(),
+        ..Peer::default()
+    };
+    Some(Parcel {
+        from,
+        listed: false,
+        to: parcel.from.id.clone(),
+        message: to_raw_value(&message).ok()?,
+    })
 }

@@ -45,7 +45,13 @@ impl Item {
     /// One that nobody waits for.
     pub fn notice(parcel: &Parcel) -> Self {
         let parcel = to_raw_value(parcel).expect("a parcel is plain data");
-        Self { ticket: None, parcel, is_ask: false, is_known: true, since: Instant::now() }
+        Self {
+            ticket: None,
+            parcel,
+            is_ask: false,
+            is_known: true,
+            since: Instant::now(),
+        }
     }
 }
 
@@ -61,7 +67,10 @@ struct Setback {
 }
 
 impl Bridge<'_> {
-    pub(super) async fn carry_out(&self, mut notices: UnboundedReceiver<(String, Item)>) -> Result<(), Error> {
+    pub(super) async fn carry_out(
+        &self,
+        mut notices: UnboundedReceiver<(String, Item)>,
+    ) -> Result<(), Error> {
         let (lanes, mut running) = (Lanes::default(), FuturesUnordered::new());
         loop {
             let items: Vec<_> = tokio::select! {
@@ -73,7 +82,11 @@ impl Bridge<'_> {
                 if !lanes.borrow().contains_key(&machine) {
                     running.push(self.empty_lane(machine.clone(), &lanes));
                 }
-                lanes.borrow_mut().entry(machine).or_default().push_back(item);
+                lanes
+                    .borrow_mut()
+                    .entry(machine)
+                    .or_default()
+                    .push_back(item);
             }
         }
     }
@@ -84,7 +97,8 @@ impl Bridge<'_> {
         let keys = ["ticket", "from", "listed", "to", "known", "message"];
         let [ticket, from, listed, to, known, message] = json::fields(&relay, keys).ok()?;
         let (ticket, to) = (ticket.lossy(), to.lossy()?);
-        let Some(target) = Target::parse(&to).filter(|target| target.machine != self.machine) else {
+        let Some(target) = Target::parse(&to).filter(|target| target.machine != self.machine)
+        else {
             return self.refuse(ticket, &Code::NotFound.error(NOT_FOUND));
         };
         let parcel = Parcel {
@@ -95,25 +109,46 @@ impl Bridge<'_> {
         };
         let (item, limit) = (Item::notice(&parcel), self.server.client.max_payload());
         if item.parcel.get().len() + ENVELOPE_BYTES > limit {
-            let problem =
-                format!("Message is too large for another machine: the NATS server's max_payload is {limit} bytes");
+            let problem = format!(
+                "Message is too large for another machine: the NATS server's max_payload is {limit} bytes"
+            );
             return self.refuse(ticket, &Code::TooLarge.error(problem));
         }
-        let (is_ask, is_known) = (message.fields(["expectsReply"])[0].is_true(), known.is_true() || target.is_id);
-        Some((target.machine, Item { ticket, is_ask, is_known, ..item }))
+        let (is_ask, is_known) = (
+            message.fields(["expectsReply"])[0].is_true(),
+            known.is_true() || target.is_id,
+        );
+        Some((
+            target.machine,
+            Item {
+                ticket,
+                is_ask,
+                is_known,
+                ..item
+            },
+        ))
     }
 
     fn refuse<T>(&self, ticket: Option<String>, why: &Error) -> Option<T> {
-        self.gateway.settle_relays(ticket.as_deref().map(|ticket| (ticket, Some(why.clone()))));
+        self.gateway
+            .settle_relays(ticket.as_deref().map(|ticket| (ticket, Some(why.clone()))));
         None
     }
 
     async fn empty_lane(&self, machine: String, lanes: &Lanes) {
         let mut is_silent = false;
         loop {
-            let mut room = MAX_BATCH_BYTES.min(self.server.client.max_payload().saturating_sub(ENVELOPE_BYTES));
-            let mut fits =
-                |item: &&Item| room.checked_sub(item.parcel.get().len() + 1).map(|left| room = left).is_some();
+            let mut room = MAX_BATCH_BYTES.min(
+                self.server
+                    .client
+                    .max_payload()
+                    .saturating_sub(ENVELOPE_BYTES),
+            );
+            let mut fits = |item: &&Item| {
+                room.checked_sub(item.parcel.get().len() + 1)
+                    .map(|left| room = left)
+                    .is_some()
+            };
             let batch: Vec<Item> = {
                 let mut lanes = lanes.borrow_mut();
                 let Some(lane) = lanes.get_mut(&machine).filter(|lane| !lane.is_empty()) else {
@@ -136,7 +171,8 @@ impl Bridge<'_> {
         loop {
             if self.server.is_connected() {
                 if !std::mem::take(&mut skips_live)
-                    && let Some(outcomes) = self.send_live(machine, &stamp, &items, &mut setback).await
+                    && let Some(outcomes) =
+                        self.send_live(machine, &stamp, &items, &mut setback).await
                 {
                     self.settle(&items, outcomes);
                     return true;
@@ -173,20 +209,44 @@ impl Bridge<'_> {
     ) -> Option<Vec<Option<Error>>> {
         let check = !self.in_step.borrow().contains(machine);
         let wait = ANSWER_WAIT[usize::from(!self.is_up(machine))];
-        let request = Request::new().payload(payload(check, stamp, items).into()).timeout(Some(wait));
-        let answer = self.server.client.send_request(self.subjects.outgoing("live", machine), request).await;
-        setback.is_in_doubt |= answer.as_ref().is_err_and(|error| error.kind() != RequestErrorKind::NoResponders);
+        let request = Request::new()
+            .payload(payload(check, stamp, items).into())
+            .timeout(Some(wait));
+        let answer = self
+            .server
+            .client
+            .send_request(self.subjects.outgoing("live", machine), request)
+            .await;
+        setback.is_in_doubt |= answer
+            .as_ref()
+            .is_err_and(|error| error.kind() != RequestErrorKind::NoResponders);
         let outcomes: Vec<Option<Refusal>> = serde_json::from_slice(&answer.ok()?.payload).ok()?;
         (outcomes.len() == items.len()).then(|| {
             self.in_step.borrow_mut().insert(machine.into());
-            outcomes.into_iter().map(|refusal| refusal.map(|refusal| refusal.into_error(machine))).collect()
+            outcomes
+                .into_iter()
+                .map(|refusal| refusal.map(|refusal| refusal.into_error(machine)))
+                .collect()
         })
     }
 
-    async fn hold(&self, machine: &str, stamp: &Stamp, items: &[Item], setback: &mut Setback) -> bool {
+    async fn hold(
+        &self,
+        machine: &str,
+        stamp: &Stamp,
+        items: &[Item],
+        setback: &mut Setback,
+    ) -> bool {
         self.in_step.borrow_mut().remove(machine);
-        let (subject, id) = (self.subjects.outgoing("held", machine), format!("{} {}", stamp.0, stamp.1));
-        setback.jetstream = self.server.hold(subject, &id, payload(false, stamp, items)).await.err();
+        let (subject, id) = (
+            self.subjects.outgoing("held", machine),
+            format!("{} {}", stamp.0, stamp.1),
+        );
+        setback.jetstream = self
+            .server
+            .hold(subject, &id, payload(false, stamp, items))
+            .await
+            .err();
         setback.is_in_doubt |= matches!(setback.jetstream, Some(Trouble::Silent(_)));
         if setback.jetstream.is_none() {
             let held = format!(
@@ -202,20 +262,34 @@ impl Bridge<'_> {
         let silent = format!("The machine \"{machine}\" does not answer");
         let why = |item: &Item| {
             let (code, problem) = match &setback.jetstream {
-                _ if !self.server.is_connected() => {
-                    (Code::Unreachable, format!("The NATS server {} cannot be reached", self.server.address()))
-                }
-                _ if item.is_ask => (Code::Unreachable, format!("{silent}, and asks are not held")),
-                _ if !item.is_known => {
-                    (Code::NotFound, format!("{NOT_FOUND}. {silent}, and that name has not been seen there"))
-                }
-                Some(Trouble::Refused(cause) | Trouble::Silent(cause)) => {
-                    (Code::Unreachable, format!("{silent}, and JetStream could not hold the message: {cause}"))
-                }
-                _ => (Code::Unreachable, format!("{silent}, and the NATS server has no JetStream to hold the message")),
+                _ if !self.server.is_connected() => (
+                    Code::Unreachable,
+                    format!(
+                        "The NATS server {} cannot be reached",
+                        self.server.address()
+                    ),
+                ),
+                _ if item.is_ask => (
+                    Code::Unreachable,
+                    format!("{silent}, and asks are not held"),
+                ),
+                _ if !item.is_known => (
+                    Code::NotFound,
+                    format!("{NOT_FOUND}. {silent}, and that name has not been seen there"),
+                ),
+                Some(Trouble::Refused(cause) | Trouble::Silent(cause)) => (
+                    Code::Unreachable,
+                    format!("{silent}, and JetStream could not hold the message: {cause}"),
+                ),
+                _ => (
+                    Code::Unreachable,
+                    format!("{silent}, and the NATS server has no JetStream to hold the message"),
+                ),
             };
             Some(match setback.is_in_doubt {
-                true => Code::Unconfirmed.error(format!("{problem}. The message may have arrived all the same")),
+                true => Code::Unconfirmed.error(format!(
+                    "{problem}. The message may have arrived all the same"
+                )),
                 false => code.error(problem),
             })
         };
@@ -223,11 +297,18 @@ impl Bridge<'_> {
     }
 
     fn settle(&self, items: &[Item], outcomes: impl IntoIterator<Item = Option<Error>>) {
-        let reports = items.iter().zip(outcomes).filter_map(|(item, outcome)| Some((item.ticket.as_deref()?, outcome)));
+        let reports = items
+            .iter()
+            .zip(outcomes)
+            .filter_map(|(item, outcome)| Some((item.ticket.as_deref()?, outcome)));
         self.gateway.settle_relays(reports);
     }
 }
 
 fn payload(check: bool, stamp: &Stamp, items: &[Item]) -> Vec<u8> {
-    encode(&Batch { check, stamp: Some(stamp.clone()), parcels: items.iter().map(|item| &item.parcel).collect() })
+    encode(&Batch {
+        check,
+        stamp: Some(stamp.clone()),
+        parcels: items.iter().map(|item| &item.parcel).collect(),
+    })
 }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, Message, ServerAddr, Subscriber, jetstream};
+use async_nats::{
+    Client, ConnectErrorKind, ConnectOptions, Event, Message, ServerAddr, Subscriber, jetstream,
+};
 use percent_encoding::percent_decode_str;
 
 use crate::error::{Code, Error};
@@ -18,19 +20,34 @@ const MAX_RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 #[derive(clap::Args)]
 pub struct Access {
     /// The NATS server, or several with commas
-    #[arg(long = "nats", value_name = "URL", env = "NATS_URL", hide_env_values = true)]
+    #[arg(
+        long = "nats",
+        value_name = "URL",
+        env = "NATS_URL",
+        hide_env_values = true
+    )]
     urls: String,
     /// A credentials file
     #[arg(long, value_name = "FILE", env = "NATS_CREDS", hide_env_values = true)]
     creds: Option<PathBuf>,
     /// A token
-    #[arg(long, env = "NATS_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        env = "NATS_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     token: Option<String>,
     /// A user's name
     #[arg(long, env = "NATS_USER", hide_env_values = true)]
     user: Option<String>,
     /// That user's password
-    #[arg(long, env = "NATS_PASSWORD", hide_env_values = true, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        env = "NATS_PASSWORD",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     password: Option<String>,
     /// The authority that signed the server's certificate
     #[arg(long, value_name = "FILE", env = "NATS_CA")]
@@ -59,15 +76,23 @@ impl Access {
         let mut options = match (given(&self.token), user, password) {
             // As in NATS's own tools, a user without a password is a token.
             (Some(token), ..) | (None, Some(token), None) => ConnectOptions::with_token(token),
-            (None, Some(user), Some(password)) => ConnectOptions::with_user_and_password(user, password),
+            (None, Some(user), Some(password)) => {
+                ConnectOptions::with_user_and_password(user, password)
+            }
             (None, None, _) => ConnectOptions::new(),
         };
-        for file in [&self.tlsca, &self.tlscert, &self.tlskey].into_iter().flatten() {
+        for file in [&self.tlsca, &self.tlscert, &self.tlskey]
+            .into_iter()
+            .flatten()
+        {
             std::fs::File::open(file).map_err(Error::at("read", file))?;
             options = options.require_tls(true);
         }
         if let Some(file) = &self.creds {
-            options = options.credentials_file(file).await.map_err(Error::at("use the credentials in", file))?;
+            options = options
+                .credentials_file(file)
+                .await
+                .map_err(Error::at("use the credentials in", file))?;
         }
         if let Some(authority) = &self.tlsca {
             options = options.add_root_certificates(authority.clone());
@@ -83,9 +108,16 @@ impl Server {
     pub async fn connect(access: &Access, machine: &str) -> Result<Self, Error> {
         let rule = "--nats needs a URL like nats://host:4222, with any of / ? # , in a secret percent-encoded";
         let servers = parse_urls(&access.urls).ok_or_else(|| Code::InvalidArgument.error(rule))?;
-        let address = servers.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect::<Vec<_>>().join(",");
-        let options =
-            access.options(&servers).await?.name(format!("intercom link {machine}")).ping_interval(PING_INTERVAL);
+        let address = servers
+            .iter()
+            .map(|it| format!("{}:{}", it.host(), it.port()))
+            .collect::<Vec<_>>()
+            .join(",");
+        let options = access
+            .options(&servers)
+            .await?
+            .name(format!("intercom link {machine}"))
+            .ping_interval(PING_INTERVAL);
         let options = options.reconnect_delay_callback(|tries| {
             MAX_RECONNECT_PAUSE.min(Duration::from_millis(20) * tries.min(99) as u32)
         });
@@ -95,7 +127,12 @@ impl Server {
             }
         });
         let client = options
-            .connect(servers.into_iter().filter_map(without_secrets).collect::<Vec<_>>())
+            .connect(
+                servers
+                    .into_iter()
+                    .filter_map(without_secrets)
+                    .collect::<Vec<_>>(),
+            )
             .await
             .map_err(|error| {
                 let problem = match error.kind() {
@@ -109,7 +146,11 @@ impl Server {
             })?;
         let mut context = jetstream::new(client.clone());
         context.set_timeout(JETSTREAM_TIMEOUT);
-        Ok(Self { client, context, address })
+        Ok(Self {
+            client,
+            context,
+            address,
+        })
     }
 
     pub fn address(&self) -> String {
@@ -121,7 +162,9 @@ impl Server {
     }
 
     pub async fn subscribe(&self, subject: String) -> Result<Subscriber, Error> {
-        let failed = |cause| Code::Unreachable.error(format!("Cannot subscribe on {}: {cause}", self.address));
+        let failed = |cause| {
+            Code::Unreachable.error(format!("Cannot subscribe on {}: {cause}", self.address))
+        };
         self.client.subscribe(subject).await.map_err(failed)
     }
 
@@ -143,7 +186,8 @@ impl Server {
 fn parse_urls(urls: &str) -> Option<Vec<ServerAddr>> {
     let parse = |(index, url): (usize, &str)| {
         let server: ServerAddr = url.trim().parse().ok()?;
-        let is_whole = !url.contains('@') || server.has_user_pass() && (index == 0 || url.contains("://"));
+        let is_whole =
+            !url.contains('@') || server.has_user_pass() && (index == 0 || url.contains("://"));
         is_whole.then_some(server)
     };
     urls.split(',').enumerate().map(parse).collect()
@@ -162,13 +206,26 @@ mod tests {
 
     #[test]
     fn the_start_of_a_secret_is_never_taken_for_a_host() {
-        let hosts =
-            |urls| parse_urls(urls).map(|all| all.iter().map(|it| it.host().to_owned()).collect::<Vec<_>>().join(" "));
-        for urls in
-            ["nats://ab/cd@hub", "nats://ab#cd@hub", "nats://ab?cd@hub", "nats://ab,cd@hub", "nats://me:12/34@hub"]
-        {
+        let hosts = |urls| {
+            parse_urls(urls).map(|all| {
+                all.iter()
+                    .map(|it| it.host().to_owned())
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            })
+        };
+        for urls in [
+            "nats://ab/cd@hub",
+            "nats://ab#cd@hub",
+            "nats://ab?cd@hub",
+            "nats://ab,cd@hub",
+            "nats://me:12/34@hub",
+        ] {
             assert_eq!(hosts(urls), None, "{urls}");
         }
-        assert_eq!(hosts("nats://ab%2Fcd@hub, tls://me:pw@second:4223,third").as_deref(), Some("hub second third"));
+        assert_eq!(
+            hosts("nats://ab%2Fcd@hub, tls://me:pw@second:4223,third").as_deref(),
+            Some("hub second third")
+        );
     }
 }

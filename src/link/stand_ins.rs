@@ -33,9 +33,17 @@ struct StandIn {
 
 impl Bridge<'_> {
     /// A message can come before the roster that has its sender. `is_listed` then gets that one listed at once.
-    pub(super) async fn stand_in_for(&self, machine: &str, peer: &Peer, is_listed: bool) -> Result<Arc<Line>, Error> {
+    pub(super) async fn stand_in_for(
+        &self,
+        machine: &str,
+        peer: &Peer,
+        is_listed: bool,
+    ) -> Result<Arc<Line>, Error> {
         let (mut stand_ins, peer) = (self.stand_ins.lock().await, peer.clone().bounded());
-        let is_listed = is_listed || stand_ins.0.contains_key(&(machine.into(), peer.id.clone(), true));
+        let is_listed = is_listed
+            || stand_ins
+                .0
+                .contains_key(&(machine.into(), peer.id.clone(), true));
         self.ensure(&mut stand_ins, machine, &peer, is_listed).await
     }
 
@@ -43,17 +51,25 @@ impl Bridge<'_> {
     pub(super) async fn sync_stand_ins(&self, only: Option<&str>) {
         let wanted: Vec<(String, Vec<Peer>)> = {
             let machines = self.machines.borrow();
-            let chosen = machines.iter().filter(|(name, _)| only.is_none_or(|only| only == *name));
-            chosen.map(|(name, machine)| (name.clone(), machine.roster.sessions.clone())).collect()
+            let chosen = machines
+                .iter()
+                .filter(|(name, _)| only.is_none_or(|only| only == *name));
+            chosen
+                .map(|(name, machine)| (name.clone(), machine.roster.sessions.clone()))
+                .collect()
         };
         let mut stand_ins = self.stand_ins.lock().await;
         for (machine, peers) in &wanted {
             // A session that was restarted must not share its name with what is left of it.
             let is_replaced = |old: &Peer| {
                 peers.iter().all(|new| new.id != old.id)
-                    && peers.iter().any(|new| new.name.is_some() && new.name == old.name)
+                    && peers
+                        .iter()
+                        .any(|new| new.name.is_some() && new.name == old.name)
             };
-            stand_ins.close_where(|(of, _, is_listed), old| of == machine && *is_listed && is_replaced(&old.peer));
+            stand_ins.close_where(|(of, _, is_listed), old| {
+                of == machine && *is_listed && is_replaced(&old.peer)
+            });
             for peer in peers {
                 _ = self.ensure(&mut stand_ins, machine, peer, true).await;
             }
@@ -74,15 +90,26 @@ impl Bridge<'_> {
     ) -> Result<Arc<Line>, Error> {
         let key = (machine.into(), peer.id.clone(), is_listed);
         let name = || {
-            peer.name.as_ref().filter(|name| !name.trim().is_empty()).map(|name| format!("{}@{machine}", name.trim()))
+            peer.name
+                .as_ref()
+                .filter(|name| !name.trim().is_empty())
+                .map(|name| format!("{}@{machine}", name.trim()))
         };
         let presence = || {
             let mut presence = json!({"model": peer.model});
-            name().into_iter().for_each(|name| presence["name"] = name.into());
-            peer.status.iter().for_each(|status| presence["status"] = status.as_str().into());
+            name()
+                .into_iter()
+                .for_each(|name| presence["name"] = name.into());
+            peer.status
+                .iter()
+                .for_each(|status| presence["status"] = status.as_str().into());
             presence
         };
-        if let Some(known) = stand_ins.0.get_mut(&key).filter(|known| !known.line.is_closed()) {
+        if let Some(known) = stand_ins
+            .0
+            .get_mut(&key)
+            .filter(|known| !known.line.is_closed())
+        {
             if known.peer != *peer {
                 known.line.update_presence(&presence());
                 known.peer = peer.clone();
@@ -91,7 +118,9 @@ impl Bridge<'_> {
             return Ok(Arc::clone(&known.line));
         }
         if stand_ins.0.len() >= MAX_STAND_INS {
-            return Err(Code::TooLarge.error(format!("A link takes {MAX_STAND_INS} remote sessions at most")));
+            return Err(Code::TooLarge.error(format!(
+                "A link takes {MAX_STAND_INS} remote sessions at most"
+            )));
         }
         let (mut session, now) = (presence(), clock::now().unix);
         for (field, value) in [
@@ -107,7 +136,14 @@ impl Bridge<'_> {
         let token = format!("remote {}@{machine}", peer.id);
         let registration = json!({"session": session, "hidden": !is_listed, "remote": stand_in_id(&peer.id, machine), "supervisorOwnerToken": token});
         let line = Arc::new(Line::open_at(&self.gateway.destination, &registration).await?);
-        stand_ins.0.insert(key, StandIn { line: Arc::clone(&line), peer: peer.clone(), needed_at: Instant::now() });
+        stand_ins.0.insert(
+            key,
+            StandIn {
+                line: Arc::clone(&line),
+                peer: peer.clone(),
+                needed_at: Instant::now(),
+            },
+        );
         Ok(line)
     }
 }
@@ -115,9 +151,9 @@ impl Bridge<'_> {
 impl StandIns {
     /// One that a delivery still uses stays.
     fn close_where(&mut self, test: impl Fn(&(String, String, bool), &StandIn) -> bool) {
-        for (_, StandIn { line, .. }) in
-            self.0.extract_if(.., |key, it| Arc::strong_count(&it.line) == 1 && test(key, it))
-        {
+        for (_, StandIn { line, .. }) in self.0.extract_if(.., |key, it| {
+            Arc::strong_count(&it.line) == 1 && test(key, it)
+        }) {
             tokio::spawn(async move { line.close().await });
         }
     }

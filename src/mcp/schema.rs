@@ -7,7 +7,10 @@ use super::tools::MAX_WAIT_SECONDS;
 
 pub fn tools() -> Vec<Tool> {
     let text = |description: &str| json!({"type": "string", "description": description});
-    let (to, said) = (text("A session's name or id, from `list`"), text("What to say"));
+    let (to, said) = (
+        text("A session's name or id, from `list`"),
+        text("What to say"),
+    );
     let seconds = |default: f64| json!({"type": "number", "description": format!("How long to wait, up to {MAX_WAIT_SECONDS}; by default {default}")});
     let file = json!({"name": text("A file name or title"), "content": text("The text"), "language": text("For code")});
     let attachments = json!({"type": "array", "items": object(file, &["name", "content"])});
@@ -53,9 +56,22 @@ pub fn tools() -> Vec<Tool> {
     ]
 }
 
-fn tool(name: &'static str, description: &'static str, properties: Value, required: &[&str]) -> Tool {
-    let hints = ToolAnnotations::new().read_only(name == "list").destructive(false).open_world(false);
-    Tool::new(name, description, rmcp::model::object(object(properties, required))).annotate(hints)
+fn tool(
+    name: &'static str,
+    description: &'static str,
+    properties: Value,
+    required: &[&str],
+) -> Tool {
+    let hints = ToolAnnotations::new()
+        .read_only(name == "list")
+        .destructive(false)
+        .open_world(false);
+    Tool::new(
+        name,
+        description,
+        rmcp::model::object(object(properties, required)),
+    )
+    .annotate(hints)
 }
 
 fn object(properties: Value, required: &[&str]) -> Value {

@@ -22,19 +22,45 @@ const ASK_LIMIT: Duration = Duration::from_secs(60 * 60);
 
 /// A tool with its arguments.
 #[derive(Deserialize)]
-#[serde(rename_all = "lowercase", rename_all_fields = "camelCase", deny_unknown_fields)]
+#[serde(
+    rename_all = "lowercase",
+    rename_all_fields = "camelCase",
+    deny_unknown_fields
+)]
 pub enum Call {
-    List { all: Option<bool> },
-    Send { to: String, text: String, attachments: Option<Vec<Attachment>> },
-    Ask { to: String, text: String, attachments: Option<Vec<Attachment>>, wait_seconds: Option<f64> },
-    Reply { message_id: String, text: String, attachments: Option<Vec<Attachment>> },
-    Inbox { wait_seconds: Option<f64>, reply_to: Option<String> },
-    Join { group: Option<String>, name: Option<String> },
+    List {
+        all: Option<bool>,
+    },
+    Send {
+        to: String,
+        text: String,
+        attachments: Option<Vec<Attachment>>,
+    },
+    Ask {
+        to: String,
+        text: String,
+        attachments: Option<Vec<Attachment>>,
+        wait_seconds: Option<f64>,
+    },
+    Reply {
+        message_id: String,
+        text: String,
+        attachments: Option<Vec<Attachment>>,
+    },
+    Inbox {
+        wait_seconds: Option<f64>,
+        reply_to: Option<String>,
+    },
+    Join {
+        group: Option<String>,
+        name: Option<String>,
+    },
 }
 
 impl Call {
     pub fn parse(tool: &str, arguments: JsonObject) -> Result<Self, Error> {
-        let invalid = |cause| Code::InvalidArgument.error(format!("Invalid arguments for {tool}: {cause}"));
+        let invalid =
+            |cause| Code::InvalidArgument.error(format!("Invalid arguments for {tool}: {cause}"));
         serde_json::from_value(json!({tool: arguments})).map_err(invalid)
     }
 }
@@ -53,7 +79,11 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(env: Environment, desk: Desk) -> Self {
-        let identity = Identity { group: desk.group.clone(), desk: Some(desk), attends_as: Some("intercom mcp") };
+        let identity = Identity {
+            group: desk.group.clone(),
+            desk: Some(desk),
+            attends_as: Some("intercom mcp"),
+        };
         Self {
             env,
             identity: Mutex::new(identity),
@@ -104,21 +134,55 @@ impl Agent {
                 let sessions = self.line().await?.list(all == Some(true)).await?;
                 json!({"self": self.describe().await?, "sessions": sessions})
             }
-            Call::Send { to, text, attachments } => {
-                json!(self.line().await?.send(&draft(to, text, attachments)?).await?)
+            Call::Send {
+                to,
+                text,
+                attachments,
+            } => {
+                json!(
+                    self.line()
+                        .await?
+                        .send(&draft(to, text, attachments)?)
+                        .await?
+                )
             }
-            Call::Ask { to, text, attachments, wait_seconds } => {
-                return self.ask(draft(to, text, attachments)?, wait(wait_seconds.unwrap_or(MAX_WAIT_SECONDS))?).await;
+            Call::Ask {
+                to,
+                text,
+                attachments,
+                wait_seconds,
+            } => {
+                return self
+                    .ask(
+                        draft(to, text, attachments)?,
+                        wait(wait_seconds.unwrap_or(MAX_WAIT_SECONDS))?,
+                    )
+                    .await;
             }
-            Call::Reply { message_id, text, attachments } => {
+            Call::Reply {
+                message_id,
+                text,
+                attachments,
+            } => {
                 let line = self.line().await?;
                 let name = line.identity.desk.as_ref().map(|desk| &*desk.name);
                 let origin = replies::find(&Paths::of(&self.env), &message_id, name, None)?;
                 let draft = draft(origin.sender.id.unwrap_or_default(), text, attachments)?;
-                json!(line.send(&Draft { reply_to: Some(origin.id), ..draft }).await?)
+                json!(
+                    line.send(&Draft {
+                        reply_to: Some(origin.id),
+                        ..draft
+                    })
+                    .await?
+                )
             }
-            Call::Inbox { wait_seconds, reply_to } => {
-                return self.inbox(reply_to.as_deref(), wait(wait_seconds.unwrap_or(0.0))?).await;
+            Call::Inbox {
+                wait_seconds,
+                reply_to,
+            } => {
+                return self
+                    .inbox(reply_to.as_deref(), wait(wait_seconds.unwrap_or(0.0))?)
+                    .await;
             }
             Call::Join { group, name } => {
                 self.join(group.as_deref(), name.as_deref()).await?;
@@ -135,7 +199,9 @@ impl Agent {
         let result = match batch.messages.last() {
             None => json!({"id": id, "status": "waiting", "note": note_on_ask(&line, &id)}),
             Some(reply) => match reply.failure() {
-                Some((code, message)) => json!({"id": id, "error": {"code": code, "message": message}}),
+                Some((code, message)) => {
+                    json!({"id": id, "error": {"code": code, "message": message}})
+                }
                 None => json!({"id": id, "status": "answered", "reply": reply}),
             },
         };
@@ -153,8 +219,16 @@ impl Agent {
     }
 
     /// A wait for a reply also ends when the ask does, and when somebody waits for this agent in turn.
-    async fn receive(&self, line: &Line, reply_to: Option<&str>, wait: Duration) -> Result<Batch, Error> {
-        let is_over = || wait.is_zero() || reply_to.is_some_and(|ask| !line.is_asking(ask) || line.unread().asks > 0);
+    async fn receive(
+        &self,
+        line: &Line,
+        reply_to: Option<&str>,
+        wait: Duration,
+    ) -> Result<Batch, Error> {
+        let is_over = || {
+            wait.is_zero()
+                || reply_to.is_some_and(|ask| !line.is_asking(ask) || line.unread().asks > 0)
+        };
         // One message at a time fits an ask's result.
         let bytes = if reply_to.is_some() { 0 } else { MODEL_BYTES };
         let mut is_leaving = self.is_leaving.subscribe();
@@ -174,8 +248,14 @@ impl Agent {
         if let Some(group) = group {
             wanted.group = group::joinable(Some(&group.into()))?.to_string();
         }
-        if let Some((name, desk)) = name.zip(wanted.desk.as_mut()).filter(|(name, desk)| !desk.is_called(name)) {
-            *desk = Desk { name: Desk::check_name(name)?, group: wanted.group.clone() };
+        if let Some((name, desk)) = name
+            .zip(wanted.desk.as_mut())
+            .filter(|(name, desk)| !desk.is_called(name))
+        {
+            *desk = Desk {
+                name: Desk::check_name(name)?,
+                group: wanted.group.clone(),
+            };
         }
         match self.current() {
             Some(line) if wanted.desk == identity.desk => line.join(&wanted.group).await?,
@@ -192,14 +272,18 @@ impl Agent {
 
     async fn describe(&self) -> Result<Value, Error> {
         let (line, identity) = (self.line().await?, self.identity.lock().await);
-        Ok(json!({"id": line.id, "name": identity.desk.as_ref().map(|desk| &desk.name), "group": identity.group}))
+        Ok(
+            json!({"id": line.id, "name": identity.desk.as_ref().map(|desk| &desk.name), "group": identity.group}),
+        )
     }
 
     async fn open(&self, identity: Identity) -> Result<Arc<Line>, Error> {
-        let line = Arc::new(Line::open(&self.env, identity).await.map_err(|error| match error.code {
-            Code::IdInUse => error.code.error(format!("{error}, with the join tool")),
-            _ => error,
-        })?);
+        let line = Arc::new(Line::open(&self.env, identity).await.map_err(
+            |error| match error.code {
+                Code::IdInUse => error.code.error(format!("{error}, with the join tool")),
+                _ => error,
+            },
+        )?);
         self.line.send_replace(Some(Arc::clone(&line)));
         Ok(line)
     }
@@ -219,10 +303,16 @@ fn wait(seconds: f64) -> Result<Duration, Error> {
 }
 
 fn note_on_ask(line: &Line, id: &str) -> String {
-    let go_on = format!("call inbox with replyTo \"{id}\" and waitSeconds {MAX_WAIT_SECONDS} to go on waiting");
+    let go_on = format!(
+        "call inbox with replyTo \"{id}\" and waitSeconds {MAX_WAIT_SECONDS} to go on waiting"
+    );
     match (line.is_asking(id), line.unread().asks) {
-        (false, _) => "That ask is not open: its reply has been handed over already, or it has ended.".into(),
+        (false, _) => {
+            "That ask is not open: its reply has been handed over already, or it has ended.".into()
+        }
         (true, 0) => format!("No reply yet. The ask is still open, so do not ask again: {go_on}."),
-        (true, _) => format!("Another agent is waiting for you. Call inbox and reply to it first, then {go_on}."),
+        (true, _) => format!(
+            "Another agent is waiting for you. Call inbox and reply to it first, then {go_on}."
+        ),
     }
 }

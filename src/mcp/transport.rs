@@ -41,21 +41,36 @@ impl Stdio {
     pub fn new(handovers: Handovers) -> (Self, impl Future) {
         let ((stdin, stdout), (is_open, closed)) = (rmcp::transport::stdio(), oneshot::channel());
         // A request that is dropped gets no answer, so one that is too large must still be read.
-        let inner = AsyncRwTransport::new_server(stdin, stdout).with_max_line_length(4 * MAX_REQUEST_BYTES);
-        (Self { inner, handovers, is_open: Some(is_open) }, closed)
+        let inner =
+            AsyncRwTransport::new_server(stdin, stdout).with_max_line_length(4 * MAX_REQUEST_BYTES);
+        (
+            Self {
+                inner,
+                handovers,
+                is_open: Some(is_open),
+            },
+            closed,
+        )
     }
 }
 
 impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
 
-    fn send(&mut self, item: TxJsonRpcMessage<RoleServer>) -> impl Future<Output = io::Result<()>> + Send + 'static {
+    fn send(
+        &mut self,
+        item: TxJsonRpcMessage<RoleServer>,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let batch = match &item {
             JsonRpcMessage::Response(response) => self.handovers.lock().remove(&response.id),
             _ => None,
         };
         let sending = self.inner.send(item);
-        async move { sending.await.map(|()| batch.into_iter().for_each(Batch::clear)) }
+        async move {
+            sending
+                .await
+                .map(|()| batch.into_iter().for_each(Batch::clear))
+        }
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
@@ -63,7 +78,11 @@ impl Transport<RoleServer> for Stdio {
         match &item {
             Some(JsonRpcMessage::Notification(it)) => {
                 if let ClientNotification::CancelledNotification(cancelled) = &it.notification {
-                    cancelled.params.request_id.as_ref().map(|request| self.handovers.lock().remove(request));
+                    cancelled
+                        .params
+                        .request_id
+                        .as_ref()
+                        .map(|request| self.handovers.lock().remove(request));
                 }
             }
             Some(_) => {}

@@ -19,7 +19,11 @@ pub struct Resolution {
 }
 
 #[napi(catch_unwind)]
-pub fn resolve_target(sessions: Vec<JsAddress>, target: Utf16String, id_prefixes: bool) -> Resolution {
+pub fn resolve_target(
+    sessions: Vec<JsAddress>,
+    target: Utf16String,
+    id_prefixes: bool,
+) -> Resolution {
     let sessions: Vec<Address> = sessions.into_iter().map(Into::into).collect();
     let (kind, indices) = match target::resolve((0..).zip(&sessions), &text(target), id_prefixes) {
         Ok(index) => ("resolved", vec![index]),
@@ -27,11 +31,18 @@ pub fn resolve_target(sessions: Vec<JsAddress>, target: Utf16String, id_prefixes
         Err(Unresolved::SharedName(indices)) => ("ambiguous_name", indices),
         Err(Unresolved::SharedPrefix(indices)) => ("ambiguous_prefix", indices),
     };
-    Resolution { kind: kind.into(), indices }
+    Resolution {
+        kind: kind.into(),
+        indices,
+    }
 }
 
 #[napi(catch_unwind)]
-pub fn target_failure_reason(target: Utf16String, kind: String, matches: Vec<JsAddress>) -> Utf16String {
+pub fn target_failure_reason(
+    target: Utf16String,
+    kind: String,
+    matches: Vec<JsAddress>,
+) -> Utf16String {
     let matches: Vec<Address> = matches.into_iter().map(Into::into).collect();
     let problem = match kind.as_str() {
         "ambiguous_name" => Unresolved::SharedName(matches),
@@ -58,6 +69,10 @@ pub fn home_group(
     orchestration: Option<Utf16String>,
     configured: Option<Utf16String>,
 ) -> Utf16String {
-    let [policy, orchestration, configured] = [policy, orchestration, configured].map(|name| name.map(text));
-    js_string(&environment(env).home_group([policy.as_ref(), orchestration.as_ref()], configured.as_ref()))
+    let [policy, orchestration, configured] =
+        [policy, orchestration, configured].map(|name| name.map(text));
+    js_string(&environment(env).home_group(
+        [policy.as_ref(), orchestration.as_ref()],
+        configured.as_ref(),
+    ))
 }

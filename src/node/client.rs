@@ -25,7 +25,13 @@ thread_local! {
 /// Without this, the sessions of a terminated worker would stay listed.
 #[napi(module_exports)]
 fn close_connections_with_environment(_exports: Object, env: Env) -> napi::Result<()> {
-    let close_all = |()| OPENED.take().iter().filter_map(Weak::upgrade).for_each(|connection| connection.abort());
+    let close_all = |()| {
+        OPENED
+            .take()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|connection| connection.abort())
+    };
     env.add_env_cleanup_hook((), close_all).map(drop)
 }
 
@@ -62,7 +68,12 @@ impl Link {
     #[napi(catch_unwind)]
     pub fn send(&self, args: String, to_supervisor: bool, in_burst: bool) -> Result<f64> {
         let send = |client: &mut Client, now| client.send(&args, to_supervisor, now);
-        Ok(if in_burst { self.0.call_in_burst(send) } else { self.0.call(send) }?.0 as f64)
+        Ok(if in_burst {
+            self.0.call_in_burst(send)
+        } else {
+            self.0.call(send)
+        }?
+        .0 as f64)
     }
 
     #[napi(catch_unwind)]
@@ -72,7 +83,9 @@ impl Link {
 
     #[napi(catch_unwind)]
     pub fn update_presence(&self, args: String) -> Result<bool> {
-        Ok(self.0.call(|client, now| client.update_presence(&args, now))?)
+        Ok(self
+            .0
+            .call(|client, now| client.update_presence(&args, now))?)
     }
 
     #[napi(catch_unwind)]
@@ -92,7 +105,8 @@ impl Link {
 
     #[napi(catch_unwind)]
     pub fn cancel_ask(&self, call: f64) {
-        self.0.call(|client, _| client.cancel_ask(CallId(call as u64)));
+        self.0
+            .call(|client, _| client.cancel_ask(CallId(call as u64)));
     }
 
     #[napi(catch_unwind)]
@@ -109,7 +123,10 @@ impl Link {
     #[napi(catch_unwind)]
     pub fn take_events<'env>(&self, env: &'env Env) -> napi::Result<JsString<'env>> {
         let events = self.0.take_events();
-        let json = Json::with_capacity(256 * events.len(), &events.iter().map(JsEvent).collect::<Vec<_>>()[..]);
+        let json = Json::with_capacity(
+            256 * events.len(),
+            &events.iter().map(JsEvent).collect::<Vec<_>>()[..],
+        );
         // ASCII is copied as it is, while UTF-8 is decoded.
         if json.as_bytes().is_ascii() {
             env.create_string_latin1(json.as_bytes())
@@ -118,7 +135,10 @@ impl Link {
         }
     }
 
-    fn start(&self, call: impl FnOnce(&mut Client, Now) -> std::result::Result<CallId, Error>) -> Result<f64> {
+    fn start(
+        &self,
+        call: impl FnOnce(&mut Client, Now) -> std::result::Result<CallId, Error>,
+    ) -> Result<f64> {
         Ok(self.0.call(call)?.0 as f64)
     }
 }
@@ -129,12 +149,21 @@ impl ToJson for JsEvent<'_> {
     fn write_json(&self, out: &mut Vec<u8>) {
         let mut write = |parts: &[&dyn ToJson]| parts.write_json(out);
         match self.0 {
-            Event::Connected { session_id, supervisor_session_id, .. } => {
+            Event::Connected {
+                session_id,
+                supervisor_session_id,
+                ..
+            } => {
                 write(&[&"connected", session_id, supervisor_session_id]);
             }
             Event::Settled(call, Ok(answer)) => write(&[&"resolved", &call.0, answer]),
             Event::Settled(call, Err(error)) => write(&[&"rejected", &call.0, &error_json(error)]),
-            Event::Message { from, message, from_child, mail } => write(&[&"message", from, message, from_child, mail]),
+            Event::Message {
+                from,
+                message,
+                from_child,
+                mail,
+            } => write(&[&"message", from, message, from_child, mail]),
             Event::Mail(_) | Event::Relay(_) | Event::Changed => {
                 unreachable!("the addon's sessions are neither desks nor gateways")
             }

@@ -24,7 +24,11 @@ impl From<Error> for napi::Error<&'static str> {
 
 /// For errors that travel as data.
 pub fn error_json(error: &Error) -> impl ToJson {
-    object(|fields| _ = fields.add("code", error.code.name()).add("message", &error.message))
+    object(|fields| {
+        _ = fields
+            .add("code", error.code.name())
+            .add("message", &error.message)
+    })
 }
 
 /// A napi `String` would turn an unpaired surrogate into U+FFFD.
@@ -41,7 +45,9 @@ pub fn environment(variables: HashMap<String, String>) -> Environment {
 }
 
 /// A function that any thread can call. It keeps the process alive until it is dropped.
-pub fn callback<T: ToNapiValue + Send + 'static>(function: &Function<'_, T, ()>) -> Result<impl Fn(T) + Send + use<T>> {
+pub fn callback<T: ToNapiValue + Send + 'static>(
+    function: &Function<'_, T, ()>,
+) -> Result<impl Fn(T) + Send + use<T>> {
     let built = function.build_threadsafe_function::<T>().build();
     let function: ThreadsafeFunction<T, (), T, Status, false> =
         built.map_err(|error| napi::Error::new("EIO", error))?;
@@ -56,6 +62,9 @@ pub struct JsAddress {
 
 impl From<JsAddress> for Address {
     fn from(address: JsAddress) -> Self {
-        Self { id: text(address.id), name: address.name.map(text) }
+        Self {
+            id: text(address.id),
+            name: address.name.map(text),
+        }
     }
 }

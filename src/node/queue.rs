@@ -39,8 +39,18 @@ impl Queue {
 
     #[napi(catch_unwind)]
     pub fn enqueue(&mut self, entry: JsEntry) -> f64 {
-        let JsEntry { from, is_ask, timestamp, run_id } = entry;
-        self.0.enqueue(Entry { from: from.into(), is_ask, timestamp, run_id: run_id.map(text) }) as f64
+        let JsEntry {
+            from,
+            is_ask,
+            timestamp,
+            run_id,
+        } = entry;
+        self.0.enqueue(Entry {
+            from: from.into(),
+            is_ask,
+            timestamp,
+            run_id: run_id.map(text),
+        }) as f64
     }
 
     #[napi(catch_unwind)]
@@ -59,14 +69,24 @@ impl Queue {
     }
 
     #[napi(catch_unwind)]
-    pub fn claim(&mut self, run_id: Utf16String, targets: Vec<Utf16String>, terminal_at: f64) -> Claim {
-        Claim(self.0.claim(&text(run_id), &targets.into_iter().map(text).collect::<Vec<_>>(), terminal_at))
+    pub fn claim(
+        &mut self,
+        run_id: Utf16String,
+        targets: Vec<Utf16String>,
+        terminal_at: f64,
+    ) -> Claim {
+        Claim(self.0.claim(
+            &text(run_id),
+            &targets.into_iter().map(text).collect::<Vec<_>>(),
+            terminal_at,
+        ))
     }
 
     /// Returns how many entries, counted from the claim's end, went back.
     #[napi(catch_unwind)]
     pub fn roll_back(&mut self, claim: &mut Claim, delivered: f64) -> f64 {
-        self.0.roll_back(std::mem::take(&mut claim.0), delivered as usize) as f64
+        self.0
+            .roll_back(std::mem::take(&mut claim.0), delivered as usize) as f64
     }
 }
 
@@ -100,15 +120,33 @@ impl Ledger {
 
     #[napi(catch_unwind)]
     pub fn admit(&mut self, notice: JsNotice) -> Option<JsAdmission> {
-        let JsNotice { owner, run_id, terminal_id, terminal_at, source, targets } = notice;
+        let JsNotice {
+            owner,
+            run_id,
+            terminal_id,
+            terminal_at,
+            source,
+            targets,
+        } = notice;
         let [run_id, terminal_id, source] = [run_id, terminal_id, source].map(text);
         let targets = targets.into_iter().map(text).collect();
-        match self.0.admit(Notice { owner, run_id, terminal_id, terminal_at, source, targets }) {
+        match self.0.admit(Notice {
+            owner,
+            run_id,
+            terminal_id,
+            terminal_at,
+            source,
+            targets,
+        }) {
             Admission::Ignore => None,
-            Admission::Join(ticket) => Some(JsAdmission { ticket, targets: None }),
-            Admission::Start(ticket, targets) => {
-                Some(JsAdmission { ticket, targets: Some(targets.iter().map(js_string).collect()) })
-            }
+            Admission::Join(ticket) => Some(JsAdmission {
+                ticket,
+                targets: None,
+            }),
+            Admission::Start(ticket, targets) => Some(JsAdmission {
+                ticket,
+                targets: Some(targets.iter().map(js_string).collect()),
+            }),
         }
     }
 

@@ -17,8 +17,22 @@ pub struct JsContext {
 }
 
 impl From<JsContext> for Context {
-    fn from(JsContext { token, from, message_id, is_ask, received_at }: JsContext) -> Self {
-        Self { token, from: from.into(), message_id: text(message_id), is_ask, received_at }
+    fn from(
+        JsContext {
+            token,
+            from,
+            message_id,
+            is_ask,
+            received_at,
+        }: JsContext,
+    ) -> Self {
+        Self {
+            token,
+            from: from.into(),
+            message_id: text(message_id),
+            is_ask,
+            received_at,
+        }
     }
 }
 
@@ -29,7 +43,10 @@ pub struct Tracker(ReplyTracker);
 impl Tracker {
     #[napi(constructor, catch_unwind)]
     pub fn new(ask_timeout_ms: Option<f64>, id_prefixes: bool) -> Self {
-        Self(ReplyTracker::new(ask_timeout_ms.unwrap_or(Wait::DEFAULT_MS as f64), id_prefixes))
+        Self(ReplyTracker::new(
+            ask_timeout_ms.unwrap_or(Wait::DEFAULT_MS as f64),
+            id_prefixes,
+        ))
     }
 
     #[napi(catch_unwind)]

@@ -26,8 +26,20 @@ pub struct JsLaunch {
 }
 
 impl From<JsLaunch> for Launch {
-    fn from(JsLaunch { executable, command, args, script }: JsLaunch) -> Self {
-        Self::configured(executable.into(), command, args.unwrap_or_default(), script.map(Into::into))
+    fn from(
+        JsLaunch {
+            executable,
+            command,
+            args,
+            script,
+        }: JsLaunch,
+    ) -> Self {
+        Self::configured(
+            executable.into(),
+            command,
+            args.unwrap_or_default(),
+            script.map(Into::into),
+        )
     }
 }
 
@@ -37,8 +49,14 @@ pub fn child_variables() -> HashMap<&'static str, &'static str> {
 }
 
 #[napi(catch_unwind)]
-pub fn ensure_broker(launch: JsLaunch, env: HashMap<String, String>, done: Function<Option<String>, ()>) -> Result<()> {
-    in_background(&done, move || spawn::ensure_broker(&launch.into(), &environment(env)))
+pub fn ensure_broker(
+    launch: JsLaunch,
+    env: HashMap<String, String>,
+    done: Function<Option<String>, ()>,
+) -> Result<()> {
+    in_background(&done, move || {
+        spawn::ensure_broker(&launch.into(), &environment(env))
+    })
 }
 
 #[napi(catch_unwind)]
@@ -47,8 +65,12 @@ pub fn wait_for_broker(
     env: HashMap<String, String>,
     done: Function<Option<String>, ()>,
 ) -> Result<()> {
-    let timeout = timeout_ms.map_or(spawn::START_TIMEOUT, |millis| Duration::from_millis(millis as u64));
-    in_background(&done, move || spawn::wait_for_broker(&Paths::of(&environment(env)), timeout))
+    let timeout = timeout_ms.map_or(spawn::START_TIMEOUT, |millis| {
+        Duration::from_millis(millis as u64)
+    });
+    in_background(&done, move || {
+        spawn::wait_for_broker(&Paths::of(&environment(env)), timeout)
+    })
 }
 
 /// Calls `done` with the work's error as JSON, or with `null`.
@@ -57,7 +79,17 @@ fn in_background(
     work: impl FnOnce() -> std::result::Result<(), Error> + Send + 'static,
 ) -> Result<()> {
     let done = callback(done)?;
-    let run = move || done(work().err().map(|error| Json::of(error_json(&error)).into_string()));
-    let thread = std::thread::Builder::new().name("intercom-spawn".into()).spawn(run);
-    Ok(thread.map(drop).map_err(|cause| Code::BrokerStart.error(format!("Cannot start a thread: {cause}")))?)
+    let run = move || {
+        done(
+            work()
+                .err()
+                .map(|error| Json::of(error_json(&error)).into_string()),
+        )
+    };
+    let thread = std::thread::Builder::new()
+        .name("intercom-spawn".into())
+        .spawn(run);
+    Ok(thread
+        .map(drop)
+        .map_err(|cause| Code::BrokerStart.error(format!("Cannot start a thread: {cause}")))?)
 }

@@ -54,8 +54,19 @@ pub struct Ledger {
 impl Ledger {
     /// Decides about a notice.
     pub fn admit(&mut self, notice: Notice) -> Admission {
-        let Notice { owner, run_id, mut terminal_id, terminal_at, source, targets } = notice;
-        let mut targets: Vec<_> = targets.iter().map(|to| to.trim().owned()).filter(|to| !to.is_empty()).collect();
+        let Notice {
+            owner,
+            run_id,
+            mut terminal_id,
+            terminal_at,
+            source,
+            targets,
+        } = notice;
+        let mut targets: Vec<_> = targets
+            .iter()
+            .map(|to| to.trim().owned())
+            .filter(|to| !to.is_empty())
+            .collect();
         let is_known_source = SOURCES.iter().any(|known| source == **known);
         if run_id.is_empty() || !terminal_at.is_finite() || !is_known_source || targets.is_empty() {
             return Admission::Ignore;
@@ -67,22 +78,32 @@ impl Ledger {
         if let Some(&(ticket, _)) = self.in_flight.get(&terminal) {
             return Admission::Join(ticket);
         }
-        targets.retain(|target| self.drained.get(&terminal).is_none_or(|drained| !drained.contains(target)));
+        targets.retain(|target| {
+            self.drained
+                .get(&terminal)
+                .is_none_or(|drained| !drained.contains(target))
+        });
         if targets.is_empty() {
             return Admission::Ignore;
         }
         self.last_ticket = self.last_ticket.wrapping_add(1);
-        self.in_flight.insert(terminal, (self.last_ticket, targets.clone()));
+        self.in_flight
+            .insert(terminal, (self.last_ticket, targets.clone()));
         Admission::Start(self.last_ticket, targets)
     }
 
     /// Ends a handling. Unless its targets count as `drained`, a later notice claims them again.
     pub fn finish(&mut self, ticket: Ticket, drained: bool) {
-        let Some((terminal, (_, targets))) = self.in_flight.extract_if(|_, open| open.0 == ticket).next() else {
+        let Some((terminal, (_, targets))) =
+            self.in_flight.extract_if(|_, open| open.0 == ticket).next()
+        else {
             return;
         };
         if drained {
-            self.drained.entry(terminal).or_insert_with(HashSet::default).extend(targets);
+            self.drained
+                .entry(terminal)
+                .or_insert_with(HashSet::default)
+                .extend(targets);
         }
         if self.drained.len() > REMEMBERED {
             self.drained.pop_front();

@@ -30,7 +30,10 @@ fn step() -> impl Strategy<Value = Step> {
 fn entry(id: &str, name: &str, run_id: Option<&str>) -> Entry {
     let text = |text: &str| Text::from(text).owned();
     Entry {
-        from: Address { id: text(id), name: Some(text(name)) },
+        from: Address {
+            id: text(id),
+            name: Some(text(name)),
+        },
         is_ask: false,
         timestamp: 1.0,
         run_id: run_id.map(text),
@@ -83,9 +86,19 @@ proptest! {
 #[test]
 fn a_shared_name_claims_only_entries_that_name_the_run() {
     let mut queue = IdleQueue::default();
-    let entries = [("a", None), ("b", None), ("c", Some("other")), ("d", Some("run"))];
+    let entries = [
+        ("a", None),
+        ("b", None),
+        ("c", Some("other")),
+        ("d", Some("run")),
+    ];
     let slots = entries.map(|(id, run)| queue.enqueue(entry(id, "child", run)));
-    let claim = |queue: &mut IdleQueue| queue.claim(&"run".into(), &["child".into()], 1.0).slots().collect::<Vec<_>>();
+    let claim = |queue: &mut IdleQueue| {
+        queue
+            .claim(&"run".into(), &["child".into()], 1.0)
+            .slots()
+            .collect::<Vec<_>>()
+    };
     assert_eq!(claim(&mut queue), [slots[3]]);
     queue.remove(slots[0]);
     assert_eq!(claim(&mut queue), [slots[1]]);
@@ -94,14 +107,37 @@ fn a_shared_name_claims_only_entries_that_name_the_run() {
 #[test]
 fn a_claim_takes_what_its_targets_sent_before_the_end() {
     let mut queue = IdleQueue::default();
-    let entries = [("a", "child", 1.0), ("child", "other", 2.0), ("a", "child", 3.0), ("b", "other", 1.0)];
-    let slots = entries.map(|(id, name, timestamp)| queue.enqueue(Entry { timestamp, ..entry(id, name, Some("run")) }));
-    assert_eq!(Vec::from_iter(queue.claim(&"run".into(), &["child".into()], 2.0).slots()), slots[..2]);
+    let entries = [
+        ("a", "child", 1.0),
+        ("child", "other", 2.0),
+        ("a", "child", 3.0),
+        ("b", "other", 1.0),
+    ];
+    let slots = entries.map(|(id, name, timestamp)| {
+        queue.enqueue(Entry {
+            timestamp,
+            ..entry(id, name, Some("run"))
+        })
+    });
+    assert_eq!(
+        Vec::from_iter(queue.claim(&"run".into(), &["child".into()], 2.0).slots()),
+        slots[..2]
+    );
 }
 
 fn notice(run: usize, targets: &[&'static str]) -> Notice {
-    let (run_id, targets) = (run.to_string().into(), targets.iter().map(|&target| target.into()).collect());
-    Notice { owner: 0, run_id, terminal_id: "".into(), terminal_at: 1.0, source: "result-relay".into(), targets }
+    let (run_id, targets) = (
+        run.to_string().into(),
+        targets.iter().map(|&target| target.into()).collect(),
+    );
+    Notice {
+        owner: 0,
+        run_id,
+        terminal_id: "".into(),
+        terminal_at: 1.0,
+        source: "result-relay".into(),
+        targets,
+    }
 }
 
 #[test]
@@ -109,28 +145,52 @@ fn a_target_is_drained_once_for_each_end_of_a_child() {
     let (mut ledger, end) = (Ledger::default(), || notice(1, &["a"]));
     let malformed = [
         notice(1, &[" "]),
-        Notice { run_id: "".into(), ..end() },
-        Notice { terminal_at: f64::NAN, ..end() },
-        Notice { source: "other".into(), ..end() },
+        Notice {
+            run_id: "".into(),
+            ..end()
+        },
+        Notice {
+            terminal_at: f64::NAN,
+            ..end()
+        },
+        Notice {
+            source: "other".into(),
+            ..end()
+        },
     ];
-    assert!(malformed.into_iter().all(|notice| ledger.admit(notice) == Admission::Ignore));
+    assert!(
+        malformed
+            .into_iter()
+            .all(|notice| ledger.admit(notice) == Admission::Ignore)
+    );
     for (ticket, drained) in [(1, false), (2, true)] {
         assert_eq!(
             [end(), end()].map(|it| ledger.admit(it)),
-            [Admission::Start(ticket, vec!["a".into()]), Admission::Join(ticket)]
+            [
+                Admission::Start(ticket, vec!["a".into()]),
+                Admission::Join(ticket)
+            ]
         );
         ledger.finish(ticket, drained);
     }
     assert_eq!(ledger.admit(end()), Admission::Ignore);
-    assert_eq!(ledger.admit(notice(1, &["a", "b"])), Admission::Start(3, vec!["b".into()]));
+    assert_eq!(
+        ledger.admit(notice(1, &["a", "b"])),
+        Admission::Start(3, vec!["b".into()])
+    );
 }
 
 #[test]
 fn the_last_thousand_ends_are_remembered() {
     let mut ledger = Ledger::default();
     for run in 0..=1000 {
-        let Admission::Start(ticket, _) = ledger.admit(notice(run, &["a"])) else { panic!("run {run} is new") };
+        let Admission::Start(ticket, _) = ledger.admit(notice(run, &["a"])) else {
+            panic!("run {run} is new")
+        };
         ledger.finish(ticket, true);
     }
-    assert_eq!([0, 1].map(|run| ledger.admit(notice(run, &["a"])) == Admission::Ignore), [false, true]);
+    assert_eq!(
+        [0, 1].map(|run| ledger.admit(notice(run, &["a"])) == Admission::Ignore),
+        [false, true]
+    );
 }

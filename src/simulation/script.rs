@@ -56,7 +56,15 @@ type Verdict = Result<(), String>;
 
 pub fn play(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Verdict {
     let (world, rng, last_arrival) = (World::new(sabotage), Rng::with_seed(seed), BTreeMap::new());
-    let mut story = Story { world, rng, sent: Vec::new(), unanswered: Vec::new(), last_arrival, gone: None, tally };
+    let mut story = Story {
+        world,
+        rng,
+        sent: Vec::new(),
+        unanswered: Vec::new(),
+        last_arrival,
+        gone: None,
+        tally,
+    };
     NAMES.iter().for_each(|name| story.world.add_client(name));
     story.settle()?;
     for _ in 0..STEPS {
@@ -76,8 +84,14 @@ pub fn play(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Verdict
 
 impl Story<'_> {
     fn step(&mut self) -> Verdict {
-        let (client, link) = (self.rng.usize(..NAMES.len()), self.rng.usize(..self.world.link_count().max(1)));
-        let (peer, has_link) = ((client + self.rng.usize(1..NAMES.len())) % NAMES.len(), self.world.link_count() > 0);
+        let (client, link) = (
+            self.rng.usize(..NAMES.len()),
+            self.rng.usize(..self.world.link_count().max(1)),
+        );
+        let (peer, has_link) = (
+            (client + self.rng.usize(1..NAMES.len())) % NAMES.len(),
+            self.world.link_count() > 0,
+        );
         match self.rng.u32(..200) {
             0..24 => self.send(client, peer, None, None),
             24..44 => {
@@ -86,9 +100,13 @@ impl Story<'_> {
             }
             44..54 => self.reply(),
             54..59 => self.cancel(),
-            59..89 if has_link => (0..self.rng.u8(1..5)).for_each(|_| _ = self.world.broker_reads(link)),
+            59..89 if has_link => {
+                (0..self.rng.u8(1..5)).for_each(|_| _ = self.world.broker_reads(link))
+            }
             89..114 if has_link => _ = self.world.broker_writes(link),
-            114..139 if has_link => (0..self.rng.u8(1..7)).for_each(|_| _ = self.world.client_reads(link)),
+            114..139 if has_link => {
+                (0..self.rng.u8(1..7)).for_each(|_| _ = self.world.client_reads(link))
+            }
             139..157 => return self.listen(client).map(drop),
             157..172 => _ = self.world.reconnect(client),
             172..178 => _ = self.world.commit(),
@@ -100,7 +118,8 @@ impl Story<'_> {
             }
             196..199 if has_link => {
                 self.tally.cuts += 1;
-                self.world.cut(link, [self.rng.usize(..4), self.rng.usize(..4)]);
+                self.world
+                    .cut(link, [self.rng.usize(..4), self.rng.usize(..4)]);
             }
             199 if self.gone.is_none() => {
                 let now = self.world.now();
@@ -118,7 +137,11 @@ impl Story<'_> {
         for round in 0..1000 {
             let mut moved = self.world.commit();
             for link in 0..self.world.link_count() {
-                for part in [World::broker_reads, World::broker_writes, World::client_reads] {
+                for part in [
+                    World::broker_reads,
+                    World::broker_writes,
+                    World::client_reads,
+                ] {
                     while part(&mut self.world, link) {
                         moved = true;
                     }
@@ -136,26 +159,45 @@ impl Story<'_> {
 
     fn send(&mut self, from: usize, to: usize, ask: Option<bool>, replies_to: Option<usize>) {
         let reply = replies_to.map_or(String::new(), |ask| format!(r#""replyTo":"{ask}","#));
-        let wait = ask.map_or(String::new(), |blocking| format!(r#","ask":{{"blocking":{blocking}}}"#));
+        let wait = ask.map_or(String::new(), |blocking| {
+            format!(r#","ask":{{"blocking":{blocking}}}"#)
+        });
         let (id, is_ask, name, now) = (self.sent.len(), ask.is_some(), NAMES[to], self.world.now());
-        let message = format!(r#"{{"id":"{id}",{reply}"expectsReply":{is_ask},"content":{{"text":""}}}}"#);
+        let message =
+            format!(r#"{{"id":"{id}",{reply}"expectsReply":{is_ask},"content":{{"text":""}}}}"#);
         let args = format!(r#"{{"to":"{name}","message":{message}{wait}}}"#);
         if let Ok(call) = self.world.clients[from].send(&args, false, now) {
             let (outcome, over_by, cancelled_before) = (None, None, None);
-            self.sent.push(Sent { from, to, call, ask, replies_to, outcome, arrivals: 0, over_by, cancelled_before });
+            self.sent.push(Sent {
+                from,
+                to,
+                call,
+                ask,
+                replies_to,
+                outcome,
+                arrivals: 0,
+                over_by,
+                cancelled_before,
+            });
         }
     }
 
     fn reply(&mut self) {
         if !self.unanswered.is_empty() {
-            let ask = self.unanswered.swap_remove(self.rng.usize(..self.unanswered.len()));
+            let ask = self
+                .unanswered
+                .swap_remove(self.rng.usize(..self.unanswered.len()));
             self.send(self.sent[ask].to, self.sent[ask].from, None, Some(ask));
         }
     }
 
     fn cancel(&mut self) {
         let next = self.sent.len();
-        if let Some(ask) = self.sent.iter_mut().find(|sent| sent.ask.is_some() && sent.outcome.is_none()) {
+        if let Some(ask) = self
+            .sent
+            .iter_mut()
+            .find(|sent| sent.ask.is_some() && sent.outcome.is_none())
+        {
             ask.cancelled_before.get_or_insert(next);
             self.world.clients[ask.from].cancel_ask(ask.call);
         }
@@ -167,11 +209,14 @@ impl Story<'_> {
         for event in events {
             match event {
                 Event::Message { message, mail, .. } => {
-                    mail.iter().for_each(|mail| self.world.clients[client].collect(mail));
+                    mail.iter()
+                        .for_each(|mail| self.world.clients[client].collect(mail));
                     self.arrive(client, &message, mail.is_none())?;
                 }
                 Event::Settled(call, result) => self.conclude(client, call, result)?,
-                Event::Closed(cause) if self.gone != Some(client) => return Err(format!("disconnected: {cause}")),
+                Event::Closed(cause) if self.gone != Some(client) => {
+                    return Err(format!("disconnected: {cause}"));
+                }
                 _ => {}
             }
         }
@@ -180,13 +225,22 @@ impl Story<'_> {
     }
 
     fn arrive(&mut self, client: usize, message: &Json, is_ordered: bool) -> Verdict {
-        let Some(id) = field(message, "id").and_then(|id| id.parse::<usize>()) else { return Ok(()) };
+        let Some(id) = field(message, "id").and_then(|id| id.parse::<usize>()) else {
+            return Ok(());
+        };
         let sent = &mut self.sent[id];
         sent.arrivals += 1;
         if sent.to != client || sent.arrivals > 1 {
-            return Err(format!("message {id} arrived twice, or at the wrong session"));
+            return Err(format!(
+                "message {id} arrived twice, or at the wrong session"
+            ));
         }
-        if is_ordered && self.last_arrival.insert((sent.from, client), id).is_some_and(|last| last > id) {
+        if is_ordered
+            && self
+                .last_arrival
+                .insert((sent.from, client), id)
+                .is_some_and(|last| last > id)
+        {
             return Err(format!("message {id} arrived out of order"));
         }
         self.unanswered.extend(sent.ask.map(|_| id));
@@ -194,7 +248,11 @@ impl Story<'_> {
     }
 
     fn conclude(&mut self, client: usize, call: CallId, result: Result<Answer, Error>) -> Verdict {
-        let id = self.sent.iter().position(|sent| (sent.from, sent.call) == (client, call)).unwrap();
+        let id = self
+            .sent
+            .iter()
+            .position(|sent| (sent.from, sent.call) == (client, call))
+            .unwrap();
         let outcome = match result {
             Ok(Answer::Sent(result)) => result.refusal.map_or(Ok(()), |why| Err(why.code)),
             Ok(Answer::Reply { message: reply, .. }) => {
@@ -208,7 +266,12 @@ impl Story<'_> {
         if self.sent[id].outcome.replace(outcome).is_some() {
             return Err(format!("call {id} was settled twice"));
         }
-        let (count, Sent { ask, replies_to, .. }) = (self.sent.len(), &self.sent[id]);
+        let (
+            count,
+            Sent {
+                ask, replies_to, ..
+            },
+        ) = (self.sent.len(), &self.sent[id]);
         let (is_ask, replies_to) = (ask.is_some(), *replies_to);
         match outcome {
             Ok(()) if is_ask => self.tally.answered += 1,
@@ -222,8 +285,11 @@ impl Story<'_> {
         }
         let is_answer = !matches!(outcome, Err(Code::Aborted | Code::Disconnected));
         for (index, sent) in self.sent.iter_mut().enumerate() {
-            let is_cancel_known = sent.from == client && sent.cancelled_before.is_some_and(|next| next <= id);
-            if is_answer && (index == id || is_cancel_known) || outcome.is_ok() && replies_to == Some(index) {
+            let is_cancel_known =
+                sent.from == client && sent.cancelled_before.is_some_and(|next| next <= id);
+            if is_answer && (index == id || is_cancel_known)
+                || outcome.is_ok() && replies_to == Some(index)
+            {
                 sent.over_by.get_or_insert(count);
             }
         }
@@ -232,13 +298,26 @@ impl Story<'_> {
 
     /// A deadlock needs a ring of blocking asks, none of which was known to be over when this one was made.
     fn check_ring(&self, id: usize) -> Verdict {
-        let waits = || self.sent.iter().filter(|it| it.ask == Some(true) && it.over_by.is_none_or(|over| over > id));
+        let waits = || {
+            self.sent
+                .iter()
+                .filter(|it| it.ask == Some(true) && it.over_by.is_none_or(|over| over > id))
+        };
         let mut reached = vec![self.sent[id].to];
         for _ in NAMES {
-            reached.extend(waits().filter(|ask| reached.contains(&ask.from)).map(|ask| ask.to).collect::<Vec<_>>());
+            reached.extend(
+                waits()
+                    .filter(|ask| reached.contains(&ask.from))
+                    .map(|ask| ask.to)
+                    .collect::<Vec<_>>(),
+            );
         }
         let is_ring = self.sent[id].ask == Some(true) && reached.contains(&self.sent[id].from);
-        if is_ring { Ok(()) } else { Err(format!("ask {id} was refused as a false deadlock")) }
+        if is_ring {
+            Ok(())
+        } else {
+            Err(format!("ask {id} was refused as a false deadlock"))
+        }
     }
 
     fn check_the_end(&self) -> Verdict {

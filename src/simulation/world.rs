@@ -37,7 +37,15 @@ impl World {
     pub fn new(sabotage: Option<Sabotage>) -> Self {
         let broker = Broker::new(Settings::default(), Ok(Stored::default()), ids(0), at(0));
         let (clients, unwritten, links) = (Vec::new(), Vec::new(), Vec::new());
-        Self { clients, clock: 0, broker, stored: Stored::default(), unwritten, links, sabotage }
+        Self {
+            clients,
+            clock: 0,
+            broker,
+            stored: Stored::default(),
+            unwritten,
+            links,
+            sabotage,
+        }
     }
 
     pub fn now(&self) -> Now {
@@ -45,9 +53,18 @@ impl World {
     }
 
     pub fn add_client(&mut self, name: &str) {
-        let session = format!(r#"{{"name":"{name}","cwd":"/","model":"","pid":1,"startedAt":1,"lastActivity":1}}"#);
+        let session = format!(
+            r#"{{"name":"{name}","cwd":"/","model":"","pid":1,"startedAt":1,"lastActivity":1}}"#
+        );
         let seed = self.clients.len() as u64 + 1;
-        self.clients.push(Client::new(&format!(r#"{{"session":{session}}}"#), ids(seed), self.now()).unwrap());
+        self.clients.push(
+            Client::new(
+                &format!(r#"{{"session":{session}}}"#),
+                ids(seed),
+                self.now(),
+            )
+            .unwrap(),
+        );
         self.connect(self.clients.len() - 1);
     }
 
@@ -66,7 +83,12 @@ impl World {
 
     /// All that the broker had not written, and the store not committed, is gone.
     pub fn crash(&mut self) {
-        self.broker = Broker::new(Settings::default(), Ok(self.stored.clone()), ids(self.clock << 8), self.now());
+        self.broker = Broker::new(
+            Settings::default(),
+            Ok(self.stored.clone()),
+            ids(self.clock << 8),
+            self.now(),
+        );
         self.unwritten.clear();
         for link in &mut self.links {
             (link.broker_end, link.is_broken) = (None, true);
@@ -94,8 +116,14 @@ impl World {
             link.up.extend(frames(reader, self.sabotage));
             link.is_broken = self.clients[client].is_leaving() || self.clients[client].is_closed();
         }
-        let Some(id) = link.broker_end else { return false };
-        match link.up.front().map(|frame| self.broker.handle_frame(id, frame.as_bytes(), now)) {
+        let Some(id) = link.broker_end else {
+            return false;
+        };
+        match link
+            .up
+            .front()
+            .map(|frame| self.broker.handle_frame(id, frame.as_bytes(), now))
+        {
             Some(Flow::Next) => drop(link.up.pop_front()),
             Some(Flow::Wait(_)) => return false,
             None if !link.is_broken => return false,
@@ -110,7 +138,12 @@ impl World {
 
     pub fn broker_writes(&mut self, link: usize) -> bool {
         let (now, link) = (self.now(), &mut self.links[link]);
-        let Some(id) = link.broker_end.filter(|&id| !self.broker.output(id).is_empty()) else { return false };
+        let Some(id) = link
+            .broker_end
+            .filter(|&id| !self.broker.output(id).is_empty())
+        else {
+            return false;
+        };
         let mut reader = FrameReader::new(usize::MAX);
         while let output @ [_, ..] = self.broker.output(id) {
             reader.input().extend_from_slice(output);
@@ -124,7 +157,9 @@ impl World {
 
     pub fn client_reads(&mut self, link: usize) -> bool {
         let (now, link) = (self.now(), &mut self.links[link]);
-        let Some(client) = link.client.map(|client| &mut self.clients[client]) else { return false };
+        let Some(client) = link.client.map(|client| &mut self.clients[client]) else {
+            return false;
+        };
         match link.down.pop_front() {
             Some(frame) => client.handle_frame(frame.as_bytes(), now),
             None if link.is_broken => {
@@ -139,7 +174,11 @@ impl World {
     pub fn commit(&mut self) -> bool {
         self.unwritten.extend(self.broker.take_writes());
         let (has_writes, mut held) = (!self.unwritten.is_empty(), Vec::new());
-        let Stored { known, letters, collected } = &mut self.stored;
+        let Stored {
+            known,
+            letters,
+            collected,
+        } = &mut self.stored;
         for write in self.unwritten.drain(..) {
             match write {
                 Write::Renew(..) => unreachable!("the stories have no desks"),
@@ -166,8 +205,11 @@ impl World {
         self.clock += time;
         let now = self.now();
         self.broker.handle_timeout(now);
-        self.clients.iter_mut().for_each(|client| client.handle_timeout(now));
-        self.links.retain(|link| link.broker_end.is_some() || link.client.is_some());
+        self.clients
+            .iter_mut()
+            .for_each(|client| client.handle_timeout(now));
+        self.links
+            .retain(|link| link.broker_end.is_some() || link.client.is_some());
     }
 
     fn connect(&mut self, client: usize) {

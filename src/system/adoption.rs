@@ -36,18 +36,29 @@ pub fn plan_setup(
         Some(record) => record,
         None => {
             if let Some(bytes) = &config.bytes {
-                plan.write_private(record::backup_path(&paths), bytes.clone(), "config.json as it was")?;
+                plan.write_private(
+                    record::backup_path(&paths),
+                    bytes.clone(),
+                    "config.json as it was",
+                )?;
             }
             Record::new(paths.config().exists())
         }
     };
     let switched = extension.filter(|_| !broker_only);
-    record.extensions.extend(switched.map(|extension| extension.dir.clone()));
+    record
+        .extensions
+        .extend(switched.map(|extension| extension.dir.clone()));
 
     // The record goes first, so that whatever is written after it can be undone.
     record.plan_write(&paths, &mut plan)?;
     launcher::plan_write(&paths, package, &mut plan)?;
-    broker_config::plan_point(&paths, &config, extension.map(Extension::has_id_prefixes), &mut plan)?;
+    broker_config::plan_point(
+        &paths,
+        &config,
+        extension.map(Extension::has_id_prefixes),
+        &mut plan,
+    )?;
     if let Some(extension) = switched {
         shims::plan_write(extension, package.root()?, &mut plan)?;
     }
@@ -58,8 +69,15 @@ pub fn plan_setup(
 pub fn plan_undo(env: &Environment, extension: Option<&Extension>) -> Result<Plan, Error> {
     let paths = Paths::of(env);
     let record = Record::read(&paths)?;
-    let mut dirs: Vec<&PathBuf> = record.iter().flat_map(|record| &record.extensions).collect();
-    dirs.extend(extension.map(|extension| &extension.dir).filter(|dir| !dirs.contains(dir)));
+    let mut dirs: Vec<&PathBuf> = record
+        .iter()
+        .flat_map(|record| &record.extensions)
+        .collect();
+    dirs.extend(
+        extension
+            .map(|extension| &extension.dir)
+            .filter(|dir| !dirs.contains(dir)),
+    );
 
     let mut plan = Plan::default();
     for dir in dirs {
@@ -67,7 +85,11 @@ pub fn plan_undo(env: &Environment, extension: Option<&Extension>) -> Result<Pla
     }
     if let Some(record) = &record {
         broker_config::plan_restore(&paths, record, &mut plan)?;
-        for file in [launcher::path(&paths), record::path(&paths), record::backup_path(&paths)] {
+        for file in [
+            launcher::path(&paths),
+            record::path(&paths),
+            record::backup_path(&paths),
+        ] {
             plan.remove(file)?;
         }
     }

@@ -15,7 +15,10 @@ static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// Reads both clocks.
 pub fn now() -> Now {
     let millis = |time: Duration| Millis::try_from(time.as_millis()).unwrap_or(Millis::MAX);
-    Now { unix: SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis), steady: millis(START.elapsed()) }
+    Now {
+        unix: SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis),
+        steady: millis(START.elapsed()),
+    }
 }
 
 /// The instant at which the steady clock reads `steady`.
@@ -31,7 +34,9 @@ pub(super) struct Alarm(Option<(Millis, Pin<Box<Sleep>>)>);
 impl Alarm {
     /// Makes sure of a wake-up by `deadline`, and returns the time at which it will come.
     pub fn wake_by(&mut self, deadline: Option<Millis>, cx: &mut Context<'_>) -> Option<Millis> {
-        self.0.take_if(|(set_for, timer)| timer.is_elapsed() || deadline.is_some_and(|deadline| deadline < *set_for));
+        self.0.take_if(|(set_for, timer)| {
+            timer.is_elapsed() || deadline.is_some_and(|deadline| deadline < *set_for)
+        });
         if let (None, Some(deadline)) = (&self.0, deadline) {
             let mut timer = Box::pin(tokio::time::sleep_until(instant(deadline)));
             if timer.as_mut().poll(cx).is_ready() {

@@ -48,12 +48,18 @@ impl Destination {
     /// The broker of an environment. `launch` starts another when it goes; without one, that ends the session.
     pub fn new(env: &Environment, launch: Option<Launch>) -> Arc<Self> {
         let paths = Paths::of(env);
-        Arc::new(Self { socket: paths.socket(), paths, restart: launch.map(|launch| (launch, env.clone())) })
+        Arc::new(Self {
+            socket: paths.socket(),
+            paths,
+            restart: launch.map(|launch| (launch, env.clone())),
+        })
     }
 
     /// Returns once a broker listens, if there is a way to start one.
     pub fn ensure_broker(&self) -> Result<(), Error> {
-        self.restart.iter().try_for_each(|(launch, env)| spawn::ensure_broker(launch, env))
+        self.restart
+            .iter()
+            .try_for_each(|(launch, env)| spawn::ensure_broker(launch, env))
     }
 }
 
@@ -112,8 +118,15 @@ impl Connection {
         if state.client.output().len() >= unwritten {
             state.write(&mut Context::from_waker(&task));
         }
-        let needs_alarm = state.client.poll_timeout().is_some_and(|due| state.alarm_at.is_none_or(|set| due < set));
-        if needs_alarm || state.has_news() || state.client.is_closed() || state.write_error.is_some() {
+        let needs_alarm = state
+            .client
+            .poll_timeout()
+            .is_some_and(|due| state.alarm_at.is_none_or(|set| due < set));
+        if needs_alarm
+            || state.has_news()
+            || state.client.is_closed()
+            || state.write_error.is_some()
+        {
             task.wake();
         }
         result
@@ -124,7 +137,9 @@ impl Connection {
         let mut state = lock(&self.0);
         state.is_notified = false;
         let events = state.client.take_events();
-        if std::mem::take(&mut state.untaken_bytes) >= MAX_UNTAKEN_BYTES || state.client.has_events() {
+        if std::mem::take(&mut state.untaken_bytes) >= MAX_UNTAKEN_BYTES
+            || state.client.has_events()
+        {
             state.task.wake_by_ref();
         }
         events
@@ -152,11 +167,15 @@ type Connecting = Pin<Box<dyn Future<Output = Result<Stream, Error>> + Send>>;
 
 async fn drive(state: Arc<Mutex<State>>, destination: Arc<Destination>, notify: impl Fn()) {
     let mut connecting: Option<Connecting> = Some(Box::pin(connect(Arc::clone(&destination))));
-    let (mut reader, mut alarm, mut is_retry) = (FrameReader::new(MAX_REPLY_BYTES), Alarm::default(), false);
+    let (mut reader, mut alarm, mut is_retry) =
+        (FrameReader::new(MAX_REPLY_BYTES), Alarm::default(), false);
     poll_fn(move |cx| {
         let mut state = lock(&state);
         state.task.clone_from(cx.waker());
-        if let Some(Poll::Ready(connected)) = connecting.as_mut().map(|connecting| connecting.as_mut().poll(cx)) {
+        if let Some(Poll::Ready(connected)) = connecting
+            .as_mut()
+            .map(|connecting| connecting.as_mut().poll(cx))
+        {
             connecting = None;
             match connected {
                 Ok(stream) => {
@@ -182,8 +201,10 @@ async fn drive(state: Arc<Mutex<State>>, destination: Arc<Destination>, notify: 
         if connecting.is_none() && state.client.needs_link() {
             // Whoever deleted the directory wants no broker in it.
             if destination.restart.is_some() && destination.paths.dir().is_dir() {
-                connecting =
-                    Some(Box::pin(reconnect(Arc::clone(&destination), std::mem::replace(&mut is_retry, true))));
+                connecting = Some(Box::pin(reconnect(
+                    Arc::clone(&destination),
+                    std::mem::replace(&mut is_retry, true),
+                )));
                 cx.waker().wake_by_ref();
             } else {
                 state.client.close(None);
@@ -213,7 +234,9 @@ async fn drive(state: Arc<Mutex<State>>, destination: Arc<Destination>, notify: 
 
 async fn connect(destination: Arc<Destination>) -> Result<Stream, Error> {
     let socket = &destination.socket;
-    transport::connect(socket).await.map_err(|error| Error::syscall("connect", socket, &error))
+    transport::connect(socket)
+        .await
+        .map_err(|error| Error::syscall("connect", socket, &error))
 }
 
 async fn reconnect(destination: Arc<Destination>, is_retry: bool) -> Result<Stream, Error> {
@@ -222,7 +245,9 @@ async fn reconnect(destination: Arc<Destination>, is_retry: bool) -> Result<Stre
     }
     let target = Arc::clone(&destination);
     let start = move || target.ensure_broker();
-    tokio::task::spawn_blocking(start).await.map_err(|failure| Code::BrokerStart.error(failure.to_string()))??;
+    tokio::task::spawn_blocking(start)
+        .await
+        .map_err(|failure| Code::BrokerStart.error(failure.to_string()))??;
     connect(destination).await
 }
 
@@ -232,7 +257,9 @@ impl State {
     }
 
     fn write(&mut self, cx: &mut Context<'_>) {
-        let Some(stream) = self.stream.as_mut().filter(|_| self.write_error.is_none()) else { return };
+        let Some(stream) = self.stream.as_mut().filter(|_| self.write_error.is_none()) else {
+            return;
+        };
         let output = self.client.output();
         loop {
             match pump::write(stream, output.front(), cx) {
@@ -251,10 +278,15 @@ impl State {
 
     /// Hands the client what has arrived, and returns whether that was all there is.
     fn read(&mut self, reader: &mut FrameReader, socket: &Path, cx: &mut Context<'_>) -> bool {
-        let Some(stream) = &mut self.stream else { return true };
+        let Some(stream) = &mut self.stream else {
+            return true;
+        };
         for _ in 0..=pump::READS_PER_TURN {
             // What a broker that has gone left behind is little, and its successor must be heard.
-            if self.untaken_bytes >= MAX_UNTAKEN_BYTES && self.client.is_open() && self.write_error.is_none() {
+            if self.untaken_bytes >= MAX_UNTAKEN_BYTES
+                && self.client.is_open()
+                && self.write_error.is_none()
+            {
                 return false;
             }
             let fault = match pump::poll_read(stream, reader, cx) {
@@ -283,7 +315,12 @@ impl State {
 /// Hands over every whole frame, and returns their size.
 fn feed(reader: &mut FrameReader, client: &mut Client) -> usize {
     let (mut bytes, now) = (0, clock::now());
-    while let Some(payload) = reader.peek().inspect_err(|excess| client.handle_garbage(excess)).ok().flatten() {
+    while let Some(payload) = reader
+        .peek()
+        .inspect_err(|excess| client.handle_garbage(excess))
+        .ok()
+        .flatten()
+    {
         client.handle_frame(payload, now);
         bytes += payload.len();
         reader.advance();

@@ -30,19 +30,29 @@ impl Environment {
 
     /// A variable's value, unless it is unset or empty.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
-        self.get_even_if_empty(name).filter(|value| !value.is_empty())
+        self.get_even_if_empty(name)
+            .filter(|value| !value.is_empty())
     }
 
     /// The user's home directory, found as the host finds it.
     pub fn home(&self) -> PathBuf {
         let get = |name| self.get(name).map(OsString::from);
         let named = if cfg!(windows) {
-            let on_drive = || Some([self.get("HOMEDRIVE")?, self.get("HOMEPATH")?].into_iter().collect());
+            let on_drive = || {
+                Some(
+                    [self.get("HOMEDRIVE")?, self.get("HOMEPATH")?]
+                        .into_iter()
+                        .collect(),
+                )
+            };
             get("USERPROFILE").or_else(on_drive).or_else(|| get("HOME"))
         } else {
             get("HOME").or_else(|| get("USERPROFILE"))
         };
-        named.map(PathBuf::from).or_else(std::env::home_dir).unwrap_or_default()
+        named
+            .map(PathBuf::from)
+            .or_else(std::env::home_dir)
+            .unwrap_or_default()
     }
 
     /// The agent directory, if a variable names one.
@@ -54,45 +64,65 @@ impl Environment {
     /// This environment, naming `dir` as the agent directory.
     pub fn with_agent_dir(mut self, dir: &Path) -> Result<Self, Error> {
         let dir = std::path::absolute(self.expand(dir)).map_err(Error::at("find", dir))?;
-        self.0.retain(|(key, _)| !is_named(key, AGENT_DIR_VARIABLES[0]));
+        self.0
+            .retain(|(key, _)| !is_named(key, AGENT_DIR_VARIABLES[0]));
         self.0.push((AGENT_DIR_VARIABLES[0].into(), dir.into()));
         Ok(self)
     }
 
     /// The agent directory as pi finds it.
     pub fn pi_agent_dir(&self) -> PathBuf {
-        self.get(AGENT_DIR_VARIABLES[1]).map_or_else(|| self.home().join(".pi/agent"), PathBuf::from)
+        self.get(AGENT_DIR_VARIABLES[1])
+            .map_or_else(|| self.home().join(".pi/agent"), PathBuf::from)
     }
 
     /// The directory that holds `intercom/`.
     pub fn agent_dir(&self) -> PathBuf {
-        self.named_agent_dir().unwrap_or_else(|| self.home().join(".atomic/agent").clean())
+        self.named_agent_dir()
+            .unwrap_or_else(|| self.home().join(".atomic/agent").clean())
     }
 
     /// A session's home group: the first that is named by `overrides`, this environment, or `configured`.
-    pub fn home_group(&self, overrides: [Option<&Text<'_>>; 2], configured: Option<&Text<'_>>) -> Text<'static> {
+    pub fn home_group(
+        &self,
+        overrides: [Option<&Text<'_>>; 2],
+        configured: Option<&Text<'_>>,
+    ) -> Text<'static> {
         // As in the host, an empty ATOMIC_ variable hides the PI_ one.
-        let variable =
-            ["ATOMIC_INTERCOM_GROUP", "PI_INTERCOM_GROUP"].iter().find_map(|name| self.get_even_if_empty(name));
+        let variable = ["ATOMIC_INTERCOM_GROUP", "PI_INTERCOM_GROUP"]
+            .iter()
+            .find_map(|name| self.get_even_if_empty(name));
         let variable = variable.map(|value| Text::from(value.to_string_lossy().into_owned()));
         group::first_named([overrides[0], overrides[1], variable.as_ref(), configured])
     }
 
     fn expand(&self, path: &Path) -> PathBuf {
-        path.strip_prefix("~").map_or_else(|_| path.into(), |rest| self.home().join(rest).clean())
+        path.strip_prefix("~")
+            .map_or_else(|_| path.into(), |rest| self.home().join(rest).clean())
     }
 
     fn get_even_if_empty(&self, name: &str) -> Option<&OsStr> {
-        self.iter().find(|(key, _)| is_named(key, name)).map(|(_, value)| value)
+        self.iter()
+            .find(|(key, _)| is_named(key, name))
+            .map(|(_, value)| value)
     }
 }
 
 fn is_named(key: &OsStr, name: &str) -> bool {
-    if cfg!(windows) { key.eq_ignore_ascii_case(name) } else { key == name }
+    if cfg!(windows) {
+        key.eq_ignore_ascii_case(name)
+    } else {
+        key == name
+    }
 }
 
 impl<T: Into<OsString>> FromIterator<(T, T)> for Environment {
     fn from_iter<I: IntoIterator<Item = (T, T)>>(variables: I) -> Self {
-        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+        Self(
+            variables
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
     }
 }

@@ -11,7 +11,10 @@ pub fn create_dir(path: &Path) -> Result<(), Error> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path).map_err(Error::at("create", path))
+    builder
+        .recursive(true)
+        .create(path)
+        .map_err(Error::at("create", path))
 }
 
 /// Options under which a new file is private.
@@ -25,11 +28,20 @@ pub fn options() -> OpenOptions {
 
 /// Removes a file, if it is there.
 pub fn remove(path: &Path) -> io::Result<()> {
-    std::fs::remove_file(path)
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    std::fs::remove_file(path).or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// Opens a file that exists only to be locked.
 pub fn open_guard(path: &Path) -> Result<File, Error> {
-    options().write(true).create(true).open(path).map_err(Error::at("open", path))
+    options()
+        .write(true)
+        .create(true)
+        .open(path)
+        .map_err(Error::at("open", path))
 }

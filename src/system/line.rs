@@ -52,9 +52,8 @@ impl Desk {
     pub fn check_name(name: &str) -> Result<String, Error> {
         match name.trim() {
             "" => Err(Code::InvalidArgument.error("a name cannot be blank")),
-            name if name.len() > MAX_NAME_BYTES => {
-                Err(Code::InvalidArgument.error(format!("a name can have {MAX_NAME_BYTES} bytes at most")))
-            }
+            name if name.len() > MAX_NAME_BYTES => Err(Code::InvalidArgument
+                .error(format!("a name can have {MAX_NAME_BYTES} bytes at most"))),
             name => Ok(name.into()),
         }
     }
@@ -73,8 +72,14 @@ pub struct Identity {
 
 impl Identity {
     fn of(registration: &Value) -> Self {
-        let group = registration["session"]["group"].as_str().unwrap_or_default();
-        Self { group: group.into(), desk: None, attends_as: None }
+        let group = registration["session"]["group"]
+            .as_str()
+            .unwrap_or_default();
+        Self {
+            group: group.into(),
+            desk: None,
+            attends_as: None,
+        }
     }
 }
 
@@ -111,13 +116,22 @@ struct State {
 impl State {
     fn absorb(&mut self, event: Event) {
         match event {
-            Event::Connected { session_id, broker, .. } => self.registered = Some((session_id.to_string(), broker)),
+            Event::Connected {
+                session_id, broker, ..
+            } => self.registered = Some((session_id.to_string(), broker)),
             Event::Settled(call, result) => _ = self.results.insert(call, result),
-            Event::Message { from, message, mail, .. } => {
+            Event::Message {
+                from,
+                message,
+                mail,
+                ..
+            } => {
                 self.messages.extend(Message::read(&from, &message, mail));
                 self.mail_changes += 1;
             }
-            Event::Mail(unread) => (self.unread, self.mail_changes) = (unread, self.mail_changes + 1),
+            Event::Mail(unread) => {
+                (self.unread, self.mail_changes) = (unread, self.mail_changes + 1)
+            }
             Event::Relay(frame) => self.relays.push(frame),
             Event::Changed => self.has_changed = true,
             Event::Closed(cause) => self.end = Some(cause),
@@ -138,43 +152,80 @@ impl Line {
     }
 
     /// Registers with a broker that is running.
-    pub async fn open_at(destination: &Arc<Destination>, registration: &Value) -> Result<Self, Error> {
-        Self::connect(destination, &registration.to_string(), &Identity::of(registration)).await
+    pub async fn open_at(
+        destination: &Arc<Destination>,
+        registration: &Value,
+    ) -> Result<Self, Error> {
+        Self::connect(
+            destination,
+            &registration.to_string(),
+            &Identity::of(registration),
+        )
+        .await
     }
 
-    async fn start_and_connect(env: &Environment, registration: &str, identity: &Identity) -> Result<Self, Error> {
-        let executable = std::env::current_exe().map_err(Error::at("find", Path::new("the running executable")))?;
+    async fn start_and_connect(
+        env: &Environment,
+        registration: &str,
+        identity: &Identity,
+    ) -> Result<Self, Error> {
+        let executable = std::env::current_exe()
+            .map_err(Error::at("find", Path::new("the running executable")))?;
         let destination = Destination::new(env, Some(Launch::Native(executable)));
         let mut attempts = 1..CONNECT_ATTEMPTS;
         loop {
             destination.ensure_broker()?;
             match Self::connect(&destination, registration, identity).await {
-                Err(Error { code: Code::Disconnected | Code::Io(_), .. }) if attempts.next().is_some() => {}
+                Err(Error {
+                    code: Code::Disconnected | Code::Io(_),
+                    ..
+                }) if attempts.next().is_some() => {}
                 connected => return connected,
             }
         }
     }
 
-    async fn connect(destination: &Arc<Destination>, registration: &str, identity: &Identity) -> Result<Self, Error> {
+    async fn connect(
+        destination: &Arc<Destination>,
+        registration: &str,
+        identity: &Identity,
+    ) -> Result<Self, Error> {
         let has_events = Arc::new(Notify::new());
         let notify = Arc::clone(&has_events);
-        let (connection, task) = Connection::open(Arc::clone(destination), registration, move || notify.notify_one())?;
+        let (connection, task) =
+            Connection::open(Arc::clone(destination), registration, move || {
+                notify.notify_one()
+            })?;
         let (connection, state) = (Arc::new(connection), watch::Sender::new(State::default()));
         tokio::spawn(task);
         let (source, sink) = (Arc::downgrade(&connection), state.clone());
         tokio::spawn(async move {
             while sink.borrow().end.is_none() {
                 has_events.notified().await;
-                let Some(source) = source.upgrade() else { return };
-                for events in std::iter::repeat_with(|| source.take_events()).take_while(|events| !events.is_empty()) {
-                    sink.send_modify(|state| events.into_iter().for_each(|event| state.absorb(event)));
+                let Some(source) = source.upgrade() else {
+                    return;
+                };
+                for events in std::iter::repeat_with(|| source.take_events())
+                    .take_while(|events| !events.is_empty())
+                {
+                    sink.send_modify(|state| {
+                        events.into_iter().for_each(|event| state.absorb(event))
+                    });
                     source.call(Client::acknowledge);
                 }
             }
         });
         let (id, broker) = until(&state, |state| state.registered.take()).await?;
         let (identity, destination) = (identity.clone(), Arc::clone(destination));
-        Ok(Self { id, identity, broker, destination, connection, state, taking: Mutex::default() })
+        Ok(Self {
+            id,
+            identity,
+            broker,
+            destination,
+            connection,
+            state,
+            taking: Mutex::default(),
+        })
     }
 
     /// False if the broker is the extension's own, or an earlier one of ours.
@@ -187,7 +238,9 @@ impl Line {
         let problem = format!(
             "{what} needs this release's broker, and another one is running. `intercom doctor` says which, and what to do."
         );
-        self.has_desks().then_some(()).ok_or_else(|| Code::Refused.error(problem))
+        self.has_desks()
+            .then_some(())
+            .ok_or_else(|| Code::Refused.error(problem))
     }
 
     /// The session's group, or every group.
@@ -196,22 +249,32 @@ impl Line {
             self.require_desks("Listing every group")?;
         }
         let args = json!({"survey": true, "all": all}).to_string();
-        let Answer::Sessions(records) = self.call(|client, now| client.list(&args, now)).await? else {
+        let Answer::Sessions(records) = self.call(|client, now| client.list(&args, now)).await?
+        else {
             unreachable!("a listing is answered with sessions")
         };
-        let is_shown = |row: &Row| self.has_desks() || row.id != self.id || self.identity.attends_as.is_some();
-        Ok(records.iter().filter_map(Row::read).filter(is_shown).collect())
+        let is_shown =
+            |row: &Row| self.has_desks() || row.id != self.id || self.identity.attends_as.is_some();
+        Ok(records
+            .iter()
+            .filter_map(Row::read)
+            .filter(is_shown)
+            .collect())
     }
 
     /// Moves to another group.
     pub async fn join(&self, group: &str) -> Result<(), Error> {
         let args = json!({"group": group}).to_string();
-        self.call(|client, now| client.update_presence_acked(&args, now)).await.map(drop)
+        self.call(|client, now| client.update_presence_acked(&args, now))
+            .await
+            .map(drop)
     }
 
     /// Changes any of the session's name, status and model.
     pub fn update_presence(&self, update: &Value) {
-        _ = self.connection.call(|client, now| client.update_presence(&update.to_string(), now));
+        _ = self
+            .connection
+            .call(|client, now| client.update_presence(&update.to_string(), now));
     }
 
     /// Whether the session is over.
@@ -224,16 +287,24 @@ impl Line {
         self.connection.call(Client::disconnect);
         _ = until(&self.state, |_| None::<()>).await;
         let mut strays = Vec::new();
-        self.state.send_modify(|state| strays.extend(state.messages.drain(..).filter(|it| it.mail.is_none())));
+        self.state.send_modify(|state| {
+            strays.extend(state.messages.drain(..).filter(|it| it.mail.is_none()))
+        });
         strays
     }
 
-    async fn call(&self, start: impl FnOnce(&mut Client, Now) -> Result<CallId, Error>) -> Result<Answer, Error> {
+    async fn call(
+        &self,
+        start: impl FnOnce(&mut Client, Now) -> Result<CallId, Error>,
+    ) -> Result<Answer, Error> {
         self.result(self.connection.call(start)?).await
     }
 
     /// Starts a call.
-    pub fn start_call(&self, start: impl FnOnce(&mut Client, Now) -> Result<CallId, Error>) -> Result<CallId, Error> {
+    pub fn start_call(
+        &self,
+        start: impl FnOnce(&mut Client, Now) -> Result<CallId, Error>,
+    ) -> Result<CallId, Error> {
         self.connection.call(start)
     }
 
@@ -244,7 +315,10 @@ impl Line {
 }
 
 /// Waits until `pick` finds something, or the session is over.
-async fn until<T>(state: &watch::Sender<State>, mut pick: impl FnMut(&mut State) -> Option<T>) -> Result<T, Error> {
+async fn until<T>(
+    state: &watch::Sender<State>,
+    mut pick: impl FnMut(&mut State) -> Option<T>,
+) -> Result<T, Error> {
     let mut changes = state.subscribe();
     loop {
         let mut found = None;
@@ -259,8 +333,17 @@ async fn until<T>(state: &watch::Sender<State>, mut pick: impl FnMut(&mut State)
     }
 }
 
-fn registration(Identity { group, desk, attends_as }: &Identity) -> String {
-    let (now, cwd) = (clock::now().unix, std::env::current_dir().unwrap_or_default());
+fn registration(
+    Identity {
+        group,
+        desk,
+        attends_as,
+    }: &Identity,
+) -> String {
+    let (now, cwd) = (
+        clock::now().unix,
+        std::env::current_dir().unwrap_or_default(),
+    );
     let session = json!({
         "name": desk.as_ref().map_or(ANONYMOUS, |desk| &desk.name),
         "group": group,

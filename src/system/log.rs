@@ -19,7 +19,11 @@ pub fn open(path: &Path) -> io::Result<File> {
 pub fn append(path: &Path, line: &str) -> io::Result<()> {
     let line = line.trim_end();
     let line = format!("{}\n", &line[..line.floor_char_boundary(MAX_BYTES / 2 - 1)]);
-    let mut file = files::options().create(true).read(true).write(true).open(path)?;
+    let mut file = files::options()
+        .create(true)
+        .read(true)
+        .write(true)
+        .open(path)?;
     // Brokers that start at one moment share the file. On Windows the lock would keep its readers out too.
     if cfg!(unix) {
         file.lock()?;
@@ -28,22 +32,35 @@ pub fn append(path: &Path, line: &str) -> io::Result<()> {
         let newer = last_bytes(&mut file, MAX_BYTES as u64 / 2)?;
         file.set_len(0)?;
         file.rewind()?;
-        file.write_all(newer.splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default())?;
+        file.write_all(
+            newer
+                .splitn(2, |&byte| byte == b'\n')
+                .nth(1)
+                .unwrap_or_default(),
+        )?;
     }
     file.write_all(line.as_bytes())
 }
 
 /// The trimmed end of a log; empty if it cannot be read.
 pub fn tail(path: &Path, max_bytes: u64) -> String {
-    let bytes = File::open(path).and_then(|mut file| last_bytes(&mut file, max_bytes)).unwrap_or_default();
-    Text::from(&*String::from_utf8_lossy(&bytes)).trim().to_string()
+    let bytes = File::open(path)
+        .and_then(|mut file| last_bytes(&mut file, max_bytes))
+        .unwrap_or_default();
+    Text::from(&*String::from_utf8_lossy(&bytes))
+        .trim()
+        .to_string()
 }
 
 /// The log's path and tail, for the end of an error message.
 pub fn describe(path: &Path) -> String {
     match tail(path, MAX_BYTES as u64) {
         tail if tail.is_empty() => format!("Broker log: {} (empty)", path.display()),
-        tail => format!("Broker log: {}\n--- broker stderr (last {} bytes) ---\n{tail}", path.display(), tail.len()),
+        tail => format!(
+            "Broker log: {}\n--- broker stderr (last {} bytes) ---\n{tail}",
+            path.display(),
+            tail.len()
+        ),
     }
 }
 
@@ -51,5 +68,7 @@ fn last_bytes(file: &mut File, count: u64) -> io::Result<Vec<u8>> {
     let length = file.metadata()?.len();
     file.seek(SeekFrom::Start(length.saturating_sub(count)))?;
     let mut bytes = Vec::new();
-    file.take(count.min(length)).read_to_end(&mut bytes).map(|_| bytes)
+    file.take(count.min(length))
+        .read_to_end(&mut bytes)
+        .map(|_| bytes)
 }

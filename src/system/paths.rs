@@ -15,7 +15,9 @@ pub struct Paths {
 impl Paths {
     /// The paths of this agent directory.
     pub fn new(agent_dir: impl Into<PathBuf>) -> Self {
-        Self { agent_dir: agent_dir.into() }
+        Self {
+            agent_dir: agent_dir.into(),
+        }
     }
 
     /// The paths of the agent directory that `env` names.
@@ -44,8 +46,19 @@ impl Paths {
             return self.dir().join("broker.sock");
         }
         let dir = self.agent_dir.to_string_lossy().to_ascii_lowercase();
-        let words: Vec<_> = dir.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        format!(r"\\.\pipe\pi-intercom-{}", if words.is_empty() { "default".into() } else { words.join("-") }).into()
+        let words: Vec<_> = dir
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect();
+        format!(
+            r"\\.\pipe\pi-intercom-{}",
+            if words.is_empty() {
+                "default".into()
+            } else {
+                words.join("-")
+            }
+        )
+        .into()
     }
 
     /// The running broker's process id.

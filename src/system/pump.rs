@@ -11,7 +11,11 @@ use crate::wire::frame::FrameReader;
 pub const READS_PER_TURN: usize = 2;
 
 /// Reads once. `Ok(0)` is the end of the stream.
-pub fn poll_read(stream: &mut Stream, reader: &mut FrameReader, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+pub fn poll_read(
+    stream: &mut Stream,
+    reader: &mut FrameReader,
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<usize>> {
     let read = stream.poll_read(reader.input(), cx);
     if read.is_pending() {
         reader.rest();

@@ -68,13 +68,20 @@ impl Hub {
             Some(_) => self.has_history.notify_one(),
             None => {}
         }
-        if self.next_deadline(broker).is_some_and(|due| self.alarm_at.get().is_none_or(|set| due < set)) {
+        if self
+            .next_deadline(broker)
+            .is_some_and(|due| self.alarm_at.get().is_none_or(|set| due < set))
+        {
             self.reschedule.notify_one();
         }
     }
 
     fn write_history(&self, broker: &mut Broker) {
-        if let Some((writer, history)) = self.history.as_ref().zip(broker.history().filter(|it| !it.lines.is_empty())) {
+        if let Some((writer, history)) = self
+            .history
+            .as_ref()
+            .zip(broker.history().filter(|it| !it.lines.is_empty()))
+        {
             writer.submit(&mut history.lines);
             history.is_urgent = false;
         }
@@ -85,29 +92,50 @@ impl Hub {
     }
 
     fn next_deadline(&self, broker: &Broker) -> Option<Millis> {
-        self.idle_deadline(broker).into_iter().chain(broker.poll_timeout()).min()
+        self.idle_deadline(broker)
+            .into_iter()
+            .chain(broker.poll_timeout())
+            .min()
     }
 }
 
 /// Serves until `stop` is ready or, unless `keep_alive`, until no session has been there for a while.
 /// Returns at once if another broker is listening. Must run in a local runtime.
-pub async fn run(paths: &Paths, settings: Settings, keep_alive: bool, stop: impl Future) -> Result<(), Error> {
+pub async fn run(
+    paths: &Paths,
+    settings: Settings,
+    keep_alive: bool,
+    stop: impl Future,
+) -> Result<(), Error> {
     let Some((tenancy, listener)) = Tenancy::take(paths)? else {
-        tracing::info!("another broker is listening on {}", paths.socket().display());
+        tracing::info!(
+            "another broker is listening on {}",
+            paths.socket().display()
+        );
         return Ok(());
     };
-    let stored = if settings.mail_ms > 0 { store::load(&paths.mail(), clock::now()) } else { Ok(Default::default()) };
+    let stored = if settings.mail_ms > 0 {
+        store::load(&paths.mail(), clock::now())
+    } else {
+        Ok(Default::default())
+    };
     if let Err(problem) = &stored {
         tracing::warn!("{problem}");
     }
     let (store, mut outcomes) = Store::start(paths.mail(), stored.is_ok())?;
-    let history =
-        (settings.history_bytes > 0).then(|| history::Writer::start(paths, settings.history_bytes)).transpose()?;
+    let history = (settings.history_bytes > 0)
+        .then(|| history::Writer::start(paths, settings.history_bytes))
+        .transpose()?;
     let hub = Rc::new(Hub {
         history,
         has_history: Notify::new(),
         heap: Heap::default(),
-        broker: RefCell::new(Broker::new(settings, stored, Box::new(Uuid::new_v4), clock::now())),
+        broker: RefCell::new(Broker::new(
+            settings,
+            stored,
+            Box::new(Uuid::new_v4),
+            clock::now(),
+        )),
         wakers: RefCell::default(),
         store,
         alarm_at: Cell::new(None),
@@ -115,7 +143,11 @@ pub async fn run(paths: &Paths, settings: Settings, keep_alive: bool, stop: impl
         keep_alive,
         is_stopping: Cell::new(false),
     });
-    tracing::info!(pid = std::process::id(), version = env!("CARGO_PKG_VERSION"), "listening");
+    tracing::info!(
+        pid = std::process::id(),
+        version = env!("CARGO_PKG_VERSION"),
+        "listening"
+    );
 
     let mut links = JoinSet::new();
     let why = tokio::select! {
@@ -145,7 +177,10 @@ async fn accept(listener: &Listener, hub: &Rc<Hub>, links: &mut JoinSet<()>) -> 
     loop {
         let accepted = transport::accept(listener).await;
         while links.try_join_next().is_some() {}
-        match (std::mem::replace(&mut is_failing, accepted.is_err()), accepted) {
+        match (
+            std::mem::replace(&mut is_failing, accepted.is_err()),
+            accepted,
+        ) {
             (_, Ok(stream)) => drop(links.spawn_local(link::serve(Rc::clone(hub), stream))),
             (was_failing, Err(error)) => {
                 if !was_failing {
@@ -162,7 +197,10 @@ async fn keep_time(hub: &Hub) {
     loop {
         let deadline = {
             let (mut broker, now) = (hub.broker.borrow_mut(), clock::now());
-            if hub.idle_deadline(&broker).is_some_and(|deadline| deadline <= now.steady) {
+            if hub
+                .idle_deadline(&broker)
+                .is_some_and(|deadline| deadline <= now.steady)
+            {
                 return;
             }
             broker.handle_timeout(now);

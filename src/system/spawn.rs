@@ -50,10 +50,15 @@ impl Launch {
         args: Vec<String>,
         script: Option<PathBuf>,
     ) -> Self {
-        let is_default = |command: &str| command == DEFAULT_COMMAND[0] && args == DEFAULT_COMMAND[1..];
+        let is_default =
+            |command: &str| command == DEFAULT_COMMAND[0] && args == DEFAULT_COMMAND[1..];
         let is_ours = |command: &str| executable == Path::new(command) && args == ["broker"];
         match command.filter(|command| !is_default(command) && !is_ours(command)) {
-            Some(command) => Self::Custom { command, args, script },
+            Some(command) => Self::Custom {
+                command,
+                args,
+                script,
+            },
             None => Self::Native(executable),
         }
     }
@@ -61,9 +66,12 @@ impl Launch {
 
 /// The `intercom-broker` that belongs to an `intercom`, unless that has been copied somewhere without it.
 pub fn small_broker(executable: &Path) -> Option<PathBuf> {
-    let small = executable.ends_with("intercom").then(|| executable.with_file_name("intercom-broker"));
+    let small = executable
+        .ends_with("intercom")
+        .then(|| executable.with_file_name("intercom-broker"));
     #[cfg(unix)]
-    let small = small.filter(|small| rustix::fs::access(small, rustix::fs::Access::EXEC_OK).is_ok());
+    let small =
+        small.filter(|small| rustix::fs::access(small, rustix::fs::Access::EXEC_OK).is_ok());
     small
 }
 
@@ -75,23 +83,38 @@ pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
     }
     files::create_dir(&paths.dir())?;
     // Whoever has the lock may fail or die, so waiting for the socket alone is not enough.
-    let lock = poll(&paths, POLL_INITIAL, START_TIMEOUT, || SpawnLock::try_take(&paths))?;
+    let lock = poll(&paths, POLL_INITIAL, START_TIMEOUT, || {
+        SpawnLock::try_take(&paths)
+    })?;
     if lock.is_none() || transport::is_listening(&paths.socket()) {
         return Ok(());
     }
 
     let failure = |cause| start_error(&paths, &format!("Failed to spawn intercom broker: {cause}"));
     let mut child = start(launch, env, &paths).map_err(failure)?;
-    let first_pause = if matches!(launch, Launch::Native(_)) { Duration::from_millis(1) } else { POLL_INITIAL };
-    let exit = poll(&paths, first_pause, START_TIMEOUT, || Ok(child.try_wait().ok().flatten()));
+    let first_pause = if matches!(launch, Launch::Native(_)) {
+        Duration::from_millis(1)
+    } else {
+        POLL_INITIAL
+    };
+    let exit = poll(&paths, first_pause, START_TIMEOUT, || {
+        Ok(child.try_wait().ok().flatten())
+    });
     // Without a wait, the broker would stay behind as a zombie for as long as this process lives.
     #[cfg(unix)]
-    let _ = std::thread::Builder::new().name("intercom-reap".into()).stack_size(64 * 1024).spawn(move || child.wait());
+    let _ = std::thread::Builder::new()
+        .name("intercom-reap".into())
+        .stack_size(64 * 1024)
+        .spawn(move || child.wait());
     match exit? {
         // A broker that finds another one listening exits at once.
-        Some(status) if !transport::is_listening(&paths.socket()) => {
-            Err(start_error(&paths, &format!("Intercom broker exited before startup with {}", describe(status))))
-        }
+        Some(status) if !transport::is_listening(&paths.socket()) => Err(start_error(
+            &paths,
+            &format!(
+                "Intercom broker exited before startup with {}",
+                describe(status)
+            ),
+        )),
         _ => Ok(()),
     }
 }
@@ -128,19 +151,31 @@ fn start(launch: &Launch, env: &Environment, paths: &Paths) -> Result<platform::
         Launch::Native(executable) => {
             let small = small_broker(executable);
             let mut command = Command::new(small.as_ref().unwrap_or(executable));
-            command.args(small.is_none().then_some("broker")).arg("--detach");
+            command
+                .args(small.is_none().then_some("broker"))
+                .arg("--detach");
             command
         }
-        Launch::Custom { command, args, script } => {
+        Launch::Custom {
+            command,
+            args,
+            script,
+        } => {
             let mut command = Command::new(command);
             command.args(args).args(script);
-            if let Some(extension_dir) = script.as_deref().and_then(Path::parent).and_then(Path::parent) {
+            if let Some(extension_dir) = script
+                .as_deref()
+                .and_then(Path::parent)
+                .and_then(Path::parent)
+            {
                 command.current_dir(extension_dir);
             }
             #[cfg(unix)]
             // SAFETY: `setsid` is async-signal-safe, and the closure neither allocates nor locks.
             unsafe {
-                std::os::unix::process::CommandExt::pre_exec(&mut command, || Ok(_ = rustix::process::setsid()?));
+                std::os::unix::process::CommandExt::pre_exec(&mut command, || {
+                    Ok(_ = rustix::process::setsid()?)
+                });
             }
             command
         }
@@ -152,7 +187,11 @@ fn start(launch: &Launch, env: &Environment, paths: &Paths) -> Result<platform::
 }
 
 fn fresh_log(path: &Path) -> io::Result<std::fs::File> {
-    files::options().write(true).create(true).truncate(true).open(path)?;
+    files::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .open(path)?;
     log::open(path)
 }
 
@@ -168,5 +207,10 @@ fn describe(status: ExitStatus) -> String {
             signal_hook::low_level::signal_name(signal).map_or(signal.to_string(), String::from)
         );
     }
-    format!("code {}", status.code().map_or("unknown".into(), |code| code.to_string()))
+    format!(
+        "code {}",
+        status
+            .code()
+            .map_or("unknown".into(), |code| code.to_string())
+    )
 }

@@ -27,13 +27,18 @@ impl SpawnLock {
         match guard.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(Error::at("lock", &paths.spawn_guard())(error)),
+            Err(TryLockError::Error(error)) => {
+                return Err(Error::at("lock", &paths.spawn_guard())(error));
+            }
         }
         if is_stale(&lock_file) {
             files::remove(&lock_file).map_err(Error::at("remove", &lock_file))?;
         }
         let contents = format!("{}\n{}\n", std::process::id(), clock::now().unix);
-        let created = files::options().write(true).create_new(true).open(&lock_file);
+        let created = files::options()
+            .write(true)
+            .create_new(true)
+            .open(&lock_file);
         // On a full disk the file stays empty, which must not keep a broker from starting.
         match created.map(|mut file| _ = file.write_all(contents.as_bytes())) {
             Ok(()) => Ok(Some(Self { guard, lock_file })),
@@ -58,14 +63,20 @@ pub fn is_stale(lock_file: &Path) -> bool {
         Err(error) => return error.kind() != ErrorKind::NotFound,
     };
     let mut lines = contents.trim().lines().map(str::trim);
-    let is_orphaned = lines.next().and_then(|pid| pid.parse().ok()).is_some_and(|pid| !is_running(pid));
+    let is_orphaned = lines
+        .next()
+        .and_then(|pid| pid.parse().ok())
+        .is_some_and(|pid| !is_running(pid));
     let written = lines.next().and_then(|time| time.parse().ok());
-    is_orphaned || written.is_none_or(|written| clock::now().unix.abs_diff(written) > STALE_AFTER_MS)
+    is_orphaned
+        || written.is_none_or(|written| clock::now().unix.abs_diff(written) > STALE_AFTER_MS)
 }
 
 #[cfg(unix)]
 fn is_running(pid: u32) -> bool {
-    let pid = i32::try_from(pid).ok().and_then(rustix::process::Pid::from_raw);
+    let pid = i32::try_from(pid)
+        .ok()
+        .and_then(rustix::process::Pid::from_raw);
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
 }
 
@@ -74,10 +85,13 @@ fn is_running(pid: u32) -> bool {
     use std::os::windows::io::{AsRawHandle as _, HandleOrNull, OwnedHandle};
 
     use windows_sys::Win32::Foundation::WAIT_TIMEOUT;
-    use windows_sys::Win32::System::Threading::{OpenProcess, PROCESS_SYNCHRONIZE, WaitForSingleObject};
+    use windows_sys::Win32::System::Threading::{
+        OpenProcess, PROCESS_SYNCHRONIZE, WaitForSingleObject,
+    };
 
     // SAFETY: `OpenProcess` takes no pointers, and returns null or a handle that nothing else owns.
-    let process = unsafe { HandleOrNull::from_raw_handle(OpenProcess(PROCESS_SYNCHRONIZE, 0, pid)) };
+    let process =
+        unsafe { HandleOrNull::from_raw_handle(OpenProcess(PROCESS_SYNCHRONIZE, 0, pid)) };
     // SAFETY: the handle stays open for the whole call.
     OwnedHandle::try_from(process)
         .is_ok_and(|open| unsafe { WaitForSingleObject(open.as_raw_handle(), 0) } == WAIT_TIMEOUT)

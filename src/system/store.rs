@@ -27,7 +27,9 @@ pub fn load(path: &Path, now: Now) -> Result<Stored, Error> {
         return Ok(Stored::default());
     }
     let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY);
-    db.map_err(Into::into).and_then(|mut db| sql::read(&mut db, now)).map_err(failure("read", path))
+    db.map_err(Into::into)
+        .and_then(|mut db| sql::read(&mut db, now))
+        .map_err(failure("read", path))
 }
 
 /// The writing thread.
@@ -38,18 +40,34 @@ type Running = (mpsc::Sender<Vec<Write>>, JoinHandle<()>);
 impl Store {
     /// Starts the thread. The file is opened, or created, at the first write; unless it `is_checked`, only once
     /// it can be read.
-    pub fn start(path: PathBuf, is_checked: bool) -> Result<(Self, UnboundedReceiver<Outcome>), Error> {
-        let ((batches, inbox), (report, outcomes)) = (mpsc::channel::<Vec<Write>>(), unbounded_channel());
-        let mut writer = Writer { path: path.clone(), db: None, is_checked, backlog: Vec::new(), is_failing: false };
+    pub fn start(
+        path: PathBuf,
+        is_checked: bool,
+    ) -> Result<(Self, UnboundedReceiver<Outcome>), Error> {
+        let ((batches, inbox), (report, outcomes)) =
+            (mpsc::channel::<Vec<Write>>(), unbounded_channel());
+        let mut writer = Writer {
+            path: path.clone(),
+            db: None,
+            is_checked,
+            backlog: Vec::new(),
+            is_failing: false,
+        };
         let run = move || {
-            let mut pace = Pace { last_commit: Instant::now(), streak: 0 };
+            let mut pace = Pace {
+                last_commit: Instant::now(),
+                streak: 0,
+            };
             while let Ok(first) = inbox.recv() {
                 pace.wait(&first);
                 _ = report.send(writer.commit(first.into_iter().chain(inbox.try_iter().flatten())));
                 pace.last_commit = Instant::now();
             }
         };
-        let thread = std::thread::Builder::new().name("store".into()).spawn(run).map_err(Error::at("write", &path))?;
+        let thread = std::thread::Builder::new()
+            .name("store".into())
+            .spawn(run)
+            .map_err(Error::at("write", &path))?;
         Ok((Self(RefCell::new(Some((batches, thread)))), outcomes))
     }
 
@@ -80,7 +98,9 @@ impl Pace {
     const PAUSE: Duration = Duration::from_millis(20);
 
     fn wait(&mut self, next: &[Write]) {
-        let is_about_sessions = next.iter().all(|write| matches!(write, Write::Remember(_) | Write::Forget(_)));
+        let is_about_sessions = next
+            .iter()
+            .all(|write| matches!(write, Write::Remember(_) | Write::Forget(_)));
         self.streak = if is_about_sessions && self.last_commit.elapsed() < Self::PAUSE / 4 {
             self.streak.saturating_add(1)
         } else {
@@ -105,7 +125,13 @@ impl Writer {
     fn commit(&mut self, writes: impl Iterator<Item = Write>) -> Outcome {
         let mut batch = std::mem::take(&mut self.backlog);
         batch.extend(writes);
-        let held = |write: &Write| if let Write::Hold(letter) = write { Some(letter.postmark.key) } else { None };
+        let held = |write: &Write| {
+            if let Write::Hold(letter) = write {
+                Some(letter.postmark.key)
+            } else {
+                None
+            }
+        };
         let (keys, outcome) = (batch.iter().filter_map(held).collect(), self.write(&batch));
         if let Err(problem) = &outcome {
             if !self.is_failing {
@@ -124,7 +150,8 @@ impl Writer {
             Some(db) => db,
             None => self.open()?,
         };
-        let written = sql::write(&mut db, batch, clock::now()).map_err(failure("write", &self.path));
+        let written =
+            sql::write(&mut db, batch, clock::now()).map_err(failure("write", &self.path));
         self.db = Some(db);
         written
     }
@@ -136,7 +163,9 @@ impl Writer {
         // SQLite would create it for all to read. Its other files take their mode from this one.
         files::open_guard(&self.path)?;
         let db = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE);
-        db.map_err(Into::into).and_then(sql::prepare).map_err(failure("open", &self.path))
+        db.map_err(Into::into)
+            .and_then(sql::prepare)
+            .map_err(failure("open", &self.path))
     }
 }
 

@@ -21,7 +21,11 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 pub async fn connect(path: &Path) -> io::Result<Stream> {
     let address = platform::Address::of(path)?;
     loop {
-        match ConnectOptions::new().name(address.name()?).connect_tokio().await {
+        match ConnectOptions::new()
+            .name(address.name()?)
+            .connect_tokio()
+            .await
+        {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 tokio::time::sleep(Duration::from_millis(5)).await
             }
@@ -39,5 +43,10 @@ pub async fn accept(listener: &Listener) -> io::Result<Stream> {
 pub fn listen(path: &Path) -> io::Result<Listener> {
     let address = platform::Address::of(path)?;
     // With `reclaim_name`, dropping the listener would remove a successor's socket.
-    platform::listen_privately(ListenerOptions::new().name(address.name()?).reclaim_name(false), path)
+    platform::listen_privately(
+        ListenerOptions::new()
+            .name(address.name()?)
+            .reclaim_name(false),
+        path,
+    )
 }

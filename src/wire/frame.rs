@@ -21,13 +21,20 @@ pub struct FrameReader {
 impl FrameReader {
     /// A reader that refuses payloads of more than `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { buffer: Vec::new(), start: 0, limit }
+        Self {
+            buffer: Vec::new(),
+            start: 0,
+            limit,
+        }
     }
 
     /// The buffer to append input to, with room for the rest of the current frame.
     pub fn input(&mut self) -> &mut Vec<u8> {
         self.buffer.drain(..std::mem::take(&mut self.start));
-        let frame = self.announced().filter(|&bytes| bytes <= self.limit).map_or(0, |bytes| HEADER_BYTES + bytes);
+        let frame = self
+            .announced()
+            .filter(|&bytes| bytes <= self.limit)
+            .map_or(0, |bytes| HEADER_BYTES + bytes);
         let missing = frame.saturating_sub(self.buffer.len());
         if self.buffer.capacity() - self.buffer.len() < missing.max(CHUNK_BYTES / 2) {
             self.buffer.reserve_exact(missing + CHUNK_BYTES);
@@ -37,7 +44,9 @@ impl FrameReader {
 
     /// The next payload, if all of it is here. An oversized one is refused on its header alone.
     pub fn peek(&self) -> Result<Option<&[u8]>, Excess> {
-        let Some(bytes) = self.announced() else { return Ok(None) };
+        let Some(bytes) = self.announced() else {
+            return Ok(None);
+        };
         Excess::check_size("Frame", bytes, self.limit)?;
         Ok(self.buffer[self.start + HEADER_BYTES..].get(..bytes))
     }
@@ -60,7 +69,9 @@ impl FrameReader {
     }
 
     fn announced(&self) -> Option<usize> {
-        self.buffer[self.start..].first_chunk().map(|header| u32::from_be_bytes(*header) as usize)
+        self.buffer[self.start..]
+            .first_chunk()
+            .map(|header| u32::from_be_bytes(*header) as usize)
     }
 }
 
@@ -70,7 +81,9 @@ pub fn append(out: &mut Vec<u8>, payload: impl ToJson) -> usize {
     out.extend_from_slice(&[0; HEADER_BYTES]);
     payload.write_json(out);
     let size = out.len() - start;
-    let header = u32::try_from(size - HEADER_BYTES).unwrap_or(u32::MAX).to_be_bytes();
+    let header = u32::try_from(size - HEADER_BYTES)
+        .unwrap_or(u32::MAX)
+        .to_be_bytes();
     out[start..start + HEADER_BYTES].copy_from_slice(&header);
     size
 }
@@ -113,10 +126,14 @@ impl FrameQueue {
         match self.chunks.back() {
             Some(Chunk::Own(last)) if last.len() < CHUNK_BYTES => {}
             // After a full chunk the next is likely to fill too, and growing it would copy it.
-            Some(Chunk::Own(_)) => self.chunks.push_back(Chunk::Own(Vec::with_capacity(CHUNK_BYTES + CHUNK_BYTES / 2))),
+            Some(Chunk::Own(_)) => self.chunks.push_back(Chunk::Own(Vec::with_capacity(
+                CHUNK_BYTES + CHUNK_BYTES / 2,
+            ))),
             _ => self.chunks.push_back(Chunk::Own(Vec::with_capacity(1024))),
         }
-        let Some(Chunk::Own(last)) = self.chunks.back_mut() else { unreachable!("one has just been added") };
+        let Some(Chunk::Own(last)) = self.chunks.back_mut() else {
+            unreachable!("one has just been added")
+        };
         last
     }
 
@@ -197,6 +214,13 @@ mod tests {
             reader.peek().map(|payload| payload.is_some())
         };
         assert_eq!(announce(100), Ok(false));
-        assert_eq!(announce(101), Err(Excess::Size { what: "Frame", bytes: 101, limit: 100 }));
+        assert_eq!(
+            announce(101),
+            Err(Excess::Size {
+                what: "Frame",
+                bytes: 101,
+                limit: 100
+            })
+        );
     }
 }

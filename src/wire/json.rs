@@ -24,14 +24,27 @@ pub type Scanned<T> = Result<T, SyntaxError>;
 
 /// A payload as text, with U+FFFD for invalid UTF-8.
 pub fn decode(payload: &[u8]) -> Cow<'_, str> {
-    simdutf8::basic::from_utf8(payload).map_or_else(|_| String::from_utf8_lossy(payload), Cow::Borrowed)
+    simdutf8::basic::from_utf8(payload)
+        .map_or_else(|_| String::from_utf8_lossy(payload), Cow::Borrowed)
 }
 
 /// Reads a whole document with `read`, and makes sure that nothing follows it.
-pub fn parse<'a, T>(input: &'a str, read: impl FnOnce(&mut Scanner<'a>) -> Scanned<T>) -> Scanned<T> {
-    let mut scanner = Scanner { input, at: 0, depth: 0, deepest: 0 };
+pub fn parse<'a, T>(
+    input: &'a str,
+    read: impl FnOnce(&mut Scanner<'a>) -> Scanned<T>,
+) -> Scanned<T> {
+    let mut scanner = Scanner {
+        input,
+        at: 0,
+        depth: 0,
+        deepest: 0,
+    };
     let result = read(&mut scanner)?;
-    if scanner.peek().is_some() { scanner.fail() } else { Ok(result) }
+    if scanner.peek().is_some() {
+        scanner.fail()
+    } else {
+        Ok(result)
+    }
 }
 
 /// The named fields of a whole document.
@@ -41,8 +54,9 @@ pub fn fields<'a, const N: usize>(input: &'a str, keys: [&str; N]) -> Scanned<[V
 
 /// Visits the fields of an object that is known to be valid.
 pub fn each_field<'a>(object: &'a str, mut visit: impl FnMut(&[u8], Value<'a>)) {
-    let scanned =
-        parse(object, |scanner| scanner.object(|key, scanner| scanner.value().map(|value| visit(key, value))));
+    let scanned = parse(object, |scanner| {
+        scanner.object(|key, scanner| scanner.value().map(|value| visit(key, value)))
+    });
     debug_assert!(scanned.is_ok(), "the object has been scanned before");
 }
 
@@ -73,12 +87,20 @@ impl<'a> Scanner<'a> {
     }
 
     /// Any value. If it is an object, `member` gets each key and must consume that key's value.
-    pub fn object(&mut self, mut member: impl FnMut(&[u8], &mut Self) -> Scanned<()>) -> Scanned<Value<'a>> {
-        self.container(Kind::Object, *b"{}", |scanner| member(scanner.key()?.text().as_bytes(), scanner))
+    pub fn object(
+        &mut self,
+        mut member: impl FnMut(&[u8], &mut Self) -> Scanned<()>,
+    ) -> Scanned<Value<'a>> {
+        self.container(Kind::Object, *b"{}", |scanner| {
+            member(scanner.key()?.text().as_bytes(), scanner)
+        })
     }
 
     /// Any value. `Some` if it is an array and `item`, which must consume each element, accepts them all.
-    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Scanned<Option<T>>) -> Scanned<Option<Vec<T>>> {
+    pub fn list<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Scanned<Option<T>>,
+    ) -> Scanned<Option<Vec<T>>> {
         let mut items = Some(Vec::new());
         let value = self.container(Kind::Array, *b"[]", |scanner| {
             match (item(scanner)?, &mut items) {
@@ -96,7 +118,10 @@ impl<'a> Scanner<'a> {
     }
 
     /// The whole value, and what `fields` gives.
-    pub fn record<const N: usize>(&mut self, keys: [&str; N]) -> Scanned<(Value<'a>, [Value<'a>; N])> {
+    pub fn record<const N: usize>(
+        &mut self,
+        keys: [&str; N],
+    ) -> Scanned<(Value<'a>, [Value<'a>; N])> {
         let mut values = [Value::default(); N];
         let whole = self.object(|key, scanner| {
             let value = scanner.value()?;
@@ -148,7 +173,9 @@ impl<'a> Scanner<'a> {
                 self.scalar()?;
             }
             loop {
-                let Some(&close) = closers.last() else { return Ok(()) };
+                let Some(&close) = closers.last() else {
+                    return Ok(());
+                };
                 if self.take(b',') {
                     self.key_if(close == b'}')?;
                     break;
@@ -160,7 +187,11 @@ impl<'a> Scanner<'a> {
     }
 
     fn key_if(&mut self, in_object: bool) -> Scanned<()> {
-        if in_object { self.key().map(drop) } else { Ok(()) }
+        if in_object {
+            self.key().map(drop)
+        } else {
+            Ok(())
+        }
     }
 
     fn key(&mut self) -> Scanned<Str<'a>> {
@@ -185,7 +216,10 @@ impl<'a> Scanner<'a> {
         let start = self.at;
         let (end, escapes) = string::scan(self.input.as_bytes(), start + 1).map_err(SyntaxError)?;
         self.at = end;
-        Ok(Str { raw: &self.input[start..end], escapes })
+        Ok(Str {
+            raw: &self.input[start..end],
+            escapes,
+        })
     }
 
     fn word(&mut self, word: &str, kind: Kind) -> Scanned<Kind> {
@@ -212,7 +246,10 @@ impl<'a> Scanner<'a> {
     }
 
     fn digits(&mut self) -> Scanned<()> {
-        let count = self.input.as_bytes()[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let count = self.input.as_bytes()[self.at..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
         self.at += count;
         if count == 0 { self.fail() } else { Ok(()) }
     }
@@ -235,7 +272,11 @@ impl<'a> Scanner<'a> {
 
     /// Like `take`, for any of several bytes and with no white space before it.
     fn take_next(&mut self, bytes: &[u8]) -> bool {
-        let found = self.input.as_bytes().get(self.at).is_some_and(|byte| bytes.contains(byte));
+        let found = self
+            .input
+            .as_bytes()
+            .get(self.at)
+            .is_some_and(|byte| bytes.contains(byte));
         self.at += usize::from(found);
         found
     }
@@ -245,7 +286,10 @@ impl<'a> Scanner<'a> {
     }
 
     fn value_from(&self, start: usize, kind: Kind) -> Value<'a> {
-        Value { raw: &self.input[start..self.at], kind }
+        Value {
+            raw: &self.input[start..self.at],
+            kind,
+        }
     }
 
     fn fail<T>(&self) -> Scanned<T> {

@@ -109,7 +109,14 @@ impl<'a> Hello<'a> {
             b"resume" => Resume::scan(scanner).map(|found| resume = Some(found)),
             _ => scanner.value().map(drop),
         })?;
-        Ok(key.map(|key| Self { key, resume, is_hidden, desk, is_gateway, remote }))
+        Ok(key.map(|key| Self {
+            key,
+            resume,
+            is_hidden,
+            desk,
+            is_gateway,
+            remote,
+        }))
     }
 }
 
@@ -119,14 +126,24 @@ impl<'a> Resume<'a> {
         scanner.object(|name, scanner| {
             match name {
                 b"presence" => {
-                    let [name, status, model, group] = scanner.fields(["name", "status", "model", "group"])?;
-                    resume.presence = PresenceFields { name, status, model, group };
+                    let [name, status, model, group] =
+                        scanner.fields(["name", "status", "model", "group"])?;
+                    resume.presence = PresenceFields {
+                        name,
+                        status,
+                        model,
+                        group,
+                    };
                 }
                 b"lastActivity" => resume.last_activity = scanner.value()?.count(),
                 b"supervisorSessionId" => resume.supervisor_id = scanner.value()?.text(),
                 b"grants" => resume.grants = scanner.list(scan_grant)?.unwrap_or_default(),
                 b"asks" => resume.asks = scanner.list(OpenAsk::scan)?.unwrap_or_default(),
-                b"crossings" => resume.crossings = scanner.list(|id| id.value().map(Value::text))?.unwrap_or_default(),
+                b"crossings" => {
+                    resume.crossings = scanner
+                        .list(|id| id.value().map(Value::text))?
+                        .unwrap_or_default()
+                }
                 _ => drop(scanner.value()?),
             }
             Ok(())
@@ -136,14 +153,21 @@ impl<'a> Resume<'a> {
 }
 
 fn scan_grant<'a>(scanner: &mut Scanner<'a>) -> Scanned<Option<(Text<'a>, Text<'a>)>> {
-    scanner.fields(["capability", "childName"]).map(|[capability, name]| capability.text().zip(name.text()))
+    scanner
+        .fields(["capability", "childName"])
+        .map(|[capability, name]| capability.text().zip(name.text()))
 }
 
 impl<'a> OpenAsk<'a> {
     fn scan(scanner: &mut Scanner<'a>) -> Scanned<Option<Self>> {
         let [id, to, name, wait] = scanner.fields(["id", "to", "name", "wait"])?;
         let parts = id.text().zip(to.text()).zip(Wait::read(wait));
-        Ok(parts.map(|((id, to), wait)| Self { id, to, name: name.text(), wait }))
+        Ok(parts.map(|((id, to), wait)| Self {
+            id,
+            to,
+            name: name.text(),
+            wait,
+        }))
     }
 }
 
@@ -151,33 +175,58 @@ impl Wait {
     /// How long the extension waits for the answer to an ask.
     pub const DEFAULT_MS: u64 = 10 * 60 * 1000;
     /// What `expectsReply` means when nothing more is said.
-    pub const IMPLIED: Self = Self { ms: Self::DEFAULT_MS, blocking: true, by_status: true };
+    pub const IMPLIED: Self = Self {
+        ms: Self::DEFAULT_MS,
+        blocking: true,
+        by_status: true,
+    };
 
     fn read(value: Value<'_>) -> Option<Self> {
         let [ms, blocking, by_status] = value.fields(["ms", "blocking", "byStatus"]);
-        Some(Self { ms: ms.count()?, blocking: blocking.boolean()?, by_status: by_status.boolean()? })
+        Some(Self {
+            ms: ms.count()?,
+            blocking: blocking.boolean()?,
+            by_status: by_status.boolean()?,
+        })
     }
 }
 
 impl<'a> Extras<'a> {
     pub(super) fn scan(scanner: &mut Scanner<'a>) -> Scanned<Self> {
-        let [oldest, wait, confirm, copy_for] = scanner.fields(["oldest", "wait", "confirm", "copyFor"])?;
+        let [oldest, wait, confirm, copy_for] =
+            scanner.fields(["oldest", "wait", "confirm", "copyFor"])?;
         let oldest = oldest.count().unwrap_or(u64::MAX);
-        Ok(Self { oldest, wait: Wait::read(wait), confirm: confirm.is_true(), copy_for: copy_for.text() })
+        Ok(Self {
+            oldest,
+            wait: Wait::read(wait),
+            confirm: confirm.is_true(),
+            copy_for: copy_for.text(),
+        })
     }
 }
 
 impl ToJson for Wait {
     fn write_json(&self, out: &mut Vec<u8>) {
-        object(|wait| _ = wait.add("ms", self.ms).add("blocking", self.blocking).add("byStatus", self.by_status))
-            .write_json(out);
+        object(|wait| {
+            _ = wait
+                .add("ms", self.ms)
+                .add("blocking", self.blocking)
+                .add("byStatus", self.by_status)
+        })
+        .write_json(out);
     }
 }
 
 impl ToJson for OpenAsk<'_> {
     fn write_json(&self, out: &mut Vec<u8>) {
-        object(|ask| _ = ask.add("id", &self.id).add("to", &self.to).add("name", &self.name).add("wait", self.wait))
-            .write_json(out);
+        object(|ask| {
+            _ = ask
+                .add("id", &self.id)
+                .add("to", &self.to)
+                .add("name", &self.name)
+                .add("wait", self.wait)
+        })
+        .write_json(out);
     }
 }
 
@@ -185,7 +234,9 @@ impl ToJson for Extras<'_> {
     fn write_json(&self, out: &mut Vec<u8>) {
         object(|extras| {
             extras.add("oldest", self.oldest).add("wait", self.wait);
-            extras.add("confirm", self.confirm.then_some(true)).add("copyFor", &self.copy_for);
+            extras
+                .add("confirm", self.confirm.then_some(true))
+                .add("copyFor", &self.copy_for);
         })
         .write_json(out);
     }

@@ -11,7 +11,12 @@ const MAX_FIELD_BYTES: usize = 1024;
 const MAX_REASON_BYTES: usize = 16 * 1024;
 
 /// The fields that pi's `presence` can set or clear.
-pub const PRESENCE_KEYS: [&str; 4] = ["runtimeFallbackAlias", "contextPct", "contextTokens", "contextWindow"];
+pub const PRESENCE_KEYS: [&str; 4] = [
+    "runtimeFallbackAlias",
+    "contextPct",
+    "contextTokens",
+    "contextWindow",
+];
 
 /// A frame that only pi's client sends.
 #[derive(Debug)]
@@ -39,17 +44,26 @@ impl<'a> PiRequest<'a> {
             "superseded",
             "cancellation_requested",
         ];
-        let [message_id, status, timestamp, detail] = receipt.fields(["messageId", "status", "timestamp", "detail"]);
-        status.text().filter(|status| STATES.iter().any(|state| status == *state))?;
+        let [message_id, status, timestamp, detail] =
+            receipt.fields(["messageId", "status", "timestamp", "detail"]);
+        status
+            .text()
+            .filter(|status| STATES.iter().any(|state| status == *state))?;
         timestamp.number().and(detail.optional(Value::string))?;
-        Some(Self::Receipt { message_id: message_id.text()?, receipt })
+        Some(Self::Receipt {
+            message_id: message_id.text()?,
+            receipt,
+        })
     }
 }
 
 /// The answer to `health`.
 pub fn health_ok(request_id: Str<'_>) -> impl ToJson {
     typed("health_ok", move |frame| {
-        _ = frame.add("requestId", request_id).add("protocol", "pi-intercom").add("version", 1)
+        _ = frame
+            .add("requestId", request_id)
+            .add("protocol", "pi-intercom")
+            .add("version", 1)
     })
 }
 
@@ -57,9 +71,8 @@ pub fn health_ok(request_id: Str<'_>) -> impl ToJson {
 pub fn suits_session(key: &[u8], value: Value<'_>) -> Option<bool> {
     Some(match key {
         b"id" | b"name" | b"cwd" | b"model" | b"status" | b"tmuxPane" => value.string().is_some(),
-        b"pid" | b"startedAt" | b"lastActivity" | b"contextPct" | b"contextTokens" | b"contextWindow" => {
-            value.number().is_some()
-        }
+        b"pid" | b"startedAt" | b"lastActivity" | b"contextPct" | b"contextTokens"
+        | b"contextWindow" => value.number().is_some(),
         b"runtimeFallbackAlias" => value.boolean().is_some(),
         _ => return None,
     })
@@ -75,9 +88,10 @@ pub fn fit(frame: &Json) -> Option<Json> {
                 b"from" | b"session" => fields.add_dynamic(&name, session(value.raw())),
 
                 b"message" => fields.add_dynamic(&name, message(value)),
-                b"reason" | b"error" => {
-                    fields.add_dynamic(&name, value.string().map(|it| it.abridged(MAX_REASON_BYTES)))
-                }
+                b"reason" | b"error" => fields.add_dynamic(
+                    &name,
+                    value.string().map(|it| it.abridged(MAX_REASON_BYTES)),
+                ),
                 _ => fields.add_dynamic(&name, value),
             }
         });
@@ -87,12 +101,14 @@ pub fn fit(frame: &Json) -> Option<Json> {
 
 fn session(record: &str) -> impl ToJson {
     object(move |fields| {
-        json::each_field(record, |key, value| match (suits_session(key, value), value.string()) {
-            (Some(true), Some(text)) if key != b"id" => {
-                fields.add_dynamic(&Text::from_wtf8(key), text.abridged(MAX_FIELD_BYTES));
+        json::each_field(record, |key, value| {
+            match (suits_session(key, value), value.string()) {
+                (Some(true), Some(text)) if key != b"id" => {
+                    fields.add_dynamic(&Text::from_wtf8(key), text.abridged(MAX_FIELD_BYTES));
+                }
+                (Some(true), _) => fields.add_dynamic(&Text::from_wtf8(key), value),
+                _ => {}
             }
-            (Some(true), _) => fields.add_dynamic(&Text::from_wtf8(key), value),
-            _ => {}
         });
     })
 }
@@ -101,8 +117,16 @@ fn session(record: &str) -> impl ToJson {
 pub fn listing<'a>(records: impl Iterator<Item = &'a Json>, own: &Json) -> Vec<Json> {
     let fitted = |record: &Json| Json::of(session(&json::decode(record.as_bytes())));
     let mut room = (MAX_FRAME_BYTES - MAX_FIELD_BYTES).saturating_sub(fitted(own).as_bytes().len());
-    let mut has_room = |record: &Json| room.checked_sub(record.as_bytes().len() + 1).map(|left| room = left).is_some();
-    records.filter_map(|record| Some(fitted(record)).filter(|it| std::ptr::eq(record, own) || has_room(it))).collect()
+    let mut has_room = |record: &Json| {
+        room.checked_sub(record.as_bytes().len() + 1)
+            .map(|left| room = left)
+            .is_some()
+    };
+    records
+        .filter_map(|record| {
+            Some(fitted(record)).filter(|it| std::ptr::eq(record, own) || has_room(it))
+        })
+        .collect()
 }
 
 fn message(record: Value<'_>) -> impl ToJson {
@@ -119,7 +143,12 @@ fn message(record: Value<'_>) -> impl ToJson {
                 _ => true,
             };
             match reply_error.text().filter(|_| key == b"content") {
-                Some(reason) => _ = fields.add("content", object(|content| with_reason(content, value, &reason))),
+                Some(reason) => {
+                    _ = fields.add(
+                        "content",
+                        object(|content| with_reason(content, value, &reason)),
+                    )
+                }
                 None if is_suitable => fields.add_dynamic(&Text::from_wtf8(key), value),
                 None => {}
             }
@@ -130,7 +159,13 @@ fn message(record: Value<'_>) -> impl ToJson {
 /// pi does not know `replyError`, and would take a failure for an answer.
 fn with_reason(fields: &mut Fields<'_>, content: Value<'_>, reason: &Text<'_>) {
     let [text, attachments] = content.fields(["text", "attachments"]);
-    let more = text.text().filter(|text| !text.is_empty() && text != reason);
-    let more = more.map(|text| Text::concat(&[&"\n\n", &text])).unwrap_or_default();
-    fields.add("text", Text::concat(&[&"Failed: ", reason, &more])).add("attachments", attachments);
+    let more = text
+        .text()
+        .filter(|text| !text.is_empty() && text != reason);
+    let more = more
+        .map(|text| Text::concat(&[&"\n\n", &text]))
+        .unwrap_or_default();
+    fields
+        .add("text", Text::concat(&[&"Failed: ", reason, &more]))
+        .add("attachments", attachments);
 }

@@ -27,8 +27,31 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     /// Consumes a value; `None` if it is not a valid session.
     pub fn scan(scanner: &mut Scanner<'a>) -> Scanned<Option<Self>> {
-        let keys = ["id", "name", "cwd", "model", "pid", "startedAt", "lastActivity", "status", "group"];
-        let (json, [id, name, cwd, model, pid, started_at, last_activity, status, group]) = scanner.record(keys)?;
+        let keys = [
+            "id",
+            "name",
+            "cwd",
+            "model",
+            "pid",
+            "startedAt",
+            "lastActivity",
+            "status",
+            "group",
+        ];
+        let (
+            json,
+            [
+                id,
+                name,
+                cwd,
+                model,
+                pid,
+                started_at,
+                last_activity,
+                status,
+                group,
+            ],
+        ) = scanner.record(keys)?;
         Ok((|| {
             Some(Self {
                 json,
@@ -64,7 +87,9 @@ pub struct Attachment<'a> {
 impl<'a> Attachment<'a> {
     fn check([kind, name, content, language]: [Value<'a>; 4]) -> Option<Self> {
         Some(Self {
-            kind: kind.string().filter(|kind| matches!(kind.text().as_bytes(), b"file" | b"snippet" | b"context"))?,
+            kind: kind.string().filter(|kind| {
+                matches!(kind.text().as_bytes(), b"file" | b"snippet" | b"context")
+            })?,
             name: name.string()?,
             content: content.string()?,
             language: language.optional(Value::string)?,
@@ -72,7 +97,11 @@ impl<'a> Attachment<'a> {
     }
 
     fn scan_list(scanner: &mut Scanner<'a>) -> Scanned<Option<Vec<Self>>> {
-        scanner.list(|scanner| scanner.fields(["type", "name", "content", "language"]).map(Self::check))
+        scanner.list(|scanner| {
+            scanner
+                .fields(["type", "name", "content", "language"])
+                .map(Self::check)
+        })
     }
 }
 
@@ -97,7 +126,11 @@ impl<'a> Content<'a> {
             }
             Ok(())
         })?;
-        Ok(text.zip(attachments).map(|(text, attachments)| Self { json, text, attachments }))
+        Ok(text.zip(attachments).map(|(text, attachments)| Self {
+            json,
+            text,
+            attachments,
+        }))
     }
 }
 
@@ -120,11 +153,28 @@ impl Body<'_> {
     /// A hash that is equal for two sends if they are the same send, however their JSON is spelled.
     pub fn signature(&self, to: Str<'_>, to_supervisor: bool) -> u64 {
         let attached = self.content.attachments.iter();
-        let attached = attached.flat_map(|each| [Some(each.kind), Some(each.name), Some(each.content), each.language]);
-        let fields = [Some(to), Some(self.content.text), self.reply_to, self.reply_error].into_iter().chain(attached);
-        fields.fold(u64::from(to_supervisor) << 1 | u64::from(self.is_ask()), |hash, field| {
-            XxHash3_64::oneshot_with_seed(hash, &field.map(Str::canonical).unwrap_or_default())
-        })
+        let attached = attached.flat_map(|each| {
+            [
+                Some(each.kind),
+                Some(each.name),
+                Some(each.content),
+                each.language,
+            ]
+        });
+        let fields = [
+            Some(to),
+            Some(self.content.text),
+            self.reply_to,
+            self.reply_error,
+        ]
+        .into_iter()
+        .chain(attached);
+        fields.fold(
+            u64::from(to_supervisor) << 1 | u64::from(self.is_ask()),
+            |hash, field| {
+                XxHash3_64::oneshot_with_seed(hash, &field.map(Str::canonical).unwrap_or_default())
+            },
+        )
     }
 }
 
@@ -144,7 +194,13 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// Consumes a value.
     pub fn scan(scanner: &mut Scanner<'a>) -> Scanned<Self> {
-        let [mut id, mut timestamp, mut reply_to, mut expects_reply, mut reply_error] = [Value::default(); 5];
+        let [
+            mut id,
+            mut timestamp,
+            mut reply_to,
+            mut expects_reply,
+            mut reply_error,
+        ] = [Value::default(); 5];
         let mut content = None;
         let json = scanner.object(|key, scanner| {
             match key {
@@ -166,13 +222,22 @@ impl<'a> Draft<'a> {
                 content,
             })
         });
-        Ok(Self { json, id, timestamp: timestamp.number(), body })
+        Ok(Self {
+            json,
+            id,
+            timestamp: timestamp.number(),
+            body,
+        })
     }
 
     /// The message, if it is whole.
     pub fn into_message(self) -> Option<Message<'a>> {
         self.timestamp?;
-        Some(Message { json: self.json, id: self.id.string()?, body: self.body? })
+        Some(Message {
+            json: self.json,
+            id: self.id.string()?,
+            body: self.body?,
+        })
     }
 }
 

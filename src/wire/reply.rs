@@ -8,7 +8,10 @@ use super::record::{Draft, Message, Session};
 /// A valid broker frame.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the names are the protocol's")]
-#[expect(clippy::large_enum_variant, reason = "a reply lives on the stack for one call, and boxing would allocate")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a reply lives on the stack for one call, and boxing would allocate"
+)]
 pub enum Reply<'a> {
     Registered {
         session_id: Text<'a>,
@@ -133,18 +136,24 @@ impl<'a> Reply<'a> {
         let unfit = |problem| Err(BadReply::Unfit(problem));
         let frame = &mut Frame::default();
         let whole = json::parse(payload, |scanner| frame.scan(scanner))?;
-        let Some(kind) = frame.kind.text() else { return unfit("Invalid broker message".into()) };
+        let Some(kind) = frame.kind.text() else {
+            return unfit("Invalid broker message".into());
+        };
         if !registered && kind != *"registered" && kind != *"registration_failed" {
             return unfit(format!("Received {kind} before registered"));
         }
         let reply = match kind.as_bytes() {
             b"message" => frame.message(),
             b"delivered" => frame.delivery(None),
-            b"delivery_failed" => frame.reason.text().and_then(|reason| frame.delivery(Some(reason))),
+            b"delivery_failed" => frame
+                .reason
+                .text()
+                .and_then(|reason| frame.delivery(Some(reason))),
             b"registered" => frame.registered(),
-            b"registration_failed" => {
-                frame.reason.text().map(|reason| Self::RegistrationFailed { reason, code: frame.code.text() })
-            }
+            b"registration_failed" => frame.reason.text().map(|reason| Self::RegistrationFailed {
+                reason,
+                code: frame.code.text(),
+            }),
             b"sessions" => frame.sessions(),
             b"supervisor_authorized" => frame.authorized(),
             b"session_joined" => frame.session.map(Self::SessionJoined),
@@ -153,27 +162,39 @@ impl<'a> Reply<'a> {
             b"presence_ack" => frame.presence(frame.group.text().map(Ok)),
             b"presence_failed" => frame.presence(frame.reason.text().map(Err)),
             b"error" => frame.error.text().map(Self::Error),
-            b"receipt" if native => {
-                frame.session_id.text().zip(frame.seq.count()).map(|(by, seq)| Self::Receipt(by, seq))
-            }
-            b"parted" if native => frame
+            b"receipt" if native => frame
                 .session_id
                 .text()
-                .map(|session_id| Self::Parted { session_id, for_good: frame.for_good.is_true() }),
-            b"mail" if native => frame.waiting.count().zip(frame.asks.count()).map(|(waiting, asks)| Self::Mail {
-                unread: Unread { waiting, asks },
-                reply_to: frame.reply_to.text(),
+                .zip(frame.seq.count())
+                .map(|(by, seq)| Self::Receipt(by, seq)),
+            b"parted" if native => frame.session_id.text().map(|session_id| Self::Parted {
+                session_id,
+                for_good: frame.for_good.is_true(),
             }),
+            b"mail" if native => {
+                frame
+                    .waiting
+                    .count()
+                    .zip(frame.asks.count())
+                    .map(|(waiting, asks)| Self::Mail {
+                        unread: Unread { waiting, asks },
+                        reply_to: frame.reply_to.text(),
+                    })
+            }
             b"taken" if native => frame.request_id.text().map(Self::Taken),
             b"message_receipt" | b"message_control" if !native => Some(Self::Ignored),
             b"relay" if native => Some(Self::Relay(whole)),
             b"changed" if native => Some(Self::Changed),
-            b"rewind" if native => Some(Self::Rewind { copies: frame.copies.is_true() }),
+            b"rewind" if native => Some(Self::Rewind {
+                copies: frame.copies.is_true(),
+            }),
             b"supervisor" if native => frame.supervisor_session_id.text().map(Self::Supervisor),
             _ => return unfit(format!("Unknown broker message type: {kind}")),
         };
         match reply {
-            Some(Self::Registered { .. }) if registered => unfit("Received duplicate registered message".into()),
+            Some(Self::Registered { .. }) if registered => {
+                unfit("Received duplicate registered message".into())
+            }
             Some(reply) => Ok(reply),
             None if kind == *"message" => unfit("Invalid message event".into()),
             None => unfit(format!("Invalid {kind} message")),
@@ -255,7 +276,9 @@ impl<'a> Frame<'a> {
     }
 
     fn message(&mut self) -> Option<Reply<'a>> {
-        let channel = self.channel.optional(|channel| channel.text().filter(|channel| channel == "supervisor"))?;
+        let channel = self
+            .channel
+            .optional(|channel| channel.text().filter(|channel| channel == "supervisor"))?;
         Some(Reply::Message(Incoming {
             from: self.from?,
             message: self.message.take()?,
@@ -268,7 +291,12 @@ impl<'a> Frame<'a> {
 
     fn delivery(&self, refusal: Option<Text<'a>>) -> Option<Reply<'a>> {
         let attempt_id = self.attempt_id.optional(Value::text)?;
-        let (code, to, name, numbered) = (self.code.text(), self.to.text(), self.name.text(), self.numbered.is_true());
+        let (code, to, name, numbered) = (
+            self.code.text(),
+            self.to.text(),
+            self.name.text(),
+            self.numbered.is_true(),
+        );
         Some(Reply::Delivery(Delivery {
             message_id: self.message_id.text()?,
             attempt_id,
@@ -282,11 +310,18 @@ impl<'a> Frame<'a> {
 
     fn registered(&mut self) -> Option<Reply<'a>> {
         let supervisor_session_id = self.supervisor_session_id.optional(Value::text)?;
-        Some(Reply::Registered { session_id: self.session_id.text()?, supervisor_session_id, broker: self.native })
+        Some(Reply::Registered {
+            session_id: self.session_id.text()?,
+            supervisor_session_id,
+            broker: self.native,
+        })
     }
 
     fn sessions(&mut self) -> Option<Reply<'a>> {
-        Some(Reply::Sessions { request_id: self.request_id.text()?, sessions: self.sessions.take()? })
+        Some(Reply::Sessions {
+            request_id: self.request_id.text()?,
+            sessions: self.sessions.take()?,
+        })
     }
 
     fn authorized(&mut self) -> Option<Reply<'a>> {
@@ -299,6 +334,9 @@ impl<'a> Frame<'a> {
     }
 
     fn presence(&self, outcome: Option<Result<Text<'a>, Text<'a>>>) -> Option<Reply<'a>> {
-        Some(Reply::Presence { request_id: self.request_id.text()?, outcome: outcome? })
+        Some(Reply::Presence {
+            request_id: self.request_id.text()?,
+            outcome: outcome?,
+        })
     }
 }

@@ -12,12 +12,24 @@ use super::{Excess, MAX_SESSION_BYTES, Text};
 pub enum Request<'a> {
     Register(Register<'a>),
     Unregister,
-    Health { request_id: Str<'a> },
+    Health {
+        request_id: Str<'a>,
+    },
     List(List<'a>),
-    Presence { request_id: Option<Str<'a>>, update: PresenceFields<'a>, pi_fields: [Value<'a>; 4] },
-    CancelAsk { message_id: Text<'a> },
+    Presence {
+        request_id: Option<Str<'a>>,
+        update: PresenceFields<'a>,
+        pi_fields: [Value<'a>; 4],
+    },
+    CancelAsk {
+        message_id: Text<'a>,
+    },
     Send(Send<'a>),
-    Authorize { request_id: Str<'a>, child_name: Text<'a>, capability: Option<Text<'a>> },
+    Authorize {
+        request_id: Str<'a>,
+        child_name: Text<'a>,
+        capability: Option<Text<'a>>,
+    },
     Native(NativeRequest<'a>),
     Pi(PiRequest<'a>),
 }
@@ -138,17 +150,49 @@ impl<'a> Request<'a> {
                     .zip(frame.seq.count())
                     .map(|(from, seq)| Self::Native(NativeRequest::Receipt(from, seq))),
             ),
-            b"collected" => ("collected", frame.mail.text().map(NativeRequest::Collected).map(Self::Native)),
-            b"cancel_ask" => ("cancel_ask", frame.message_id.text().map(|message_id| Self::CancelAsk { message_id })),
+            b"collected" => (
+                "collected",
+                frame
+                    .mail
+                    .text()
+                    .map(NativeRequest::Collected)
+                    .map(Self::Native),
+            ),
+            b"cancel_ask" => (
+                "cancel_ask",
+                frame
+                    .message_id
+                    .text()
+                    .map(|message_id| Self::CancelAsk { message_id }),
+            ),
             b"relayed" => (
                 "relayed",
-                frame.ticket.text().map(|ticket| Self::Native(NativeRequest::Relayed(ticket, frame.refusal()))),
+                frame
+                    .ticket
+                    .text()
+                    .map(|ticket| Self::Native(NativeRequest::Relayed(ticket, frame.refusal()))),
             ),
             b"end_ask" => ("end_ask", frame.end_ask()),
             b"take" => ("take", frame.take()),
-            b"health" => ("health", frame.request_id.string().map(|request_id| Self::Health { request_id })),
-            b"message_receipt" => ("message_receipt", PiRequest::receipt(frame.receipt).map(Self::Pi)),
-            b"cancel_message" => ("cancel_message", frame.message_id.string().map(PiRequest::Cancel).map(Self::Pi)),
+            b"health" => (
+                "health",
+                frame
+                    .request_id
+                    .string()
+                    .map(|request_id| Self::Health { request_id }),
+            ),
+            b"message_receipt" => (
+                "message_receipt",
+                PiRequest::receipt(frame.receipt).map(Self::Pi),
+            ),
+            b"cancel_message" => (
+                "cancel_message",
+                frame
+                    .message_id
+                    .string()
+                    .map(PiRequest::Cancel)
+                    .map(Self::Pi),
+            ),
             b"replay" => return Ok(Self::Native(NativeRequest::Replay(frame.update))),
             b"caught_up" => return Ok(Self::Native(NativeRequest::CaughtUp)),
             b"ping" => return Ok(Self::Native(NativeRequest::Ping)),
@@ -232,7 +276,10 @@ impl<'a> Frame<'a> {
                 b"replyTo" => self.reply_to = scanner.value()?,
                 b"scopeId" => self.scope_id = scanner.value()?,
                 b"receipt" => self.receipt = scanner.value()?,
-                _ => match pi::PRESENCE_KEYS.iter().position(|known| known.as_bytes() == key) {
+                _ => match pi::PRESENCE_KEYS
+                    .iter()
+                    .position(|known| known.as_bytes() == key)
+                {
                     Some(index) => self.pi_fields[index] = scanner.value()?,
                     None => drop(scanner.value()?),
                 },
@@ -244,21 +291,62 @@ impl<'a> Frame<'a> {
     }
 
     fn send(&mut self, to_supervisor: bool) -> Request<'a> {
-        let Self { to, attempt_id, channel, depth, .. } = *self;
-        let (message, extras) = (std::mem::take(&mut self.message), std::mem::take(&mut self.extras));
-        Request::Send(Send { to_supervisor, to, message, attempt_id, has_channel: !channel.is_absent(), extras, depth })
+        let Self {
+            to,
+            attempt_id,
+            channel,
+            depth,
+            ..
+        } = *self;
+        let (message, extras) = (
+            std::mem::take(&mut self.message),
+            std::mem::take(&mut self.extras),
+        );
+        Request::Send(Send {
+            to_supervisor,
+            to,
+            message,
+            attempt_id,
+            has_channel: !channel.is_absent(),
+            extras,
+            depth,
+        })
     }
 
     fn register(&mut self) -> Option<Request<'a>> {
-        let owner_token = self.owner_token.optional(|token| token.text().filter(|token| !token.is_empty()))?;
-        let Self { session, session_id, scope_id, depth, .. } = *self;
+        let owner_token = self
+            .owner_token
+            .optional(|token| token.text().filter(|token| !token.is_empty()))?;
+        let Self {
+            session,
+            session_id,
+            scope_id,
+            depth,
+            ..
+        } = *self;
         let (claim, native) = (self.claim.take(), self.native.take());
-        Some(Request::Register(Register { session: session?, owner_token, claim, native, session_id, scope_id, depth }))
+        Some(Request::Register(Register {
+            session: session?,
+            owner_token,
+            claim,
+            native,
+            session_id,
+            scope_id,
+            depth,
+        }))
     }
 
     fn list(&mut self) -> Option<Request<'a>> {
-        let (request_id, group) = (self.request_id.string()?, self.update.group.optional(Value::text)?);
-        Some(Request::List(List { request_id, group, survey: self.survey.is_true(), all: self.all.is_true() }))
+        let (request_id, group) = (
+            self.request_id.string()?,
+            self.update.group.optional(Value::text)?,
+        );
+        Some(Request::List(List {
+            request_id,
+            group,
+            survey: self.survey.is_true(),
+            all: self.all.is_true(),
+        }))
     }
 
     fn refusal(&self) -> Option<[Text<'a>; 2]> {
@@ -273,8 +361,11 @@ impl<'a> Frame<'a> {
     }
 
     fn take(&mut self) -> Option<Request<'a>> {
-        let take =
-            Take { request_id: self.request_id.string()?, bytes: self.bytes.count()?, reply_to: self.reply_to.text() };
+        let take = Take {
+            request_id: self.request_id.string()?,
+            bytes: self.bytes.count()?,
+            reply_to: self.reply_to.text(),
+        };
         Some(Request::Native(NativeRequest::Take(take)))
     }
 

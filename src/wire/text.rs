@@ -25,7 +25,11 @@ impl<'a> Text<'a> {
         for decoded in char::decode_utf16(units.iter().copied()) {
             match decoded.map_err(|unpaired| unpaired.unpaired_surrogate().to_be_bytes()) {
                 Ok(c) => bytes.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes()),
-                Err([high, low]) => bytes.extend([0xED, 0x80 | (high & 0x0F) << 2 | low >> 6, 0x80 | low & 0x3F]),
+                Err([high, low]) => bytes.extend([
+                    0xED,
+                    0x80 | (high & 0x0F) << 2 | low >> 6,
+                    0x80 | low & 0x3F,
+                ]),
             }
         }
         Self(bytes.into())
@@ -65,15 +69,26 @@ impl<'a> Text<'a> {
 
     /// `String.prototype.trim`, which unlike `str::trim` removes U+FEFF and keeps U+0085.
     pub fn trim(&self) -> Text<'_> {
-        if self.0.first().is_none_or(u8::is_ascii_graphic) && self.0.last().is_none_or(u8::is_ascii_graphic) {
+        if self.0.first().is_none_or(u8::is_ascii_graphic)
+            && self.0.last().is_none_or(u8::is_ascii_graphic)
+        {
             return Text(Cow::Borrowed(&self.0));
         }
         let is_space = |c: char| c == '\u{feff}' || (c.is_whitespace() && c != '\u{85}');
-        let head = self.0.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let head = self
+            .0
+            .utf8_chunks()
+            .next()
+            .map_or("", |chunk| chunk.valid());
         let rest = &self.0[head.len() - head.trim_start_matches(is_space).len()..];
-        let tail = rest.utf8_chunks().last().filter(|chunk| chunk.invalid().is_empty());
+        let tail = rest
+            .utf8_chunks()
+            .last()
+            .filter(|chunk| chunk.invalid().is_empty());
         let tail = tail.map_or("", |chunk| chunk.valid());
-        Text(Cow::Borrowed(&rest[..rest.len() - (tail.len() - tail.trim_end_matches(is_space).len())]))
+        Text(Cow::Borrowed(
+            &rest[..rest.len() - (tail.len() - tail.trim_end_matches(is_space).len())],
+        ))
     }
 
     /// `String.prototype.toLowerCase`.
@@ -91,7 +106,13 @@ impl<'a> Text<'a> {
 
     /// The parts one after another. `format!` would lose their unpaired surrogates.
     pub fn concat(parts: &[&dyn AsRef<[u8]>]) -> Text<'static> {
-        Text(Cow::Owned(parts.iter().flat_map(|part| part.as_ref()).copied().collect()))
+        Text(Cow::Owned(
+            parts
+                .iter()
+                .flat_map(|part| part.as_ref())
+                .copied()
+                .collect(),
+        ))
     }
 
     pub(super) fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
@@ -104,7 +125,9 @@ impl<'a> Text<'a> {
             }
             if let [0xED, high @ 0xA0..=0xBF, low, after @ ..] = rest {
                 rest = after;
-                return Some(Piece::Surrogate(0xD000 | u16::from(high & 0x3F) << 6 | u16::from(low & 0x3F)));
+                return Some(Piece::Surrogate(
+                    0xD000 | u16::from(high & 0x3F) << 6 | u16::from(low & 0x3F),
+                ));
             }
             let chunk = rest.utf8_chunks().next()?;
             let (valid, length) = match chunk.valid() {
@@ -179,7 +202,10 @@ mod tests {
     #[test]
     fn an_unpaired_surrogate_survives_trimming_and_lower_casing() {
         let text = Text::concat(&[&" É ", &CUT, &" B ", &CUT]);
-        assert_eq!(text.trim().to_lowercase(), Text::concat(&[&"é ", &CUT, &" b ", &CUT]));
+        assert_eq!(
+            text.trim().to_lowercase(),
+            Text::concat(&[&"é ", &CUT, &" b ", &CUT])
+        );
         assert_eq!(text.to_string(), " É \u{fffd} B \u{fffd}");
     }
 }

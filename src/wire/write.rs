@@ -133,7 +133,9 @@ impl ToJson for Text<'_> {
         out.push(b'"');
         for piece in self.pieces() {
             let written = match piece {
-                Piece::Valid(text) => Serializer::with_formatter(&mut *out, Unquoted).serialize_str(text).is_ok(),
+                Piece::Valid(text) => Serializer::with_formatter(&mut *out, Unquoted)
+                    .serialize_str(text)
+                    .is_ok(),
                 Piece::Surrogate(unit) => write!(out, "\\u{unit:04x}").is_ok(),
             };
             debug_assert!(written, "writing to a Vec cannot fail");

@@ -34,7 +34,13 @@ impl Bulletin {
 
 impl Links {
     /// Queues a frame for each of these links, out of a group of `size`, that is not too far behind.
-    pub fn broadcast(&mut self, listeners: impl Iterator<Item = LinkId>, size: usize, frame: &Json, now: Now) {
+    pub fn broadcast(
+        &mut self,
+        listeners: impl Iterator<Item = LinkId>,
+        size: usize,
+        frame: &Json,
+        now: Now,
+    ) {
         if size <= CROWD {
             return listeners.for_each(|id| self.notify(id, frame, now));
         }
@@ -48,7 +54,9 @@ impl Links {
                 link.unread.notices += end - start;
                 if link.share.is_empty() || link.share.end != start {
                     link.start_waiting(now);
-                    self.bulletin.listeners.extend(link.share.is_empty().then_some(id));
+                    self.bulletin
+                        .listeners
+                        .extend(link.share.is_empty().then_some(id));
                     self.bulletin.copy_out(&mut link.share, &mut link.queue);
                     link.share.start = start;
                 }
@@ -68,10 +76,14 @@ impl Links {
 
     /// Queues what has gathered.
     pub fn publish(&mut self, now: Now) {
-        let Bulletin { frames, listeners, .. } = std::mem::take(&mut self.bulletin);
+        let Bulletin {
+            frames, listeners, ..
+        } = std::mem::take(&mut self.bulletin);
         let frames = Arc::new(frames);
         for id in listeners {
-            let Some(link) = self.links.get_mut(id.0) else { continue };
+            let Some(link) = self.links.get_mut(id.0) else {
+                continue;
+            };
             link.start_waiting(now);
             match std::mem::take(&mut link.share) {
                 share if share.is_empty() => {}

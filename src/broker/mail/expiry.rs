@@ -14,13 +14,23 @@ const MIN_RENEWAL_MS: Millis = 60_000;
 impl Broker {
     /// Discards a letter that nobody has been handed. Returns whether there was one.
     pub(in crate::broker) fn withdraw_mail(&mut self, key: u128, now: Now) -> bool {
-        let is_waiting = self.mailbox.letters.get(&key).is_some_and(|(_, state)| *state == State::Waiting);
+        let is_waiting = self
+            .mailbox
+            .letters
+            .get(&key)
+            .is_some_and(|(_, state)| *state == State::Waiting);
         is_waiting && self.discard(key, now).is_some()
     }
 
     pub(in crate::broker) fn expire_mail(&mut self, now: Now) {
-        let waiting = self.mailbox.letters.values().filter(|(_, state)| *state == State::Waiting);
-        let (due, left): (Vec<_>, Vec<_>) = waiting.map(|(letter, _)| letter).partition(|it| it.expires <= now.unix);
+        let waiting = self
+            .mailbox
+            .letters
+            .values()
+            .filter(|(_, state)| *state == State::Waiting);
+        let (due, left): (Vec<_>, Vec<_>) = waiting
+            .map(|(letter, _)| letter)
+            .partition(|it| it.expires <= now.unix);
         let due: Vec<_> = due.into_iter().map(|letter| letter.postmark.key).collect();
         if let Some(next) = left.iter().map(|letter| letter.expires).min() {
             self.schedule(now.steady.saturating_add(next - now.unix));
@@ -30,18 +40,41 @@ impl Broker {
             if self.attendant_of(&letter.to).is_none() {
                 self.expire(key, now);
             } else if letter.expires <= now.unix {
-                self.renew_mail(&letter.to.clone(), self.expiry(now).max(now.unix + MIN_RENEWAL_MS), now);
+                self.renew_mail(
+                    &letter.to.clone(),
+                    self.expiry(now).max(now.unix + MIN_RENEWAL_MS),
+                    now,
+                );
             }
         }
     }
 
     fn expire(&mut self, key: u128, now: Now) {
-        let Some(letter) = self.discard(key, now) else { return };
-        let sender = self.directory.all().find(|(_, session)| session.sender_key == letter.postmark.sender);
+        let Some(letter) = self.discard(key, now) else {
+            return;
+        };
+        let sender = self
+            .directory
+            .all()
+            .find(|(_, session)| session.sender_key == letter.postmark.sender);
         if let Some((sender, _)) = sender {
-            let Known { address, cwd, group, .. } = &letter.to;
-            let why = address.error(Code::MailExpired, "did not return in time. The message held for it has expired");
-            self.fail_message(sender, &letter.message_id, &stand_in(address, cwd, group), &why, now);
+            let Known {
+                address,
+                cwd,
+                group,
+                ..
+            } = &letter.to;
+            let why = address.error(
+                Code::MailExpired,
+                "did not return in time. The message held for it has expired",
+            );
+            self.fail_message(
+                sender,
+                &letter.message_id,
+                &stand_in(address, cwd, group),
+                &why,
+                now,
+            );
         }
     }
 
@@ -59,11 +92,18 @@ impl Broker {
 
     /// Sets when all of a desk's mail expires.
     pub(super) fn renew_mail(&mut self, desk: &Known, expires: Millis, now: Now) {
-        let keys = self.mailbox.piles.get(&desk.identity()).map(|pile| pile.keys.clone()).unwrap_or_default();
+        let keys = self
+            .mailbox
+            .piles
+            .get(&desk.identity())
+            .map(|pile| pile.keys.clone())
+            .unwrap_or_default();
         for key in keys {
             if let Some((letter, _)) = self.mailbox.letters.get_mut(&key) {
                 Arc::make_mut(letter).expires = expires;
-                self.mailbox.writes.push(Write::Renew(letter.postmark, expires));
+                self.mailbox
+                    .writes
+                    .push(Write::Renew(letter.postmark, expires));
                 self.schedule(now.steady.saturating_add(expires - now.unix));
             }
         }

@@ -14,7 +14,9 @@ impl Broker {
     /// A session has registered, or taken another name or group.
     pub(in crate::broker) fn arrive(&mut self, link: LinkId, now: Now) {
         self.links.unpark();
-        let Some(known) = known::describe(&self.directory[link], now) else { return };
+        let Some(known) = known::describe(&self.directory[link], now) else {
+            return;
+        };
         if known.desk_key().is_some() {
             self.tell_desk(&known, None, now);
             self.remember(known, now);
@@ -24,8 +26,15 @@ impl Broker {
         let identity = self.remember(known, now);
         let keys = if self.links.is_pi(link) {
             // pi keeps its id when it comes back under another name.
-            let is_own = |to: &Known| Some(to.identity()) == identity || (to.address.id == id && to.group == group);
-            self.mailbox.letters.iter().filter(|(_, (letter, _))| is_own(&letter.to)).map(|(&key, _)| key).collect()
+            let is_own = |to: &Known| {
+                Some(to.identity()) == identity || (to.address.id == id && to.group == group)
+            };
+            self.mailbox
+                .letters
+                .iter()
+                .filter(|(_, (letter, _))| is_own(&letter.to))
+                .map(|(&key, _)| key)
+                .collect()
         } else {
             identity
                 .and_then(|identity| self.mailbox.piles.get(&identity))
@@ -68,28 +77,45 @@ impl Broker {
 
     /// Has a letter wait, hands it over or announces it if its recipient is here, and sees to its expiry.
     pub(super) fn offer(&mut self, key: u128, now: Now) {
-        let Some((letter, state)) = self.mailbox.letters.get_mut(&key) else { return };
+        let Some((letter, state)) = self.mailbox.letters.get_mut(&key) else {
+            return;
+        };
         *state = State::Waiting;
         let letter = Arc::clone(letter);
         if let Some(recipient) = self.successor_of(&letter.to) {
             self.hand_over(key, recipient, now);
         }
-        if let Some((attendant, ask)) = self.attendant_of(&letter.to).zip(letter.reply_to.as_ref()) {
+        if let Some((attendant, ask)) = self.attendant_of(&letter.to).zip(letter.reply_to.as_ref())
+        {
             self.close_ask(attendant, ask, &letter.from_id);
         }
         self.tell_desk(&letter.to, letter.reply_to.as_ref(), now);
-        self.schedule(now.steady.saturating_add(letter.expires.saturating_sub(now.unix)));
+        self.schedule(
+            now.steady
+                .saturating_add(letter.expires.saturating_sub(now.unix)),
+        );
     }
 
     pub(super) fn hand_over(&mut self, key: u128, recipient: LinkId, now: Now) {
-        let Some((letter, State::Waiting)) = self.mailbox.letters.get(&key) else { return };
+        let Some((letter, State::Waiting)) = self.mailbox.letters.get(&key) else {
+            return;
+        };
         // The steady clock stops while a machine sleeps, so the alarm can be late.
         if letter.expires <= now.unix && self.attendant_of(&letter.to).is_none() {
             return self.schedule(now.steady);
         }
-        let (letter, name) = (Arc::clone(letter), self.directory[recipient].native.as_ref().map(|_| key.to_string()));
+        let (letter, name) = (
+            Arc::clone(letter),
+            self.directory[recipient]
+                .native
+                .as_ref()
+                .map(|_| key.to_string()),
+        );
         let frame = typed("message", |frame| {
-            frame.add("from", &letter.from).add("message", &letter.message).add("mail", name.as_deref());
+            frame
+                .add("from", &letter.from)
+                .add("message", &letter.message)
+                .add("mail", name.as_deref());
         });
         if self.check_fit(recipient, &frame).is_err() {
             return;
@@ -98,7 +124,11 @@ impl Broker {
         self.links.push(recipient, frame, now);
         self.mailbox.handed.entry(recipient).or_default().push(key);
         if self.links.is_pi(recipient) {
-            self.pi_routes.insert(&letter.message_id, [&letter.from_id, &self.directory[recipient].address.id], now);
+            self.pi_routes.insert(
+                &letter.message_id,
+                [&letter.from_id, &self.directory[recipient].address.id],
+                now,
+            );
         }
         if let Some(ask) = &letter.reply_to {
             self.close_ask(recipient, ask, &letter.from_id);
@@ -106,8 +136,19 @@ impl Broker {
     }
 
     fn collect(&mut self, key: u128, now: Now) {
-        let Some(letter) = self.mailbox.remove(key) else { return };
-        self.deliveries.insert(key, Delivery { signature: letter.postmark.signature, route: None }, now);
-        self.mailbox.writes.push(Write::Collect(letter.postmark, now.unix + RECENT_MS));
+        let Some(letter) = self.mailbox.remove(key) else {
+            return;
+        };
+        self.deliveries.insert(
+            key,
+            Delivery {
+                signature: letter.postmark.signature,
+                route: None,
+            },
+            now,
+        );
+        self.mailbox
+            .writes
+            .push(Write::Collect(letter.postmark, now.unix + RECENT_MS));
     }
 }

@@ -55,13 +55,22 @@ impl Mailbox {
 
     /// How many letters there are for a recipient.
     pub fn count(&self, recipient: &Known) -> usize {
-        self.piles.get(&recipient.identity()).map_or(0, |pile| pile.keys.len())
+        self.piles
+            .get(&recipient.identity())
+            .map_or(0, |pile| pile.keys.len())
     }
 
     /// All who have mail, in the order of their first letters.
     pub fn recipients(&self) -> impl Iterator<Item = &Known> {
-        let firsts: BTreeSet<u128> = self.piles.values().filter_map(|pile| pile.keys.front().copied()).collect();
-        self.letters.iter().filter(move |(key, _)| firsts.contains(key)).map(|(_, (letter, _))| &letter.to)
+        let firsts: BTreeSet<u128> = self
+            .piles
+            .values()
+            .filter_map(|pile| pile.keys.front().copied())
+            .collect();
+        self.letters
+            .iter()
+            .filter(move |(key, _)| firsts.contains(key))
+            .map(|(_, (letter, _))| &letter.to)
     }
 
     pub(super) fn insert(&mut self, letter: Arc<Letter>, state: State) {
@@ -76,7 +85,8 @@ impl Mailbox {
         let (letter, _) = self.letters.remove(&key)?;
         let identity = letter.to.identity();
         let pile = self.piles.get_mut(&identity)?;
-        pile.keys.remove(pile.keys.iter().position(|&other| other == key)?);
+        pile.keys
+            .remove(pile.keys.iter().position(|&other| other == key)?);
         pile.bytes -= letter.size();
         self.bytes -= letter.size();
         if pile.keys.is_empty() {
@@ -86,7 +96,13 @@ impl Mailbox {
     }
 
     pub(super) fn waiting_for(&self, recipient: &Known) -> impl Iterator<Item = &Letter> {
-        let keys = self.piles.get(&recipient.identity()).into_iter().flat_map(|pile| &pile.keys);
-        keys.map(|key| &self.letters[key]).filter(|(_, state)| *state == State::Waiting).map(|(letter, _)| &**letter)
+        let keys = self
+            .piles
+            .get(&recipient.identity())
+            .into_iter()
+            .flat_map(|pile| &pile.keys);
+        keys.map(|key| &self.letters[key])
+            .filter(|(_, state)| *state == State::Waiting)
+            .map(|(letter, _)| &**letter)
     }
 }

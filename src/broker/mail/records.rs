@@ -64,10 +64,23 @@ pub struct Letter {
 
 impl Letter {
     /// `None` unless `from` and `message` are records that a client would accept.
-    pub fn new(postmark: Postmark, to: Known, from: &str, message: &str, expires: Millis) -> Option<Self> {
+    pub fn new(
+        postmark: Postmark,
+        to: Known,
+        from: &str,
+        message: &str,
+        expires: Millis,
+    ) -> Option<Self> {
         let from = json::parse(from, Session::scan_registered).ok()??;
         let message = json::parse(message, Draft::scan).ok()?.into_message()?;
-        Some(Self::of(postmark, to, Json::of(from.json), from.id?.text().owned(), &message, expires))
+        Some(Self::of(
+            postmark,
+            to,
+            Json::of(from.json),
+            from.id?.text().owned(),
+            &message,
+            expires,
+        ))
     }
 
     pub(super) fn of(

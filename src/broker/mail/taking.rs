@@ -11,7 +11,8 @@ impl Broker {
     /// Hands a session its desk's oldest letters.
     pub(in crate::broker) fn take_mail(&mut self, link: LinkId, take: &Take<'_>, now: Now) {
         if let Some(desk) = self.directory[link].desk.clone() {
-            let is_wanted = |letter: &&Letter| take.reply_to.is_none() || letter.reply_to == take.reply_to;
+            let is_wanted =
+                |letter: &&Letter| take.reply_to.is_none() || letter.reply_to == take.reply_to;
             let (mut keys, mut bytes) = (Vec::new(), 0);
             for letter in self.mailbox.waiting_for(&desk).filter(is_wanted) {
                 bytes += (letter.from.as_bytes().len() + letter.message.as_bytes().len()) as u64;
@@ -25,27 +26,47 @@ impl Broker {
                 self.tell_desk(&desk, None, now);
             }
         }
-        self.links.answer(link, typed("taken", |frame| _ = frame.add("requestId", take.request_id)), now);
+        self.links.answer(
+            link,
+            typed("taken", |frame| _ = frame.add("requestId", take.request_id)),
+            now,
+        );
     }
 
     /// Tells a desk's sessions how much waits, and which ask the newest letter replies to.
     pub(super) fn tell_desk(&mut self, desk: &Known, answered: Option<&Text<'_>>, now: Now) {
-        let sessions = desk.desk_key().map_or(&[][..], |desk| self.directory.at_desk(desk));
+        let sessions = desk
+            .desk_key()
+            .map_or(&[][..], |desk| self.directory.at_desk(desk));
         if sessions.is_empty() {
             return;
         }
         let tally = |(all, asks), letter: &Letter| (all + 1, asks + u64::from(letter.is_ask));
         let (waiting, asks) = self.mailbox.waiting_for(desk).fold((0, 0), tally);
         for &link in sessions {
-            let frame =
-                typed("mail", |frame| _ = frame.add("waiting", waiting).add("asks", asks).add("replyTo", answered));
+            let frame = typed("mail", |frame| {
+                _ = frame
+                    .add("waiting", waiting)
+                    .add("asks", asks)
+                    .add("replyTo", answered)
+            });
             self.links.push(link, frame, now);
         }
     }
 
     /// Gives a desk one of the broker's own messages.
-    pub(in crate::broker) fn post_notice(&mut self, desk: Known, from: &Json, message: &Json, now: Now) {
-        let postmark = Postmark { key: (self.new_id)().as_u128(), signature: 0, sender: 0 };
+    pub(in crate::broker) fn post_notice(
+        &mut self,
+        desk: Known,
+        from: &Json,
+        message: &Json,
+        now: Now,
+    ) {
+        let postmark = Postmark {
+            key: (self.new_id)().as_u128(),
+            signature: 0,
+            sender: 0,
+        };
         let [from, message] = [from, message].map(|record| json::decode(record.as_bytes()));
         let letter = Letter::new(postmark, desk, &from, &message, self.expiry(now));
         self.post(letter.expect("the broker writes valid records"), now);

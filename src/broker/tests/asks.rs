@@ -8,15 +8,27 @@ use crate::broker::{Flow, Settings};
 #[test]
 fn a_departure_ends_only_the_open_asks_to_that_session() {
     let mut rig = Rig::new();
-    let (ann, bob, cy) = (rig.native("ann", json!({})), rig.join("bob", "g"), rig.join("cy", "g"));
+    let (ann, bob, cy) = (
+        rig.native("ann", json!({})),
+        rig.join("bob", "g"),
+        rig.join("cy", "g"),
+    );
     rig.write(ann.link, &ask("bob", "expired"));
     rig.clock = MINUTE;
-    for (to, id) in [("bob", "open"), ("bob", "answered"), ("bob", "cancelled"), ("cy", "other")] {
+    for (to, id) in [
+        ("bob", "open"),
+        ("bob", "answered"),
+        ("bob", "cancelled"),
+        ("cy", "other"),
+    ] {
         rig.write(ann.link, &ask(to, id));
     }
     rig.write(cy.link, &reply("ann", "open"));
     rig.write(bob.link, &reply("ann", "answered"));
-    rig.write(ann.link, &json!({"type": "cancel_ask", "messageId": "cancelled"}));
+    rig.write(
+        ann.link,
+        &json!({"type": "cancel_ask", "messageId": "cancelled"}),
+    );
     rig.drop(&bob);
     assert_eq!(rig.notices(&ann), ["open RECIPIENT_LEFT"]);
 }
@@ -28,8 +40,15 @@ fn an_ask_ends_when_the_two_stop_sharing_a_group() {
         let peers = ["ann", "bob", "cy"].map(|name| rig.native(name, json!({})));
         rig.write(peers[0].link, &ask("bob", "m"));
         rig.pass(wait);
-        rig.write(peers[mover].link, &json!({"type": "presence", "group": "other"}));
-        assert_eq!(rig.notices(&peers[0]), vec!["m RECIPIENT_LEFT"; expected], "{mover} after {wait}");
+        rig.write(
+            peers[mover].link,
+            &json!({"type": "presence", "group": "other"}),
+        );
+        assert_eq!(
+            rig.notices(&peers[0]),
+            vec!["m RECIPIENT_LEFT"; expected],
+            "{mover} after {wait}"
+        );
     }
 }
 
@@ -45,7 +64,10 @@ fn an_ask_is_unanswered_only_after_a_turn_and_then_the_whole_idle_time() {
         (Some("thinking"), &["idle", "thinking", "idle"], Some(8000)),
     ];
     for (before, after, expected) in cases {
-        let mut rig = Rig::with_settings(Settings { unanswered_ask_ms: Some(5000), ..Settings::default() });
+        let mut rig = Rig::with_settings(Settings {
+            unanswered_ask_ms: Some(5000),
+            ..Settings::default()
+        });
         let [ann, bob, _] = ["ann", "bob", "cy"].map(|name| rig.join(name, "g"));
         before.inspect(|status| rig.set_status(&bob, status));
         rig.write(ann.link, &ask("bob", "m"));
@@ -57,7 +79,11 @@ fn an_ask_is_unanswered_only_after_a_turn_and_then_the_whole_idle_time() {
         rig.pass(expected.unwrap_or(MINUTE) - 1 - rig.clock);
         assert_eq!(rig.notices(&ann), NONE, "{before:?} {after:?}");
         rig.pass(1);
-        assert_eq!(rig.notices(&ann), Vec::from_iter(expected.map(|_| "m UNANSWERED")), "{before:?} {after:?}");
+        assert_eq!(
+            rig.notices(&ann),
+            Vec::from_iter(expected.map(|_| "m UNANSWERED")),
+            "{before:?} {after:?}"
+        );
     }
 }
 
@@ -73,7 +99,10 @@ fn after_a_crash_the_asked_session_has_three_seconds_to_come_back() {
         assert_eq!(rig.notices(&ann), NONE);
         comes_back.then(|| rig.native("bob", json!({"resume": {}})));
         rig.pass(1);
-        assert_eq!(rig.notices(&ann), Vec::from_iter((!comes_back).then_some("m RECIPIENT_LEFT")));
+        assert_eq!(
+            rig.notices(&ann),
+            Vec::from_iter((!comes_back).then_some("m RECIPIENT_LEFT"))
+        );
     }
 }
 

@@ -7,7 +7,9 @@ use crate::testing::at;
 use crate::wire::{Excess, MIB};
 
 fn large(id: &str, bytes: usize) -> String {
-    send("bob", id).to_string().replace("hi", &"x".repeat(bytes))
+    send("bob", id)
+        .to_string()
+        .replace("hi", &"x".repeat(bytes))
 }
 
 /// A rig in which `ann` and `cy` wait for room at `bob`, who had been idle for long.
@@ -17,7 +19,10 @@ fn queueing() -> (Rig, [Peer; 3]) {
     rig.clock = 5000;
     rig.write(ann.link, &large("first", MAX_UNREAD_BYTES));
     for sender in [&ann, &cy] {
-        assert_eq!(rig.write(sender.link, &send("bob", "m")), Flow::Wait(Some(5000 + STALL_MS)));
+        assert_eq!(
+            rig.write(sender.link, &send("bob", "m")),
+            Flow::Wait(Some(5000 + STALL_MS))
+        );
     }
     while rig.broker.poll_ready().is_some() {}
     (rig, [ann, cy, bob])
@@ -27,9 +32,15 @@ fn queueing() -> (Rig, [Peer; 3]) {
 fn each_sender_that_waited_gets_one_turn() {
     let (mut rig, [ann, cy, bob]) = queueing();
     rig.broker.handle_written(bob.link, MIB, at(rig.clock));
-    assert_eq!(rig.outcome(&ann, &large("fills it again", MIB)), "delivered");
+    assert_eq!(
+        rig.outcome(&ann, &large("fills it again", MIB)),
+        "delivered"
+    );
     assert_eq!(rig.outcome(&cy, &send("bob", "m")), "delivered");
-    assert_eq!(rig.write(cy.link, &send("bob", "n")), Flow::Wait(Some(5000 + STALL_MS)));
+    assert_eq!(
+        rig.write(cy.link, &send("bob", "n")),
+        Flow::Wait(Some(5000 + STALL_MS))
+    );
 }
 
 #[test]
@@ -41,7 +52,11 @@ fn the_recipients_departure_wakes_the_senders_that_are_still_there() {
     rig.broker.handle_end(bob.link, at(rig.clock));
     rig.read(stranger.link);
     assert!(std::iter::from_fn(|| rig.broker.poll_ready()).any(|link| link == ann.link));
-    assert_eq!(rig.write(ann.link, &send("bob", "m")), Flow::Wait(None), "it becomes mail");
+    assert_eq!(
+        rig.write(ann.link, &send("bob", "m")),
+        Flow::Wait(None),
+        "it becomes mail"
+    );
 }
 
 #[test]
@@ -50,7 +65,11 @@ fn a_session_that_does_not_read_its_answers_waits_until_it_does() {
     let ann = rig.join("ann", "g");
     rig.set_status(&ann, &"x".repeat(MIB / 2));
     let list = json!({"type": "list", "requestId": "r"});
-    let fill = |rig: &mut Rig| (0..100).take_while(|_| rig.write(ann.link, &list) == Flow::Next).count();
+    let fill = |rig: &mut Rig| {
+        (0..100)
+            .take_while(|_| rig.write(ann.link, &list) == Flow::Next)
+            .count()
+    };
     assert_eq!(fill(&mut rig), 16);
     for _ in 0..3 {
         while let bytes @ 1.. = rig.broker.output(ann.link).len() {
@@ -64,7 +83,10 @@ fn a_session_that_does_not_read_its_answers_waits_until_it_does() {
 fn what_a_session_has_read_stops_counting_while_messages_keep_its_queue_full() {
     let mut rig = Rig::new();
     let (ann, bob) = (rig.join("ann", "g"), rig.join("bob", "g"));
-    let (status, list) = ("x".repeat(MIB / 2), json!({"type": "list", "requestId": "r"}));
+    let (status, list) = (
+        "x".repeat(MIB / 2),
+        json!({"type": "list", "requestId": "r"}),
+    );
     rig.write(ann.link, &large("backlog", 9 * MIB));
     let mut unread = 9 * MIB;
     for round in 0..24 {
@@ -90,7 +112,10 @@ fn what_a_session_has_read_stops_counting_while_messages_keep_its_queue_full() {
 #[test]
 fn a_frame_that_is_too_large_is_refused_in_a_form_that_the_client_takes() {
     let mut rig = Rig::new();
-    for (link, kind) in [(rig.join("ann", "g").link, "error"), (rig.broker.open(), "registration_failed")] {
+    for (link, kind) in [
+        (rig.join("ann", "g").link, "error"),
+        (rig.broker.open(), "registration_failed"),
+    ] {
         let excess = Excess::check_size("Frame", 2, 1).unwrap_err();
         assert_eq!(rig.broker.handle_excess(link, excess, at(0)), Flow::Close);
         assert_eq!(rig.read(link)[0]["type"], kind);
@@ -101,7 +126,10 @@ fn a_frame_that_is_too_large_is_refused_in_a_form_that_the_client_takes() {
 fn a_sender_that_was_refused_waits_no_longer() {
     let (mut rig, [ann, _, bob]) = queueing();
     rig.clock += STALL_MS;
-    assert!(rig.outcome(&ann, &send("bob", "m")).contains("is not reading"));
+    assert!(
+        rig.outcome(&ann, &send("bob", "m"))
+            .contains("is not reading")
+    );
     rig.drop(&ann);
     assert_eq!(rig.inbox(&bob), ["first"]);
 }

@@ -18,7 +18,12 @@ fn crowd(size: usize) -> (Rig, [Peer; 3]) {
 
 /// The statuses and the ids of the messages that a peer has received since it last read.
 fn news(rig: &mut Rig, peer: &Peer) -> Vec<String> {
-    let word = |it: &Value| it["session"]["status"].as_str().or(it["message"]["id"].as_str()).map(String::from);
+    let word = |it: &Value| {
+        it["session"]["status"]
+            .as_str()
+            .or(it["message"]["id"].as_str())
+            .map(String::from)
+    };
     rig.read(peer.link).iter().filter_map(word).collect()
 }
 

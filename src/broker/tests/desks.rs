@@ -10,21 +10,45 @@ const HOUR: u64 = 60 * 60 * 1000;
 
 fn at_desk(rig: &mut Rig, key: &str, is_hidden: bool) -> Peer {
     let native = json!({"key": key, "desk": "g", "hidden": is_hidden});
-    rig.register(&with(registration("bot", "g"), json!({"/native": native}))).unwrap()
+    rig.register(&with(registration("bot", "g"), json!({"/native": native})))
+        .unwrap()
 }
 
 /// Sends, has the store answer, and returns the sender's answer and what the store was given.
 fn post(rig: &mut Rig, sender: &Peer, frame: &Value, is_stored: bool) -> (Value, Stored) {
     assert_eq!(rig.write(sender.link, frame), Flow::Wait(None));
-    let held = |write| if let Write::Hold(letter) = write { Some((*letter).clone()) } else { None };
-    let letters: Vec<_> = rig.broker.take_writes().into_iter().filter_map(held).collect();
-    let outcome = is_stored.then_some(()).ok_or(Code::MailFailed.error("the disk is full"));
-    rig.broker.handle_stored(&[letters[0].postmark.key], outcome, at(rig.clock));
-    (rig.request(sender.link, frame), Stored { letters, ..Stored::default() })
+    let held = |write| {
+        if let Write::Hold(letter) = write {
+            Some((*letter).clone())
+        } else {
+            None
+        }
+    };
+    let letters: Vec<_> = rig
+        .broker
+        .take_writes()
+        .into_iter()
+        .filter_map(held)
+        .collect();
+    let outcome = is_stored
+        .then_some(())
+        .ok_or(Code::MailFailed.error("the disk is full"));
+    rig.broker
+        .handle_stored(&[letters[0].postmark.key], outcome, at(rig.clock));
+    (
+        rig.request(sender.link, frame),
+        Stored {
+            letters,
+            ..Stored::default()
+        },
+    )
 }
 
 fn take(rig: &mut Rig, peer: &Peer) -> Vec<String> {
-    rig.write(peer.link, &json!({"type": "take", "requestId": "1", "bytes": 1000}));
+    rig.write(
+        peer.link,
+        &json!({"type": "take", "requestId": "1", "bytes": 1000}),
+    );
     rig.inbox(peer)
 }
 
@@ -38,7 +62,10 @@ fn mail_expires_only_a_whole_period_after_the_attendant_has_left() {
     for (absence, expected) in [(HOUR - 1000, vec!["m"]), (HOUR + 1000, vec![])] {
         let mut rig = Rig::new();
         let (alice, attendant) = (rig.join("alice", "g"), at_desk(&mut rig, "a", false));
-        assert_eq!(post(&mut rig, &alice, &send("bot", "m"), true).0["type"], "delivered");
+        assert_eq!(
+            post(&mut rig, &alice, &send("bot", "m"), true).0["type"],
+            "delivered"
+        );
         (0..7).for_each(|_| pass(&mut rig, HOUR / 2));
         rig.drop(&attendant);
         pass(&mut rig, absence);
@@ -51,18 +78,31 @@ fn mail_expires_only_a_whole_period_after_the_attendant_has_left() {
 fn a_failing_store_refuses_mail_only_for_a_desk_without_an_attendant() {
     let mut rig = Rig::new();
     let (alice, attendant) = (rig.join("alice", "g"), at_desk(&mut rig, "a", false));
-    assert_eq!(post(&mut rig, &alice, &send("bot", "m"), false).0["type"], "delivered");
+    assert_eq!(
+        post(&mut rig, &alice, &send("bot", "m"), false).0["type"],
+        "delivered"
+    );
     assert_eq!(take(&mut rig, &attendant), ["m"]);
     rig.drop(&attendant);
-    assert_eq!(post(&mut rig, &alice, &send("bot", "n"), false).0["type"], "delivery_failed");
+    assert_eq!(
+        post(&mut rig, &alice, &send("bot", "n"), false).0["type"],
+        "delivery_failed"
+    );
 }
 
 #[test]
 fn a_letter_goes_to_one_session_at_a_time() {
     let mut rig = Rig::new();
-    let (alice, first, second) = (rig.join("alice", "g"), at_desk(&mut rig, "a", true), at_desk(&mut rig, "b", true));
+    let (alice, first, second) = (
+        rig.join("alice", "g"),
+        at_desk(&mut rig, "a", true),
+        at_desk(&mut rig, "b", true),
+    );
     post(&mut rig, &alice, &send(&first.id, "m"), true);
-    assert_eq!([take(&mut rig, &second), take(&mut rig, &first)], [vec!["m"], vec![]]);
+    assert_eq!(
+        [take(&mut rig, &second), take(&mut rig, &first)],
+        [vec!["m"], vec![]]
+    );
     rig.drop(&second);
     assert_eq!(take(&mut rig, &first), ["m"]);
 }
@@ -71,7 +111,11 @@ fn a_letter_goes_to_one_session_at_a_time() {
 fn an_ask_whose_answer_a_crash_took_still_ends_with_its_attendant() {
     for is_collected in [false, true] {
         let join = |rig: &mut Rig, native| {
-            rig.register(&with(registration("alice", "g"), json!({"/native": native}))).unwrap()
+            rig.register(&with(
+                registration("alice", "g"),
+                json!({"/native": native}),
+            ))
+            .unwrap()
         };
         let wait = json!({"ms": HOUR, "blocking": false, "byStatus": false});
         let ask = with(
@@ -79,35 +123,69 @@ fn an_ask_whose_answer_a_crash_took_still_ends_with_its_attendant() {
             json!({"/attemptId": "1", "/message/expectsReply": true, "/extras": {"wait": wait}}),
         );
         let mut rig = Rig::new();
-        let (alice, _) = (join(&mut rig, json!({"key": "k"})), at_desk(&mut rig, "a", false));
+        let (alice, _) = (
+            join(&mut rig, json!({"key": "k"})),
+            at_desk(&mut rig, "a", false),
+        );
         let (_, mut stored) = post(&mut rig, &alice, &ask, true);
         if is_collected {
-            stored.collected = stored.letters.drain(..).map(|it| (it.postmark.key, it.postmark.signature)).collect();
+            stored.collected = stored
+                .letters
+                .drain(..)
+                .map(|it| (it.postmark.key, it.postmark.signature))
+                .collect();
         }
 
         rig.broker = Broker::new(Settings::default(), Ok(stored), ids(1), at(0));
-        let (alice, attendant) = (join(&mut rig, json!({"key": "k", "resume": {}})), at_desk(&mut rig, "a", false));
+        let (alice, attendant) = (
+            join(&mut rig, json!({"key": "k", "resume": {}})),
+            at_desk(&mut rig, "a", false),
+        );
         assert_eq!(rig.request(alice.link, &ask)["to"], *attendant.id);
         assert_eq!(take(&mut rig, &attendant).len(), usize::from(!is_collected));
         rig.drop(&attendant);
-        assert!(rig.read(alice.link).iter().any(|frame| frame["message"]["replyErrorCode"] == "RECIPIENT_LEFT"));
+        assert!(
+            rig.read(alice.link)
+                .iter()
+                .any(|frame| frame["message"]["replyErrorCode"] == "RECIPIENT_LEFT")
+        );
     }
 }
 
 #[test]
 fn an_ask_whose_attendant_leaves_before_the_answer_is_not_called_held() {
-    let cases = [(true, false, Some("RECIPIENT_LEFT")), (true, true, None), (false, true, Some("QUEUED"))];
+    let cases = [
+        (true, false, Some("RECIPIENT_LEFT")),
+        (true, true, None),
+        (false, true, Some("QUEUED")),
+    ];
     for (is_ask, is_recovering, expected) in cases {
         let mut rig = Rig::new();
-        let alice = rig.native("alice", if is_recovering { json!({"resume": {}}) } else { json!({}) });
+        let alice = rig.native(
+            "alice",
+            if is_recovering {
+                json!({"resume": {}})
+            } else {
+                json!({})
+            },
+        );
         let attendant = at_desk(&mut rig, "a", false);
         let frame = with(send("bot", "m"), json!({"/message/expectsReply": is_ask}));
         rig.write(alice.link, &frame);
-        let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else { panic!("nothing is held") };
+        let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else {
+            panic!("nothing is held")
+        };
         rig.drop(&attendant);
-        rig.broker.handle_stored(&[letter.postmark.key], Ok(()), at(0));
-        assert_eq!(rig.write(alice.link, &frame), expected.map_or(Flow::Wait(Some(3000)), |_| Flow::Next));
-        assert_eq!(rig.read(alice.link).pop().unwrap()["code"].as_str(), expected);
+        rig.broker
+            .handle_stored(&[letter.postmark.key], Ok(()), at(0));
+        assert_eq!(
+            rig.write(alice.link, &frame),
+            expected.map_or(Flow::Wait(Some(3000)), |_| Flow::Next)
+        );
+        assert_eq!(
+            rig.read(alice.link).pop().unwrap()["code"].as_str(),
+            expected
+        );
     }
 }
 
@@ -117,7 +195,9 @@ fn an_attended_desks_mail_is_renewed_in_the_store_and_expires_unprompted_afterwa
     let (alice, attendant) = (rig.join("alice", "g"), at_desk(&mut rig, "a", false));
     post(&mut rig, &alice, &send("bot", "m"), true);
     rig.pass(HOUR);
-    assert!(matches!(rig.broker.take_writes()[..], [Write::Renew(_, until)] if until == at(2 * HOUR).unix));
+    assert!(
+        matches!(rig.broker.take_writes()[..], [Write::Renew(_, until)] if until == at(2 * HOUR).unix)
+    );
     assert_eq!(rig.broker.poll_timeout(), Some(2 * HOUR));
     rig.drop(&attendant);
     rig.pass(HOUR);
@@ -126,8 +206,14 @@ fn an_attended_desks_mail_is_renewed_in_the_store_and_expires_unprompted_afterwa
 
 #[test]
 fn without_held_mail_a_desk_takes_messages_only_while_it_is_attended() {
-    let mut rig = Rig::with_settings(Settings { mail_ms: 0, ..Settings::default() });
-    let (ann, hook) = (rig.native("ann", json!({})), at_desk(&mut rig, "hook", true));
+    let mut rig = Rig::with_settings(Settings {
+        mail_ms: 0,
+        ..Settings::default()
+    });
+    let (ann, hook) = (
+        rig.native("ann", json!({})),
+        at_desk(&mut rig, "hook", true),
+    );
     assert_eq!(rig.code(&ann, &send(&hook.id, "m")), "NOT_FOUND");
     at_desk(&mut rig, "attendant", false);
     assert_eq!(rig.code(&ann, &send(&hook.id, "m")), "delivered");

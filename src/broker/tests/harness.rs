@@ -17,8 +17,7 @@ pub struct Peer {
 }
 
 pub fn registration(name: &str, group: &str) -> Value {
-    let session =
-        json!({"name": name, "group": group, "cwd": "/", "model": "m", "pid": 1, "startedAt": 1, "lastActivity": 1});
+    let session = json!({"name": name, "group": group, "cwd": "/", "model": "m", "pid": 1, "startedAt": 1, "lastActivity": 1});
     json!({"type": "register", "session": session})
 }
 
@@ -37,18 +36,23 @@ pub fn with(mut value: Value, changes: Value) -> Value {
 
 impl Rig {
     pub fn new() -> Self {
-        Self { broker: Broker::new(Settings::default(), Ok(Default::default()), ids(0), at(0)), clock: 0 }
+        Self {
+            broker: Broker::new(Settings::default(), Ok(Default::default()), ids(0), at(0)),
+            clock: 0,
+        }
     }
 
     pub fn write(&mut self, link: LinkId, frame: &impl ToString) -> Flow {
-        self.broker.handle_frame(link, frame.to_string().as_bytes(), at(self.clock))
+        self.broker
+            .handle_frame(link, frame.to_string().as_bytes(), at(self.clock))
     }
 
     pub fn read(&mut self, link: LinkId) -> Vec<Value> {
         let (mut reader, mut frames) = (FrameReader::new(usize::MAX), Vec::new());
         while let output @ [_, ..] = self.broker.output(link) {
             reader.input().extend_from_slice(output);
-            self.broker.handle_written(link, output.len(), at(self.clock));
+            self.broker
+                .handle_written(link, output.len(), at(self.clock));
             while let Some(payload) = reader.peek().unwrap() {
                 frames.push(serde_json::from_slice(payload).unwrap());
                 reader.advance();
@@ -75,7 +79,13 @@ impl Rig {
         let link = self.broker.open();
         self.write(link, frame);
         let answer = self.read(link).remove(0);
-        answer["sessionId"].as_str().map(|id| Peer { link, id: id.into() }).ok_or_else(|| answer["reason"].clone())
+        answer["sessionId"]
+            .as_str()
+            .map(|id| Peer {
+                link,
+                id: id.into(),
+            })
+            .ok_or_else(|| answer["reason"].clone())
     }
 
     pub fn join(&mut self, name: &str, group: &str) -> Peer {
@@ -90,11 +100,19 @@ impl Rig {
     /// `delivered`, or the reason for the refusal.
     pub fn outcome(&mut self, sender: &Peer, frame: &impl ToString) -> String {
         let answer = self.request(sender.link, frame);
-        answer.get("reason").unwrap_or(&answer["type"]).as_str().unwrap().into()
+        answer
+            .get("reason")
+            .unwrap_or(&answer["type"])
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     /// The ids of the messages that a peer has received since it last read.
     pub fn inbox(&mut self, peer: &Peer) -> Vec<String> {
-        self.read(peer.link).iter().filter_map(|frame| frame["message"]["id"].as_str().map(String::from)).collect()
+        self.read(peer.link)
+            .iter()
+            .filter_map(|frame| frame["message"]["id"].as_str().map(String::from))
+            .collect()
     }
 }

@@ -10,7 +10,9 @@ use crate::wire::{MAX_DEPTH, MAX_SESSION_BYTES, MIB};
 fn congested() -> (Rig, Peer, Peer) {
     let mut rig = Rig::new();
     let (ann, bob) = (rig.join("ann", "g"), rig.join("bob", "g"));
-    let frame = send("bob", "big").to_string().replace("hi", &"x".repeat(MAX_UNREAD_BYTES));
+    let frame = send("bob", "big")
+        .to_string()
+        .replace("hi", &"x".repeat(MAX_UNREAD_BYTES));
     assert_eq!(rig.outcome(&ann, &frame), "delivered");
     (rig, ann, bob)
 }
@@ -18,7 +20,10 @@ fn congested() -> (Rig, Peer, Peer) {
 #[test]
 fn a_recipient_that_has_stopped_reading_is_kept_and_sends_to_it_are_refused() {
     let (mut rig, ann, bob) = congested();
-    assert_eq!(rig.write(ann.link, &send("bob", "next")), Flow::Wait(Some(STALL_MS)));
+    assert_eq!(
+        rig.write(ann.link, &send("bob", "next")),
+        Flow::Wait(Some(STALL_MS))
+    );
     rig.clock = STALL_MS;
     let refusal = "Session \"bob\" is not reading its messages: 32 MiB wait for it";
     assert_eq!(rig.outcome(&ann, &send("bob", "next")), refusal);
@@ -32,7 +37,10 @@ fn a_sender_waits_for_a_recipient_that_is_reading() {
     rig.write(ann.link, &send("bob", "next"));
     rig.broker.handle_written(bob.link, 1, at(900));
     rig.clock = STALL_MS;
-    assert_eq!(rig.write(ann.link, &send("bob", "next")), Flow::Wait(Some(900 + STALL_MS)));
+    assert_eq!(
+        rig.write(ann.link, &send("bob", "next")),
+        Flow::Wait(Some(900 + STALL_MS))
+    );
     while rig.broker.poll_ready().is_some() {}
     rig.broker.handle_written(bob.link, MIB, at(1100));
     assert_eq!(rig.broker.poll_ready(), Some(ann.link));
@@ -58,17 +66,33 @@ fn nesting_and_session_size_are_refused_with_the_cause() {
     let mut rig = Rig::new();
     let (ann, _) = (rig.join("ann", "g"), rig.join("bob", "g"));
     let nested = |frame: serde_json::Value, depth: usize| {
-        frame.to_string().replace("\"DEEP\"", &format!("{}{}", "[".repeat(depth - 2), "]".repeat(depth - 2)))
+        frame.to_string().replace(
+            "\"DEEP\"",
+            &format!("{}{}", "[".repeat(depth - 2), "]".repeat(depth - 2)),
+        )
     };
     let message = with(send("bob", "m"), json!({"/message/extra": "DEEP"}));
     let too_deep = "Message is nested more than 512 levels deep";
-    assert_eq!(rig.outcome(&ann, &nested(message.clone(), MAX_DEPTH + 1)), too_deep);
+    assert_eq!(
+        rig.outcome(&ann, &nested(message.clone(), MAX_DEPTH + 1)),
+        too_deep
+    );
     assert_eq!(rig.outcome(&ann, &nested(message, MAX_DEPTH)), "delivered");
 
     let link = rig.broker.open();
-    let session = nested(with(registration("c", "g"), json!({"/session/extra": "DEEP"})), MAX_DEPTH + 1);
-    assert_eq!(rig.request(link, &session)["reason"], "Session is nested more than 512 levels deep");
+    let session = nested(
+        with(registration("c", "g"), json!({"/session/extra": "DEEP"})),
+        MAX_DEPTH + 1,
+    );
+    assert_eq!(
+        rig.request(link, &session)["reason"],
+        "Session is nested more than 512 levels deep"
+    );
 
-    let update = json!({"type": "presence", "requestId": "r", "status": "x".repeat(MAX_SESSION_BYTES)});
-    assert!(rig.outcome(&ann, &update).starts_with("Session is too large"));
+    let update =
+        json!({"type": "presence", "requestId": "r", "status": "x".repeat(MAX_SESSION_BYTES)});
+    assert!(
+        rig.outcome(&ann, &update)
+            .starts_with("Session is too large")
+    );
 }

@@ -14,9 +14,19 @@ fn mail_goes_once_and_in_order_to_the_same_name_group_and_directory() {
     for id in ["1", "2", "1", "3"] {
         assert_eq!(rig.code(&ann, &send("bob", id)), "QUEUED");
     }
-    assert_eq!(rig.code(&ann, &with(send("bob", "1"), json!({"/message/content/text": "other"}))), "ID_CONFLICT");
+    assert_eq!(
+        rig.code(
+            &ann,
+            &with(send("bob", "1"), json!({"/message/content/text": "other"}))
+        ),
+        "ID_CONFLICT"
+    );
     assert_eq!(rig.code(&ann, &ask("bob", "4")), "NOT_FOUND");
-    for other in [json!({"/session/name": "cy"}), json!({"/session/group": "h"}), json!({"/session/cwd": "/b"})] {
+    for other in [
+        json!({"/session/name": "cy"}),
+        json!({"/session/group": "h"}),
+        json!({"/session/cwd": "/b"}),
+    ] {
         assert_eq!(rig.arrive(&with(registration("bob", "g"), other)), NONE);
     }
     assert_eq!(rig.arrive(&registration(" BOB", "g")), ["1", "2", "3"]);
@@ -29,10 +39,16 @@ fn mail_is_held_only_for_the_one_session_of_the_group_that_is_meant() {
     let mut rig = Rig::new();
     let (ann, stranger) = (rig.native("ann", json!({})), rig.join("stranger", "h"));
     rig.drop(&stranger);
-    assert_eq!(["stranger", &stranger.id].map(|to| rig.code(&ann, &send(to, "m"))), ["NOT_FOUND"; 2]);
-    for (id, cwd, expected) in
-        [("1", "/a", "QUEUED"), ("2", "/a", "QUEUED"), ("3", "/b", "AMBIGUOUS"), ("4", "/", "QUEUED")]
-    {
+    assert_eq!(
+        ["stranger", &stranger.id].map(|to| rig.code(&ann, &send(to, "m"))),
+        ["NOT_FOUND"; 2]
+    );
+    for (id, cwd, expected) in [
+        ("1", "/a", "QUEUED"),
+        ("2", "/a", "QUEUED"),
+        ("3", "/b", "AMBIGUOUS"),
+        ("4", "/", "QUEUED"),
+    ] {
         rig.visit("bob", cwd);
         assert_eq!(rig.code(&ann, &send("bob", id)), expected, "{id}");
     }
@@ -43,7 +59,11 @@ fn mail_is_held_only_for_the_one_session_of_the_group_that_is_meant() {
 fn the_id_of_a_departed_session_leads_to_its_successor() {
     for (cwd, outcome, inbox) in [("/", "delivered", vec!["m"]), ("/other", "QUEUED", vec![])] {
         let mut rig = Rig::new();
-        let (ann, old, new) = (rig.native("ann", json!({})), rig.visit("bob", cwd), rig.join("bob", "g"));
+        let (ann, old, new) = (
+            rig.native("ann", json!({})),
+            rig.visit("bob", cwd),
+            rig.join("bob", "g"),
+        );
         assert_eq!(rig.code(&ann, &send(&old.id, "m")), outcome);
         assert_eq!(rig.inbox(&new), inbox);
     }
@@ -59,8 +79,16 @@ fn our_client_has_mail_only_once_it_has_collected_it() {
     let bob = rig.native("not yet bob", json!({}));
     rig.write(bob.link, &json!({"type": "presence", "name": "bob"}));
     let letters = rig.frames(&bob, "message");
-    rig.write(bob.link, &json!({"type": "collected", "mail": letters[1]["mail"]}));
-    let [Write::Remember(_), Write::Remember(_), Write::Collect(_, until)] = rig.broker.take_writes()[..] else {
+    rig.write(
+        bob.link,
+        &json!({"type": "collected", "mail": letters[1]["mail"]}),
+    );
+    let [
+        Write::Remember(_),
+        Write::Remember(_),
+        Write::Collect(_, until),
+    ] = rig.broker.take_writes()[..]
+    else {
         panic!("the store is not told")
     };
     assert_eq!(until, at(10 * MINUTE).unix);
@@ -71,7 +99,11 @@ fn our_client_has_mail_only_once_it_has_collected_it() {
 #[test]
 fn each_letter_expires_on_time_and_its_sender_is_told() {
     let mut rig = Rig::new();
-    let (cy, ann, _) = (rig.join("cy", "g"), rig.join("ann", "g"), rig.visit("bob", "/"));
+    let (cy, ann, _) = (
+        rig.join("cy", "g"),
+        rig.join("ann", "g"),
+        rig.visit("bob", "/"),
+    );
     for id in ["1", "2", "3"] {
         rig.pass(MINUTE);
         rig.post(&ann, &send("bob", id));
@@ -84,7 +116,11 @@ fn each_letter_expires_on_time_and_its_sender_is_told() {
     }
     assert_eq!(rig.notices(&cy), NONE);
     rig.clock += MINUTE;
-    assert_eq!(rig.arrive(&registration("bob", "g")), NONE, "the alarm is late");
+    assert_eq!(
+        rig.arrive(&registration("bob", "g")),
+        NONE,
+        "the alarm is late"
+    );
 }
 
 #[test]
@@ -92,32 +128,62 @@ fn mail_that_could_not_be_stored_is_refused_and_not_delivered() {
     let mut rig = Rig::new();
     let (ann, _) = (rig.native("ann", json!({})), rig.visit("bob", "/"));
     assert_eq!(rig.write(ann.link, &send("bob", "m")), Flow::Wait(None));
-    let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else { panic!("nothing is held") };
+    let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else {
+        panic!("nothing is held")
+    };
     while rig.broker.poll_ready().is_some() {}
-    rig.broker.handle_stored(&[letter.postmark.key], Err(Code::MailFailed.error("full")), at(0));
+    rig.broker.handle_stored(
+        &[letter.postmark.key],
+        Err(Code::MailFailed.error("full")),
+        at(0),
+    );
     assert_eq!(rig.broker.poll_ready(), Some(ann.link));
-    assert_eq!(rig.request(ann.link, &send("bob", "m"))["code"], "MAIL_FAILED");
+    assert_eq!(
+        rig.request(ann.link, &send("bob", "m"))["code"],
+        "MAIL_FAILED"
+    );
     assert_eq!(rig.arrive(&registration("bob", "g")), NONE);
     let link = rig.broker.open();
-    let registered = rig.request(link, &with(registration("cy", "g"), json!({"/native": {"key": "k"}})));
+    let registered = rig.request(
+        link,
+        &with(registration("cy", "g"), json!({"/native": {"key": "k"}})),
+    );
     assert_eq!(registered["native"]["mailProblem"], "full");
 }
 
 #[test]
 fn the_sender_is_told_for_how_long_mail_is_held() {
-    let cases = [(400, "1 second"), (89_600, "90 seconds"), (HOUR, "60 minutes"), (5 * HOUR / 2, "3 hours")];
+    let cases = [
+        (400, "1 second"),
+        (89_600, "90 seconds"),
+        (HOUR, "60 minutes"),
+        (5 * HOUR / 2, "3 hours"),
+    ];
     for (mail_ms, words) in cases {
-        let mut rig = Rig::with_settings(Settings { mail_ms, ..Settings::default() });
+        let mut rig = Rig::with_settings(Settings {
+            mail_ms,
+            ..Settings::default()
+        });
         let (ann, _) = (rig.join("ann", "g"), rig.visit("bob", "/"));
         let answer = rig.post(&ann, &send("bob", "m"));
-        assert!(answer["reason"].as_str().unwrap().contains(&format!("held for {words},")), "{answer}");
+        assert!(
+            answer["reason"]
+                .as_str()
+                .unwrap()
+                .contains(&format!("held for {words},")),
+            "{answer}"
+        );
     }
 }
 
 #[test]
 fn a_sender_that_waits_for_the_store_is_woken_although_another_link_has_closed() {
     let mut rig = Rig::new();
-    let (ann, bob, cy) = (rig.join("ann", "g"), rig.join("bob", "g"), rig.join("cy", "h"));
+    let (ann, bob, cy) = (
+        rig.join("ann", "g"),
+        rig.join("bob", "g"),
+        rig.join("cy", "h"),
+    );
     rig.drop(&bob);
     rig.write(ann.link, &send("bob", "m"));
     rig.drop(&cy);

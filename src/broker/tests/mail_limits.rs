@@ -9,13 +9,26 @@ use crate::wire::MIB;
 
 #[test]
 fn the_defaults_are_those_of_the_documentation() {
-    let Settings { mail_ms, mail_per_recipient, mail_bytes, history_bytes, .. } = Settings::default();
-    assert_eq!((mail_ms, mail_per_recipient, mail_bytes, history_bytes), (HOUR, 1000, 64 * MIB, 16 * MIB as u64));
+    let Settings {
+        mail_ms,
+        mail_per_recipient,
+        mail_bytes,
+        history_bytes,
+        ..
+    } = Settings::default();
+    assert_eq!(
+        (mail_ms, mail_per_recipient, mail_bytes, history_bytes),
+        (HOUR, 1000, 64 * MIB, 16 * MIB as u64)
+    );
 }
 
 #[test]
 fn mail_is_bounded_by_count_by_recipient_and_in_all_and_delivery_makes_room() {
-    let mut rig = Rig::with_settings(Settings { mail_per_recipient: 3, mail_bytes: 100_000, ..Settings::default() });
+    let mut rig = Rig::with_settings(Settings {
+        mail_per_recipient: 3,
+        mail_bytes: 100_000,
+        ..Settings::default()
+    });
     let ann = rig.native("ann", json!({}));
     let _ = ["bob", "cy", "dee"].map(|name| rig.visit(name, "/"));
     let sends = [
@@ -29,24 +42,41 @@ fn mail_is_bounded_by_count_by_recipient_and_in_all_and_delivery_makes_room() {
     ];
     for round in 0..3 {
         for (number, (to, size, expected)) in sends.into_iter().enumerate() {
-            let frame =
-                with(send(to, &format!("{round}.{number}")), json!({"/message/content/text": "x".repeat(size)}));
+            let frame = with(
+                send(to, &format!("{round}.{number}")),
+                json!({"/message/content/text": "x".repeat(size)}),
+            );
             assert_eq!(rig.code(&ann, &frame), expected, "{round}.{number}");
         }
-        assert_eq!(["bob", "cy", "dee"].map(|name| rig.arrive(&registration(name, "g")).len()), [3, 1, 0]);
+        assert_eq!(
+            ["bob", "cy", "dee"].map(|name| rig.arrive(&registration(name, "g")).len()),
+            [3, 1, 0]
+        );
     }
 }
 
 #[test]
 fn a_letter_that_expires_makes_room_behind_the_others() {
-    let mut rig = Rig::with_settings(Settings { mail_bytes: 100_000, ..Settings::default() });
+    let mut rig = Rig::with_settings(Settings {
+        mail_bytes: 100_000,
+        ..Settings::default()
+    });
     let (ann, _) = (rig.native("ann", json!({})), rig.visit("bob", "/"));
-    for (id, wait, expected) in
-        [("1", 0, "QUEUED"), ("2", 1000, "QUEUED"), ("3", HOUR - 1000, "QUEUED"), ("4", 0, "MAIL_FULL")]
-    {
+    for (id, wait, expected) in [
+        ("1", 0, "QUEUED"),
+        ("2", 1000, "QUEUED"),
+        ("3", HOUR - 1000, "QUEUED"),
+        ("4", 0, "MAIL_FULL"),
+    ] {
         rig.pass(wait);
         assert_eq!(
-            rig.code(&ann, &with(send("bob", id), json!({"/message/content/text": "x".repeat(20_000)}))),
+            rig.code(
+                &ann,
+                &with(
+                    send("bob", id),
+                    json!({"/message/content/text": "x".repeat(20_000)})
+                )
+            ),
             expected
         );
     }
@@ -65,17 +95,27 @@ fn a_session_is_remembered_for_a_week() {
 
 #[test]
 fn the_last_two_thousand_sessions_are_remembered() {
-    let mut rig = Rig::with_settings(Settings { history_bytes: 0, ..Settings::default() });
+    let mut rig = Rig::with_settings(Settings {
+        history_bytes: 0,
+        ..Settings::default()
+    });
     (0..2000).for_each(|number| _ = rig.visit(&format!("n{number}"), "/"));
     let ann = rig.native("ann", json!({}));
-    assert_eq!(["n0", "n1"].map(|name| rig.code(&ann, &send(name, name))), ["NOT_FOUND", "QUEUED"]);
+    assert_eq!(
+        ["n0", "n1"].map(|name| rig.code(&ann, &send(name, name))),
+        ["NOT_FOUND", "QUEUED"]
+    );
 }
 
 #[test]
 fn no_mail_is_held_for_a_blank_or_huge_name() {
     let mut rig = Rig::new();
     let ann = rig.native("ann", json!({}));
-    for (name, expected) in [(" ".into(), "NOT_FOUND"), ("x".repeat(8191), "NOT_FOUND"), ("x".repeat(8190), "QUEUED")] {
+    for (name, expected) in [
+        (" ".into(), "NOT_FOUND"),
+        ("x".repeat(8191), "NOT_FOUND"),
+        ("x".repeat(8190), "QUEUED"),
+    ] {
         let gone = rig.visit(&name, "/");
         assert_eq!(rig.code(&ann, &send(&gone.id, "m")), expected);
     }
@@ -83,7 +123,10 @@ fn no_mail_is_held_for_a_blank_or_huge_name() {
 
 #[test]
 fn with_mail_off_nothing_is_stored_and_an_attended_desk_still_gets_its_messages() {
-    let mut rig = Rig::with_settings(Settings { mail_ms: 0, ..Settings::default() });
+    let mut rig = Rig::with_settings(Settings {
+        mail_ms: 0,
+        ..Settings::default()
+    });
     let (ann, _) = (rig.native("ann", json!({})), rig.visit("bob", "/"));
     let bot = rig.native("bot", json!({"desk": "g"}));
     let hook = rig.native("hook", json!({"desk": "g", "hidden": true}));
@@ -92,7 +135,10 @@ fn with_mail_off_nothing_is_stored_and_an_attended_desk_still_gets_its_messages(
     rig.pass(HOUR);
     assert!(rig.broker.take_writes().is_empty());
     assert_eq!(rig.notices(&ann), NONE);
-    rig.write(bot.link, &json!({"type": "take", "requestId": "1", "bytes": 1}));
+    rig.write(
+        bot.link,
+        &json!({"type": "take", "requestId": "1", "bytes": 1}),
+    );
     assert_eq!(rig.inbox(&bot), ["bot"]);
 }
 
@@ -101,18 +147,40 @@ fn mail_from_the_store_sets_one_alarm_for_its_expiry() {
     let mut rig = Rig::new();
     let (ann, _) = (rig.join("ann", "g"), rig.visit("bob", "/"));
     rig.write(ann.link, &send("bob", "m"));
-    let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else { panic!("nothing is held") };
-    let stored = Stored { letters: vec![(*letter).clone()], ..Stored::default() };
-    assert_eq!(Broker::new(Settings::default(), Ok(stored), ids(1), at(1000)).poll_timeout(), Some(HOUR));
+    let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else {
+        panic!("nothing is held")
+    };
+    let stored = Stored {
+        letters: vec![(*letter).clone()],
+        ..Stored::default()
+    };
+    assert_eq!(
+        Broker::new(Settings::default(), Ok(stored), ids(1), at(1000)).poll_timeout(),
+        Some(HOUR)
+    );
 }
 
 #[test]
 fn delivery_frees_no_more_room_than_the_letter_took() {
-    let mut rig = Rig::with_settings(Settings { mail_bytes: 100_000, ..Settings::default() });
+    let mut rig = Rig::with_settings(Settings {
+        mail_bytes: 100_000,
+        ..Settings::default()
+    });
     let ann = rig.native("ann", json!({}));
     let _ = ["bob", "cy", "dee", "eve"].map(|name| rig.visit(name, "/"));
-    let large = |to| with(send(to, to), json!({"/message/content/text": "x".repeat(40_000)}));
-    assert_eq!(["bob", "cy"].map(|to| rig.code(&ann, &large(to))), ["QUEUED"; 2]);
+    let large = |to| {
+        with(
+            send(to, to),
+            json!({"/message/content/text": "x".repeat(40_000)}),
+        )
+    };
+    assert_eq!(
+        ["bob", "cy"].map(|to| rig.code(&ann, &large(to))),
+        ["QUEUED"; 2]
+    );
     rig.arrive(&registration("bob", "g"));
-    assert_eq!(["dee", "eve"].map(|to| rig.code(&ann, &large(to))), ["QUEUED", "MAIL_FULL"]);
+    assert_eq!(
+        ["dee", "eve"].map(|to| rig.code(&ann, &large(to))),
+        ["QUEUED", "MAIL_FULL"]
+    );
 }

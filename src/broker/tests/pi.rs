@@ -21,7 +21,11 @@ fn cancel(id: &str) -> Value {
 fn a_taken_or_blank_id_and_a_scope_are_refused() {
     let mut rig = Rig::new();
     assert_eq!(three(&mut rig)[0].id, "ann");
-    for frame in [pi("other", "ann"), pi("other", " "), with(registration("other", "g"), json!({"/scopeId": "s"}))] {
+    for frame in [
+        pi("other", "ann"),
+        pi("other", " "),
+        with(registration("other", "g"), json!({"/scopeId": "s"})),
+    ] {
         let link = rig.broker.open();
         assert_eq!(rig.insist(link, &frame)["type"], "error", "{frame}");
     }
@@ -42,14 +46,23 @@ fn only_its_sender_cancels_or_supersedes_a_message_and_only_its_recipient_gives_
     rig.write(ann.link, &ask("bob", "m"));
     let receipt = json!({"messageId": "m", "status": "acknowledged", "timestamp": 1});
     for (by, passed) in [(&cy, 0), (&bob, 1)] {
-        rig.write(by.link, &json!({"type": "message_receipt", "receipt": receipt}));
+        rig.write(
+            by.link,
+            &json!({"type": "message_receipt", "receipt": receipt}),
+        );
         assert_eq!(rig.frames(&ann, "message_receipt").len(), passed);
     }
     for (by, to, controls) in [(&cy, &bob, 0), (&ann, &cy, 0), (&ann, &bob, 1)] {
-        rig.write(by.link, &with(send(&to.id, &to.id), json!({"/message/supersedes": "m"})));
+        rig.write(
+            by.link,
+            &with(send(&to.id, &to.id), json!({"/message/supersedes": "m"})),
+        );
         assert_eq!(rig.frames(to, "message_control").len(), controls);
     }
-    assert_eq!([&cy, &ann].map(|by| rig.code(by, &cancel("m"))), ["delivery_failed", "delivered"]);
+    assert_eq!(
+        [&cy, &ann].map(|by| rig.code(by, &cancel("m"))),
+        ["delivery_failed", "delivered"]
+    );
     assert_eq!(rig.frames(&bob, "message_control").len(), 1);
     assert_eq!(rig.code(&bob, &ask("ann", "no ring")), "delivered");
 }
@@ -62,9 +75,15 @@ fn held_mail_follows_the_id_within_its_group_unless_it_is_cancelled() {
     for id in ["1", "2"] {
         assert_eq!(rig.post(&ann, &send("bob", id))["delivery"], "queued");
     }
-    assert_eq!(["1", "1"].map(|id| rig.code(&ann, &cancel(id))), ["delivered", "delivery_failed"]);
+    assert_eq!(
+        ["1", "1"].map(|id| rig.code(&ann, &cancel(id))),
+        ["delivered", "delivery_failed"]
+    );
     assert_eq!(rig.arrive(&pi("other", "other")), NONE);
-    assert_eq!(rig.arrive(&with(pi("bob", "bob"), json!({"/session/group": "h"}))), NONE);
+    assert_eq!(
+        rig.arrive(&with(pi("bob", "bob"), json!({"/session/group": "h"}))),
+        NONE
+    );
     assert_eq!(rig.arrive(&pi("renamed", "bob")), ["2"]);
 }
 
@@ -73,7 +92,13 @@ fn a_message_too_large_for_pi_is_refused() {
     let mut rig = Rig::new();
     let (ours, _) = (rig.native("ours", json!({})), three(&mut rig));
     assert_eq!(
-        rig.code(&ours, &with(send("bob", "m"), json!({"/message/content/text": "x".repeat(MIB)}))),
+        rig.code(
+            &ours,
+            &with(
+                send("bob", "m"),
+                json!({"/message/content/text": "x".repeat(MIB)})
+            )
+        ),
         "TOO_LARGE"
     );
 }
@@ -82,10 +107,21 @@ fn a_message_too_large_for_pi_is_refused() {
 fn presence_sets_and_clears_pis_fields_and_ignores_those_of_the_wrong_type() {
     let mut rig = Rig::new();
     let [ann, bob, _] = three(&mut rig);
-    for (value, expected) in [(json!(5), Some(5)), (json!("many"), Some(5)), (json!(6), Some(6)), (json!(null), None)] {
-        rig.write(ann.link, &json!({"type": "presence", "contextTokens": value}));
+    for (value, expected) in [
+        (json!(5), Some(5)),
+        (json!("many"), Some(5)),
+        (json!(6), Some(6)),
+        (json!(null), None),
+    ] {
+        rig.write(
+            ann.link,
+            &json!({"type": "presence", "contextTokens": value}),
+        );
         let session = rig.read(bob.link).pop().unwrap()["session"].take();
-        assert_eq!((session.get("contextTokens"), &session["cwd"]), (expected.map(Value::from).as_ref(), &json!("/")));
+        assert_eq!(
+            (session.get("contextTokens"), &session["cwd"]),
+            (expected.map(Value::from).as_ref(), &json!("/"))
+        );
     }
 }
 

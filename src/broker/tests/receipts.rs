@@ -4,7 +4,10 @@ use super::harness::{Rig, send, with};
 use super::steps::{MINUTE, NONE};
 
 fn numbered(to: &str, seq: u64) -> Value {
-    with(send(to, &seq.to_string()), json!({"/attemptId": seq.to_string(), "/extras": {}}))
+    with(
+        send(to, &seq.to_string()),
+        json!({"/attemptId": seq.to_string(), "/extras": {}}),
+    )
 }
 
 #[test]
@@ -12,13 +15,25 @@ fn a_sender_hears_of_a_departure_only_while_it_is_owed_a_receipt() {
     for (receipt, says_goodbye, is_told) in [(1, false, true), (1, true, true), (2, false, false)] {
         let mut rig = Rig::new();
         let [ann, bob, cy] = ["ann", "bob", "cy"].map(|name| rig.native(name, json!({})));
-        assert_eq!([1, 2].map(|seq| rig.request(ann.link, &numbered("bob", seq))["numbered"] == true), [true; 2]);
-        rig.write(bob.link, &json!({"type": "receipt", "sessionId": ann.id, "seq": receipt}));
-        assert_eq!(rig.read(ann.link), [json!({"type": "receipt", "sessionId": bob.id, "seq": receipt})]);
+        assert_eq!(
+            [1, 2].map(|seq| rig.request(ann.link, &numbered("bob", seq))["numbered"] == true),
+            [true; 2]
+        );
+        rig.write(
+            bob.link,
+            &json!({"type": "receipt", "sessionId": ann.id, "seq": receipt}),
+        );
+        assert_eq!(
+            rig.read(ann.link),
+            [json!({"type": "receipt", "sessionId": bob.id, "seq": receipt})]
+        );
         says_goodbye.then(|| rig.write(bob.link, &json!({"type": "unregister"})));
         rig.drop(&bob);
         let parted = json!({"type": "parted", "sessionId": bob.id, "forGood": says_goodbye});
-        assert_eq!(rig.frames(&ann, "parted"), Vec::from_iter(is_told.then_some(parted)));
+        assert_eq!(
+            rig.frames(&ann, "parted"),
+            Vec::from_iter(is_told.then_some(parted))
+        );
         assert_eq!(rig.frames(&cy, "parted"), NONE);
     }
 }
@@ -35,9 +50,15 @@ fn a_recipient_that_resumes_within_ten_minutes_has_the_copies_sent_again() {
         rig.clock += absence;
         rig.drop(&cy);
         rig.native("bob", json!({"resume": {}}));
-        let back =
-            [json!({"type": "receipt", "sessionId": bob.id, "seq": 0}), json!({"type": "rewind", "copies": true})];
-        let told: Vec<_> = rig.read(ann.link).into_iter().filter(|frame| back.contains(frame)).collect();
+        let back = [
+            json!({"type": "receipt", "sessionId": bob.id, "seq": 0}),
+            json!({"type": "rewind", "copies": true}),
+        ];
+        let told: Vec<_> = rig
+            .read(ann.link)
+            .into_iter()
+            .filter(|frame| back.contains(frame))
+            .collect();
         assert_eq!(told, if is_owed { &back[..] } else { &[] });
     }
 }
@@ -47,7 +68,10 @@ fn a_copy_is_not_queued_twice_on_one_link_and_gets_no_answer() {
     let mut rig = Rig::new();
     let [ann, bob] = ["ann", "bob"].map(|name| rig.native(name, json!({})));
     for seq in [1, 1, 2, 1] {
-        rig.write(ann.link, &with(numbered("any", seq), json!({"/extras/copyFor": bob.id})));
+        rig.write(
+            ann.link,
+            &with(numbered("any", seq), json!({"/extras/copyFor": bob.id})),
+        );
     }
     assert_eq!(rig.inbox(&bob), ["1", "2"]);
     assert_eq!(rig.frames(&ann, "delivered"), NONE);
@@ -59,12 +83,21 @@ fn nothing_overtakes_a_refusal_that_its_sender_may_not_have_seen() {
     let (ann, bob) = (rig.native("ann", json!({})), rig.join("bob", "g"));
     let after = |oldest| with(numbered("bob", 2), json!({"/extras/oldest": oldest}));
     assert_eq!(rig.code(&ann, &numbered("nobody", 1)), "NOT_FOUND");
-    assert_eq!(rig.request(ann.link, &after(1)), json!({"type": "rewind", "copies": false}));
+    assert_eq!(
+        rig.request(ann.link, &after(1)),
+        json!({"type": "rewind", "copies": false})
+    );
     rig.write(ann.link, &after(2));
     assert_eq!(rig.inbox(&bob), NONE);
-    rig.write(ann.link, &json!({"type": "replay", "status": "set meanwhile"}));
+    rig.write(
+        ann.link,
+        &json!({"type": "replay", "status": "set meanwhile"}),
+    );
     assert_eq!(rig.read(bob.link)[0]["session"]["status"], "set meanwhile");
-    rig.write(ann.link, &json!({"type": "replay", "status": "set meanwhile"}));
+    rig.write(
+        ann.link,
+        &json!({"type": "replay", "status": "set meanwhile"}),
+    );
     assert_eq!(rig.read(bob.link), NONE);
     assert_eq!(rig.code(&ann, &after(2)), "delivered");
 }
@@ -72,26 +105,51 @@ fn nothing_overtakes_a_refusal_that_its_sender_may_not_have_seen() {
 #[test]
 fn a_return_is_announced_to_all_but_those_that_never_saw_the_session_leave() {
     let mut rig = Rig::new();
-    let (old, ann) = (rig.join("old", "g"), rig.native("ann", json!({"resume": {}})));
+    let (old, ann) = (
+        rig.join("old", "g"),
+        rig.native("ann", json!({"resume": {}})),
+    );
     for expected in [[2, 0], [1, 1]] {
         let bob = rig.native("bob", json!({"resume": {}}));
-        assert_eq!([&old, &ann].map(|peer| rig.frames(peer, "session_joined").len()), expected);
+        assert_eq!(
+            [&old, &ann].map(|peer| rig.frames(peer, "session_joined").len()),
+            expected
+        );
         rig.drop(&bob);
     }
 }
 
 #[test]
 fn only_the_same_call_of_the_same_session_is_forwarded_again() {
-    for (key, attempt, is_same) in [("ann", 1, true), ("ann", 2, false), ("ann", 3, false), ("successor", 1, false)] {
+    for (key, attempt, is_same) in [
+        ("ann", 1, true),
+        ("ann", 2, false),
+        ("ann", 3, false),
+        ("successor", 1, false),
+    ] {
         let mut rig = Rig::new();
         let [ann, bob] = ["ann", "bob"].map(|name| rig.native(name, json!({})));
         rig.write(ann.link, &numbered("bob", 1));
         rig.drop(&ann);
         rig.read(bob.link);
         let ann = rig.native("ann", json!({"key": key}));
-        let answer = rig.request(ann.link, &with(numbered("bob", 1), json!({"/attemptId": attempt.to_string()})));
-        assert_eq!((&answer["type"], answer["numbered"] == true), (&json!("delivered"), is_same), "{key} {attempt}");
-        assert_eq!(rig.inbox(&bob).len(), usize::from(is_same), "{key} {attempt}");
+        let answer = rig.request(
+            ann.link,
+            &with(
+                numbered("bob", 1),
+                json!({"/attemptId": attempt.to_string()}),
+            ),
+        );
+        assert_eq!(
+            (&answer["type"], answer["numbered"] == true),
+            (&json!("delivered"), is_same),
+            "{key} {attempt}"
+        );
+        assert_eq!(
+            rig.inbox(&bob).len(),
+            usize::from(is_same),
+            "{key} {attempt}"
+        );
     }
 }
 
@@ -99,9 +157,18 @@ fn only_the_same_call_of_the_same_session_is_forwarded_again() {
 fn a_resumed_session_keeps_its_presence_and_the_time_of_it() {
     let mut rig = Rig::new();
     let ann = rig.join("ann", "g");
-    let bob = rig.native("bob", json!({"resume": {"presence": {"status": "busy"}, "lastActivity": 5}}));
+    let bob = rig.native(
+        "bob",
+        json!({"resume": {"presence": {"status": "busy"}, "lastActivity": 5}}),
+    );
     let session = rig.read(ann.link).remove(0)["session"].take();
-    assert_eq!((&session["status"], &session["lastActivity"]), (&json!("busy"), &json!(5)));
+    assert_eq!(
+        (&session["status"], &session["lastActivity"]),
+        (&json!("busy"), &json!(5))
+    );
     rig.write(bob.link, &json!({"type": "presence", "group": "h"}));
-    assert_eq!(rig.read(ann.link), [json!({"type": "session_left", "sessionId": bob.id})]);
+    assert_eq!(
+        rig.read(ann.link),
+        [json!({"type": "session_left", "sessionId": bob.id})]
+    );
 }

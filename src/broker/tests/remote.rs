@@ -9,13 +9,21 @@ const BOB: &str = "id@box";
 
 fn gateway(rig: &mut Rig, group: &str) -> Peer {
     let native = json!({"key": group, "gateway": true, "hidden": true});
-    rig.register(&with(registration("@here", group), json!({"/native": native}))).unwrap()
+    rig.register(&with(
+        registration("@here", group),
+        json!({"/native": native}),
+    ))
+    .unwrap()
 }
 
 /// A local session, the stand-in for `bob@box`, and their gateway.
 fn linked() -> (Rig, [Peer; 3]) {
     let mut rig = Rig::new();
-    let peers = [rig.native("ann", json!({})), rig.native("bob@box", json!({"remote": BOB})), gateway(&mut rig, "g")];
+    let peers = [
+        rig.native("ann", json!({})),
+        rig.native("bob@box", json!({"remote": BOB})),
+        gateway(&mut rig, "g"),
+    ];
     peers.iter().for_each(|peer| drop(rig.read(peer.link)));
     (rig, peers)
 }
@@ -29,7 +37,13 @@ fn relay(rig: &mut Rig, sender: &Peer, gateway: &Peer, frame: &Value) -> Value {
 
 fn report(rig: &mut Rig, gateway: &Peer, relay: &Value, code: Option<&str>) {
     let refusal = code.map_or(json!({}), |code| json!({"/code": code, "/reason": "why"}));
-    rig.write(gateway.link, &with(json!({"type": "relayed", "ticket": relay["ticket"]}), refusal));
+    rig.write(
+        gateway.link,
+        &with(
+            json!({"type": "relayed", "ticket": relay["ticket"]}),
+            refusal,
+        ),
+    );
 }
 
 fn waits(rig: &mut Rig, peer: &Peer) -> usize {
@@ -41,23 +55,41 @@ fn a_sender_gets_the_outcome_that_its_own_gateway_reports_once() {
     for (code, kind, journal) in [
         (None, "delivered", vec!["message"]),
         (Some("QUEUED"), "delivery_failed", vec!["message"]),
-        (Some("NOT_FOUND"), "delivery_failed", vec!["message", "refusal"]),
+        (
+            Some("NOT_FOUND"),
+            "delivery_failed",
+            vec!["message", "refusal"],
+        ),
     ] {
         let (mut rig, [ann, bob, own]) = linked();
         let other = gateway(&mut rig, "h");
         rig.journal();
         let frame = relay(&mut rig, &ann, &own, &send("BOB@box", "m"));
         assert_eq!(
-            json!([frame["to"], frame["known"], frame["listed"], frame["from"]["id"]]),
+            json!([
+                frame["to"],
+                frame["known"],
+                frame["listed"],
+                frame["from"]["id"]
+            ]),
             json!([BOB, true, true, ann.id])
         );
         report(&mut rig, &other, &frame, code);
         assert_eq!(rig.read(ann.link), NONE);
         (0..2).for_each(|_| report(&mut rig, &own, &frame, code));
-        let answers: Vec<_> =
-            rig.read(ann.link).iter().map(|it| json!([it["type"], it["messageId"], it["code"]])).collect();
+        let answers: Vec<_> = rig
+            .read(ann.link)
+            .iter()
+            .map(|it| json!([it["type"], it["messageId"], it["code"]]))
+            .collect();
         assert_eq!(answers, [json!([kind, "m", code])]);
-        assert_eq!(rig.journal().iter().map(|line| &line["type"]).collect::<Vec<_>>(), journal);
+        assert_eq!(
+            rig.journal()
+                .iter()
+                .map(|line| &line["type"])
+                .collect::<Vec<_>>(),
+            journal
+        );
         assert_eq!(rig.read(bob.link), NONE);
     }
 }
@@ -112,18 +144,30 @@ fn a_gateway_that_ends_leaves_its_own_sends_unconfirmed_and_later_ones_unreachab
 
     // After a crash, it may be about to come back.
     rig.native("cy", json!({"resume": {}}));
-    assert!(matches!(rig.write(ann.link, &send("bob@box", "o")), Flow::Wait(Some(_))));
+    assert!(matches!(
+        rig.write(ann.link, &send("bob@box", "o")),
+        Flow::Wait(Some(_))
+    ));
 }
 
 #[test]
 fn a_gateway_that_does_not_read_holds_senders_up_and_then_has_them_refused() {
     let (mut rig, [ann, ..]) = linked();
     let large = |id: usize| {
-        with(send("bob@box", &id.to_string()), json!({"/message/content/text": "x".repeat(MAX_UNREAD_BYTES / 4)}))
+        with(
+            send("bob@box", &id.to_string()),
+            json!({"/message/content/text": "x".repeat(MAX_UNREAD_BYTES / 4)}),
+        )
     };
     (0..4).for_each(|id| assert_eq!(rig.write(ann.link, &large(id)), Flow::Next));
-    assert_eq!(rig.write(ann.link, &send("bob@box", "m")), Flow::Wait(Some(STALL_MS)));
-    assert_eq!(rig.insist(ann.link, &send("bob@box", "m"))["code"], "UNREACHABLE");
+    assert_eq!(
+        rig.write(ann.link, &send("bob@box", "m")),
+        Flow::Wait(Some(STALL_MS))
+    );
+    assert_eq!(
+        rig.insist(ann.link, &send("bob@box", "m"))["code"],
+        "UNREACHABLE"
+    );
 }
 
 #[test]
@@ -133,7 +177,12 @@ fn a_gateway_hears_of_changes_to_listed_local_sessions_alone() {
     for (peer, changes) in [(bob, 0), (command, 0), (ann, 2)] {
         rig.set_status(&peer, "thinking");
         rig.drop(&peer);
-        assert_eq!(rig.frames(&gateway, "changed").len(), changes, "{}", peer.id);
+        assert_eq!(
+            rig.frames(&gateway, "changed").len(),
+            changes,
+            "{}",
+            peer.id
+        );
     }
 }
 
@@ -144,16 +193,31 @@ fn a_remote_senders_expired_mail_is_reported_through_the_gateway() {
     assert_eq!(rig.code(&bob, &send("ann", "m")), "QUEUED");
     rig.pass(61 * MINUTE);
     let notice = rig.frames(&gateway, "relay").remove(0);
-    assert_eq!(json!([notice["ticket"], notice["to"], notice["message"]["replyTo"]]), json!([null, BOB, "m"]));
+    assert_eq!(
+        json!([notice["ticket"], notice["to"], notice["message"]["replyTo"]]),
+        json!([null, BOB, "m"])
+    );
 }
 
 #[test]
 fn a_survey_has_stand_ins_unless_a_gateway_takes_it() {
     let (mut rig, [ann, _, gateway]) = linked();
     let mut survey = |peer: &Peer| {
-        let listing = rig.request(peer.link, &json!({"type": "list", "requestId": "r", "survey": true}));
-        Value::from_iter(listing["sessions"].as_array().unwrap().iter().map(|it| json!([it["name"], it["listed"]])))
+        let listing = rig.request(
+            peer.link,
+            &json!({"type": "list", "requestId": "r", "survey": true}),
+        );
+        Value::from_iter(
+            listing["sessions"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| json!([it["name"], it["listed"]])),
+        )
     };
-    assert_eq!(survey(&ann), json!([["ann", true], ["bob@box", true], ["@here", false]]));
+    assert_eq!(
+        survey(&ann),
+        json!([["ann", true], ["bob@box", true], ["@here", false]])
+    );
     assert_eq!(survey(&gateway), json!([["ann", true], ["@here", false]]));
 }

@@ -61,7 +61,12 @@ let mut present: Vec<(Peer, &str, &str)> = Vec::new();
 fn message_ids_belong_to_their_sender_and_outlast_its_session() {
     let mut rig = Rig::new();
     let recipient = rig.join("recipient", "g");
-    let owned = |name, token| with(registration(name, "g"), json!({"/supervisorOwnerToken": token}));
+    let owned = |name, token| {
+        with(
+            registration(name, "g"),
+            json!({"/supervisorOwnerToken": token}),
+        )
+    };
     let senders = [
         (registration("a", "g"), 1),
         (registration("a", "g"), 0),
@@ -83,8 +88,14 @@ fn a_retry_is_known_in_any_spelling_for_ten_minutes() {
     let mut rig = Rig::new();
     let (ann, bob) = (rig.join("ann", "g"), rig.join("bob", "g"));
     let frame = with(send("bob", "m"), json!({"/message/content/text": "é/\n"})).to_string();
-    let respelled = frame.replace("é/\\n", r"\u00E9\/\u000a").replace("\"m\"", r#""\u006d""#);
-    for (clock, frame, copies) in [(0, &frame, 1), (RECENT_MS, &respelled, 0), (RECENT_MS + 1, &frame, 1)] {
+    let respelled = frame
+        .replace("é/\\n", r"\u00E9\/\u000a")
+        .replace("\"m\"", r#""\u006d""#);
+    for (clock, frame, copies) in [
+        (0, &frame, 1),
+        (RECENT_MS, &respelled, 0),
+        (RECENT_MS + 1, &frame, 1),
+    ] {
         rig.clock = clock;
         assert_eq!(rig.outcome(&ann, frame), "delivered");
         assert_eq!(rig.inbox(&bob).len(), copies);
@@ -96,7 +107,12 @@ fn an_invalid_message_is_refused_under_its_own_id() {
     let mut rig = Rig::new();
     let (ann, _) = (rig.join("ann", "g"), rig.join("bob", "g"));
     let bad_error = with(send("bob", "m"), json!({"/message/replyError": 42})).to_string();
-    for frame in [bad_error, send("bob", "m").to_string().replace("\"timestamp\":1", "\"timestamp\":1e999")] {
+    for frame in [
+        bad_error,
+        send("bob", "m")
+            .to_string()
+            .replace("\"timestamp\":1", "\"timestamp\":1e999"),
+    ] {
         let refusal = json!({"type": "delivery_failed", "messageId": "m", "reason": "Invalid message format"});
         assert_eq!(rig.request(ann.link, &frame), refusal);
     }
@@ -119,8 +135,14 @@ fn the_idle_exit_runs_from_the_start_or_the_last_departure() {
 fn only_our_own_client_is_told_of_another_session_with_a_similar_name() {
     let mut rig = Rig::new();
     let (ours, old) = (rig.native("planner", json!({})), rig.join("worker", "g"));
-    assert_eq!(rig.outcome(&ours, &send("wroker", "m")), "Session not found. Did you mean \"worker\"?");
+    assert_eq!(
+        rig.outcome(&ours, &send("wroker", "m")),
+        "Session not found. Did you mean \"worker\"?"
+    );
     for sender in [ours, old] {
-        assert_eq!(rig.outcome(&sender, &send("plannr", "m")), "Session not found");
+        assert_eq!(
+            rig.outcome(&sender, &send("plannr", "m")),
+            "Session not found"
+        );
     }
 }

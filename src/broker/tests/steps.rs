@@ -15,27 +15,43 @@ pub const NONE: [&str; 0] = [];
 /// An ask that waits for a minute if our client sends it, and for ten if an old one does.
 pub fn ask(to: &str, id: &str) -> Value {
     let wait = json!({"ms": MINUTE, "blocking": true, "byStatus": false});
-    with(send(to, id), json!({"/message/expectsReply": true, "/extras": {"wait": wait}}))
+    with(
+        send(to, id),
+        json!({"/message/expectsReply": true, "/extras": {"wait": wait}}),
+    )
 }
 
 pub fn reply(to: &str, ask: &str) -> Value {
-    with(send(to, &format!("re {ask}")), json!({"/message/replyTo": ask}))
+    with(
+        send(to, &format!("re {ask}")),
+        json!({"/message/replyTo": ask}),
+    )
 }
 
 impl Rig {
     pub fn with_settings(settings: Settings) -> Self {
-        Self { broker: Broker::new(settings, Ok(Default::default()), ids(0), at(0)), clock: 0 }
+        Self {
+            broker: Broker::new(settings, Ok(Default::default()), ids(0), at(0)),
+            clock: 0,
+        }
     }
 
     /// Registers our own client in group `g`, with these further fields of `native`.
     pub fn native(&mut self, name: &str, mut native: Value) -> Peer {
-        native.as_object_mut().unwrap().entry("key").or_insert(name.into());
-        self.register(&with(registration(name, "g"), json!({"/native": native}))).unwrap()
+        native
+            .as_object_mut()
+            .unwrap()
+            .entry("key")
+            .or_insert(name.into());
+        self.register(&with(registration(name, "g"), json!({"/native": native})))
+            .unwrap()
     }
 
     /// Has the broker know of a session that is away.
     pub fn visit(&mut self, name: &str, cwd: &str) -> Peer {
-        let peer = self.register(&with(registration(name, "g"), json!({"/session/cwd": cwd}))).unwrap();
+        let peer = self
+            .register(&with(registration(name, "g"), json!({"/session/cwd": cwd})))
+            .unwrap();
         self.drop(&peer);
         peer
     }
@@ -44,7 +60,10 @@ impl Rig {
     pub fn arrive(&mut self, frame: &Value) -> Vec<String> {
         let link = self.broker.open();
         self.write(link, frame);
-        let peer = Peer { link, id: String::new() };
+        let peer = Peer {
+            link,
+            id: String::new(),
+        };
         let inbox = self.inbox(&peer);
         self.drop(&peer);
         inbox
@@ -60,7 +79,12 @@ impl Rig {
         while let Some(alarm) = self.broker.poll_timeout().filter(|&alarm| alarm <= end) {
             self.clock = self.clock.max(alarm);
             self.broker.handle_timeout(at(self.clock));
-            assert!(self.broker.poll_timeout().is_none_or(|next| next > self.clock), "the broker would spin");
+            assert!(
+                self.broker
+                    .poll_timeout()
+                    .is_none_or(|next| next > self.clock),
+                "the broker would spin"
+            );
         }
         self.clock = end;
     }
@@ -68,8 +92,19 @@ impl Rig {
     /// The answer to a send, once the store has committed what it was given.
     pub fn post(&mut self, sender: &Peer, frame: &Value) -> Value {
         if self.write(sender.link, frame) == Flow::Wait(None) {
-            let key = |write| if let Write::Hold(letter) = write { Some(letter.postmark.key) } else { None };
-            let keys: Vec<_> = self.broker.take_writes().into_iter().filter_map(key).collect();
+            let key = |write| {
+                if let Write::Hold(letter) = write {
+                    Some(letter.postmark.key)
+                } else {
+                    None
+                }
+            };
+            let keys: Vec<_> = self
+                .broker
+                .take_writes()
+                .into_iter()
+                .filter_map(key)
+                .collect();
             self.broker.handle_stored(&keys, Ok(()), at(self.clock));
             self.write(sender.link, frame);
         }
@@ -79,23 +114,44 @@ impl Rig {
     /// `delivered`, or the code of the refusal, which only our own client gets.
     pub fn code(&mut self, sender: &Peer, frame: &Value) -> String {
         let answer = self.post(sender, frame);
-        answer.get("code").unwrap_or(&answer["type"]).as_str().unwrap().into()
+        answer
+            .get("code")
+            .unwrap_or(&answer["type"])
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     /// The broker's notices since a peer last read, each as the message's id and the code.
     pub fn notices(&mut self, peer: &Peer) -> Vec<String> {
-        let notice = |it: &Value| Some(format!("{} {}", it["replyTo"].as_str()?, it["replyErrorCode"].as_str()?));
-        self.read(peer.link).iter().filter_map(|frame| notice(&frame["message"])).collect()
+        let notice = |it: &Value| {
+            Some(format!(
+                "{} {}",
+                it["replyTo"].as_str()?,
+                it["replyErrorCode"].as_str()?
+            ))
+        };
+        self.read(peer.link)
+            .iter()
+            .filter_map(|frame| notice(&frame["message"]))
+            .collect()
     }
 
     /// The history's lines since they were last taken.
     pub fn journal(&mut self) -> Vec<Value> {
         let lines = std::mem::take(&mut self.broker.history().unwrap().lines);
-        String::from_utf8(lines).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        String::from_utf8(lines)
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// The frames of one type that a peer has received since it last read.
     pub fn frames(&mut self, peer: &Peer, kind: &str) -> Vec<Value> {
-        self.read(peer.link).into_iter().filter(|frame| frame["type"] == kind).collect()
+        self.read(peer.link)
+            .into_iter()
+            .filter(|frame| frame["type"] == kind)
+            .collect()
     }
 }

@@ -6,10 +6,19 @@ use crate::broker::succession::{GRACE_MS, PATIENCE_MS};
 
 /// Each thing that only one session can have, as what a holder and a newcomer register with.
 fn contests() -> [[Value; 2]; 4] {
-    let claims = [json!({"desk": "g"}), json!({"gateway": true, "hidden": true}), json!({"remote": "id@box"})];
+    let claims = [
+        json!({"desk": "g"}),
+        json!({"gateway": true, "hidden": true}),
+        json!({"remote": "id@box"}),
+    ];
     let [desk, gateway, stand_in] =
         claims.map(|claim| ["old", "new"].map(|key| with(claim.clone(), json!({"/key": key}))));
-    [desk, gateway, stand_in, [json!({"key": "same"}), json!({"key": "same"})]]
+    [
+        desk,
+        gateway,
+        stand_in,
+        [json!({"key": "same"}), json!({"key": "same"})],
+    ]
 }
 
 fn newcomer(native: &Value) -> Value {
@@ -18,7 +27,10 @@ fn newcomer(native: &Value) -> Value {
 
 fn held_up(rig: &mut Rig, native: Value) -> Peer {
     let holder = rig.native("bot", with(native, json!({"/resume": {}})));
-    assert!(matches!(rig.write(holder.link, &send("nobody", "m")), Flow::Wait(_)));
+    assert!(matches!(
+        rig.write(holder.link, &send("nobody", "m")),
+        Flow::Wait(_)
+    ));
     holder
 }
 
@@ -29,7 +41,10 @@ fn a_newcomer_succeeds_a_session_whose_last_frame_was_waiting() {
         let (holder, link) = (held_up(&mut rig, old), rig.broker.open());
         for time in [0, 3000] {
             rig.clock = time;
-            assert!(matches!(rig.write(link, &newcomer(&new)), Flow::Wait(Some(_))));
+            assert!(matches!(
+                rig.write(link, &newcomer(&new)),
+                Flow::Wait(Some(_))
+            ));
         }
 
         rig.drop(&holder);
@@ -45,7 +60,11 @@ fn a_newcomer_is_refused_if_the_session_stays() {
         for (is_held_up, refused_at) in [(false, GRACE_MS), (true, PATIENCE_MS)] {
             let mut rig = Rig::new();
             rig.clock = 500;
-            let holder = if is_held_up { held_up(&mut rig, old.clone()) } else { rig.native("bot", old.clone()) };
+            let holder = if is_held_up {
+                held_up(&mut rig, old.clone())
+            } else {
+                rig.native("bot", old.clone())
+            };
             let link = rig.broker.open();
             assert_eq!(rig.insist(link, &newcomer(&new))["code"], "ID_IN_USE");
             assert_eq!(rig.clock, 500 + refused_at);

@@ -5,16 +5,25 @@ use super::steps::{NONE, ask, reply};
 use crate::broker::Flow;
 
 fn boss(rig: &mut Rig) -> Peer {
-    rig.register(&with(registration("boss", "top"), json!({"/supervisorOwnerToken": "secret"}))).unwrap()
+    rig.register(&with(
+        registration("boss", "top"),
+        json!({"/supervisorOwnerToken": "secret"}),
+    ))
+    .unwrap()
 }
 
 fn authorize(name: &str, capability: Option<&str>) -> Value {
     let frame = json!({"type": "authorize_supervisor", "requestId": "r", "childName": name});
-    capability.into_iter().fold(frame, |frame, capability| with(frame, json!({"/capability": capability})))
+    capability.into_iter().fold(frame, |frame, capability| {
+        with(frame, json!({"/capability": capability}))
+    })
 }
 
 fn issue(rig: &mut Rig, boss: &Peer, name: &str) -> String {
-    rig.request(boss.link, &authorize(name, None))["capability"].as_str().unwrap().into()
+    rig.request(boss.link, &authorize(name, None))["capability"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 fn child(rig: &mut Rig, name: &str, capability: &str) -> Result<Peer, Value> {
@@ -34,7 +43,10 @@ fn the_link_follows_a_restored_capability_and_no_impostor() {
     let kid = child(&mut rig, "kid", &capability).unwrap();
     rig.drop(&first);
     rig.join(&first.id, "kid");
-    assert_eq!(rig.outcome(&kid, &upward(&first.id, "lost")), "Session not found");
+    assert_eq!(
+        rig.outcome(&kid, &upward(&first.id, "lost")),
+        "Session not found"
+    );
 
     let second = boss(&mut rig);
     rig.write(second.link, &authorize("kid", Some(&capability)));
@@ -49,7 +61,10 @@ fn a_refused_claim_does_not_bind_a_wildcard() {
     let first = boss(&mut rig);
     let capability = issue(&mut rig, &first, "*");
     rig.drop(&first);
-    assert_eq!(child(&mut rig, "early", &capability).err(), Some(json!("Invalid supervisor authorization")));
+    assert_eq!(
+        child(&mut rig, "early", &capability).err(),
+        Some(json!("Invalid supervisor authorization"))
+    );
     let second = boss(&mut rig);
     rig.write(second.link, &authorize("*", Some(&capability)));
     assert!(child(&mut rig, "late", &capability).is_ok());
@@ -63,7 +78,10 @@ fn a_capability_has_one_spelling() {
     for suffix in ["=", "==", " "] {
         let boss = boss(&mut rig);
         let capability = issue(&mut rig, &boss, "kid") + suffix;
-        assert_eq!(rig.write(boss.link, &authorize("kid", Some(&capability))), Flow::Close);
+        assert_eq!(
+            rig.write(boss.link, &authorize("kid", Some(&capability))),
+            Flow::Close
+        );
     }
 }
 
@@ -72,7 +90,10 @@ fn a_supervisor_send_is_no_retry_of_a_send() {
     let mut rig = Rig::new();
     let (ann, bob) = (rig.join("ann", "g"), rig.join("bob", "g"));
     rig.write(ann.link, &send(&bob.id, "m"));
-    assert!(rig.outcome(&ann, &upward(&bob.id, "m")).contains("already delivered with a different"));
+    assert!(
+        rig.outcome(&ann, &upward(&bob.id, "m"))
+            .contains("already delivered with a different")
+    );
 }
 
 #[test]
@@ -101,17 +122,30 @@ fn an_ask_to_the_supervisor_outlasts_a_review_although_the_groups_differ() {
     let boss = boss(&mut rig);
     let capability = issue(&mut rig, &boss, "kid");
     let kid = child(&mut rig, "kid", &capability).unwrap();
-    assert_eq!(rig.outcome(&kid, &with(ask(&boss.id, "m"), json!({"/type": "supervisor_send"}))), "delivered");
+    assert_eq!(
+        rig.outcome(
+            &kid,
+            &with(ask(&boss.id, "m"), json!({"/type": "supervisor_send"}))
+        ),
+        "delivered"
+    );
     rig.write(kid.link, &json!({"type": "presence", "group": "other"}));
     assert_eq!(rig.notices(&kid), NONE);
-    assert!(rig.outcome(&kid, &upward("stranger", "n")).contains("does not match"));
+    assert!(
+        rig.outcome(&kid, &upward("stranger", "n"))
+            .contains("does not match")
+    );
     rig.drop(&boss);
     assert_eq!(rig.notices(&kid), ["m RECIPIENT_LEFT"]);
 }
 
 #[test]
 fn after_a_crash_a_claim_counts_only_once_its_owner_has_brought_the_capability_back() {
-    let cases = [("secret", "kid", true), ("other", "kid", false), ("secret", "impostor", false)];
+    let cases = [
+        ("secret", "kid", true),
+        ("other", "kid", false),
+        ("secret", "impostor", false),
+    ];
     for (token, name, is_linked) in cases {
         let mut rig = Rig::new();
         let first = boss(&mut rig);
@@ -126,9 +160,19 @@ fn after_a_crash_a_claim_counts_only_once_its_owner_has_brought_the_capability_b
         let kid = rig.register(&with(registration(name, "g"), claim)).unwrap();
         let native = json!({"key": "boss", "resume": {"grants": [{"capability": capability, "childName": "kid"}]}});
         let hello = json!({"/supervisorOwnerToken": token, "/native": native});
-        let boss = rig.register(&with(registration("boss", "top"), hello)).unwrap();
+        let boss = rig
+            .register(&with(registration("boss", "top"), hello))
+            .unwrap();
         rig.pass(3000);
-        assert_eq!(rig.code(&kid, &upward(&id, "n")) == "delivered", is_linked, "{token} {name}");
-        assert_eq!(rig.code(&boss, &reply(&kid.id, "m")) == "delivered", is_linked, "{token} {name}");
+        assert_eq!(
+            rig.code(&kid, &upward(&id, "n")) == "delivered",
+            is_linked,
+            "{token} {name}"
+        );
+        assert_eq!(
+            rig.code(&boss, &reply(&kid.id, "m")) == "delivered",
+            is_linked,
+            "{token} {name}"
+        );
     }
 }

@@ -55,10 +55,18 @@ impl Failure {
 /// Prints clap's complaint, or the help that was asked for.
 pub fn report_usage(usage: &clap::Error, is_json: bool) -> u8 {
     // The complaint quotes the arguments, which may hold control characters.
-    let is_harmless = !std::env::args_os().any(|arg| arg.to_string_lossy().contains(char::is_control));
+    let is_harmless =
+        !std::env::args_os().any(|arg| arg.to_string_lossy().contains(char::is_control));
     if usage.use_stderr() && (is_json || !is_harmless) {
-        return Failure::Usage(usage.render().to_string().trim_start_matches("error: ").trim_end().into())
-            .report(is_json);
+        return Failure::Usage(
+            usage
+                .render()
+                .to_string()
+                .trim_start_matches("error: ")
+                .trim_end()
+                .into(),
+        )
+        .report(is_json);
     }
     _ = usage.print();
     if usage.use_stderr() { USAGE } else { 0 }

@@ -25,11 +25,28 @@ impl Content {
     pub fn into_draft(self, to: String) -> Result<Draft, Failure> {
         let mut room = MAX_REQUEST_BYTES;
         let attach = |path: &PathBuf| {
-            let content = read_text(File::open(path).map_err(Error::at("read", path))?, path, &mut room)?;
-            let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into();
-            Ok(Attachment { kind: Attachment::file(), name, content, language: None })
+            let content = read_text(
+                File::open(path).map_err(Error::at("read", path))?,
+                path,
+                &mut room,
+            )?;
+            let name = path
+                .file_name()
+                .unwrap_or(path.as_os_str())
+                .to_string_lossy()
+                .into();
+            Ok(Attachment {
+                kind: Attachment::file(),
+                name,
+                content,
+                language: None,
+            })
         };
-        let attachments = self.attach.iter().map(attach).collect::<Result<Vec<_>, Error>>()?;
+        let attachments = self
+            .attach
+            .iter()
+            .map(attach)
+            .collect::<Result<Vec<_>, Error>>()?;
         let text = match self.text.filter(|text| text != "-") {
             Some(text) => text,
             None => {
@@ -48,18 +65,29 @@ impl Content {
 
 fn read_text(source: impl Read, name: &Path, room: &mut usize) -> Result<String, Error> {
     let mut bytes = Vec::new();
-    source.take(*room as u64 + 1).read_to_end(&mut bytes).map_err(Error::at("read", name))?;
-    *room = room.checked_sub(bytes.len()).ok_or_else(|| too_large(name))?;
+    source
+        .take(*room as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(Error::at("read", name))?;
+    *room = room
+        .checked_sub(bytes.len())
+        .ok_or_else(|| too_large(name))?;
     decode(&bytes, name)
 }
 
 pub fn too_large(name: &Path) -> Error {
-    Code::TooLarge.error(format!("{} is too large: a message can have {} MiB", name.display(), MAX_REQUEST_BYTES / MIB))
+    Code::TooLarge.error(format!(
+        "{} is too large: a message can have {} MiB",
+        name.display(),
+        MAX_REQUEST_BYTES / MIB
+    ))
 }
 
 /// UTF-8 keeps every byte, its byte-order mark too.
 pub fn decode(bytes: &[u8], name: &Path) -> Result<String, Error> {
-    let (encoding, mark) = Encoding::for_bom(bytes).filter(|&(encoding, _)| encoding != UTF_8).unwrap_or((UTF_8, 0));
+    let (encoding, mark) = Encoding::for_bom(bytes)
+        .filter(|&(encoding, _)| encoding != UTF_8)
+        .unwrap_or((UTF_8, 0));
     let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
     let problem = match text {
         Some(text) if !text.contains('\0') => return Ok(text.into_owned()),

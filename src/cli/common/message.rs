@@ -18,18 +18,45 @@ pub fn heading(message: &Message) -> String {
         (Some(_), _) => "Reply".into(),
         (None, _) => "Message".into(),
     };
-    let reply_to = message.reply_to.as_ref().map(|id| format!(", answers {id}")).unwrap_or_default();
-    let details = format!("({}, id {}{reply_to})", times::local(message.timestamp, "%F %T"), message.id);
-    format!("{kind} from {} {}", paint(NAME, message.from.label()), paint(FAINT, &details))
+    let reply_to = message
+        .reply_to
+        .as_ref()
+        .map(|id| format!(", answers {id}"))
+        .unwrap_or_default();
+    let details = format!(
+        "({}, id {}{reply_to})",
+        times::local(message.timestamp, "%F %T"),
+        message.id
+    );
+    format!(
+        "{kind} from {} {}",
+        paint(NAME, message.from.label()),
+        paint(FAINT, &details)
+    )
 }
 
 /// The text, then the attachments.
 pub fn body(message: &Message) -> String {
-    let reason = message.reply_error.as_ref().filter(|reason| **reason != message.text);
-    let mut body = reason.map(|reason| format!("{reason}\n")).unwrap_or_default() + &message.text;
+    let reason = message
+        .reply_error
+        .as_ref()
+        .filter(|reason| **reason != message.text);
+    let mut body = reason
+        .map(|reason| format!("{reason}\n"))
+        .unwrap_or_default()
+        + &message.text;
     for file in &message.attachments {
-        let line_end = if body.is_empty() || body.ends_with('\n') { "" } else { "\n" };
-        _ = write!(body, "{line_end}--- attached: {} ---\n{}", terminal::one_line(&file.name), file.content);
+        let line_end = if body.is_empty() || body.ends_with('\n') {
+            ""
+        } else {
+            "\n"
+        };
+        _ = write!(
+            body,
+            "{line_end}--- attached: {} ---\n{}",
+            terminal::one_line(&file.name),
+            file.content
+        );
     }
     body
 }
@@ -40,7 +67,11 @@ pub fn print(message: &Message, is_json: bool) -> Outcome {
     }
     let body = body(message);
     terminal::write_styled(&heading(message))?;
-    terminal::write_text(&if body.ends_with('\n') { body + "\n" } else { body + "\n\n" })
+    terminal::write_text(&if body.ends_with('\n') {
+        body + "\n"
+    } else {
+        body + "\n\n"
+    })
 }
 
 /// Prints messages and clears those that were written. A slow reader does not hold up the session meanwhile.
@@ -52,7 +83,9 @@ pub async fn hand_over(mut batch: Batch, is_json: bool) -> Outcome {
         }
         Ok(())
     };
-    tokio::task::spawn_blocking(print_all).await.expect("printing does not panic")
+    tokio::task::spawn_blocking(print_all)
+        .await
+        .expect("printing does not panic")
 }
 
 /// Leaves, and shows on stderr whatever came too late to be held or handed over.
@@ -61,5 +94,9 @@ pub async fn leave(line: &Line) {
 }
 
 pub fn mention(message: &Message) {
-    terminal::complain(format_args!("{} also sent: {}", message.from.label(), body(message)));
+    terminal::complain(format_args!(
+        "{} also sent: {}",
+        message.from.label(),
+        body(message)
+    ));
 }

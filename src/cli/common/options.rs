@@ -64,7 +64,14 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(Options { agent_dir, group, json }: Options, takes_groups: bool) -> Result<Self, Failure> {
+    pub fn new(
+        Options {
+            agent_dir,
+            group,
+            json,
+        }: Options,
+        takes_groups: bool,
+    ) -> Result<Self, Failure> {
         if group.len() > 1 && !takes_groups {
             return Err(Failure::Usage("--group can be given only once".into()));
         }
@@ -72,33 +79,64 @@ impl Context {
         if let Some(dir) = agent_dir {
             env = env.with_agent_dir(&dir)?;
         }
-        Ok(Self { env, json, has_agent_dir, named_groups: group })
+        Ok(Self {
+            env,
+            json,
+            has_agent_dir,
+            named_groups: group,
+        })
     }
 
     /// The group that an agent started here would be in.
     pub fn group(&self) -> String {
         let config = Config::read(&Config::path_in_force(&self.env));
-        let config = config.inspect_err(|problem| terminal::complain(format_args!("ignoring {problem}"))).ok();
-        let configured = config.as_ref().and_then(|config| config.values.get("group")?.as_str()).map(Text::from);
+        let config = config
+            .inspect_err(|problem| terminal::complain(format_args!("ignoring {problem}")))
+            .ok();
+        let configured = config
+            .as_ref()
+            .and_then(|config| config.values.get("group")?.as_str())
+            .map(Text::from);
         let named = self.named_groups.first().map(|name| Text::from(&**name));
-        self.env.home_group([named.as_ref(), None], configured.as_ref()).to_string()
+        self.env
+            .home_group([named.as_ref(), None], configured.as_ref())
+            .to_string()
     }
 
     /// Each `--group` once, or else the usual one.
     pub fn groups(&self) -> Vec<String> {
-        let named = self.named_groups.iter().map(|name| group::normalize(Some(&name.as_str().into())).to_string());
-        let groups: BTreeSet<_> = named.chain(self.named_groups.is_empty().then(|| self.group())).collect();
+        let named = self
+            .named_groups
+            .iter()
+            .map(|name| group::normalize(Some(&name.as_str().into())).to_string());
+        let groups: BTreeSet<_> = named
+            .chain(self.named_groups.is_empty().then(|| self.group()))
+            .collect();
         groups.into_iter().collect()
     }
 
     pub fn desk(&self, name: &str) -> Desk {
-        Desk { name: name.into(), group: self.group() }
+        Desk {
+            name: name.into(),
+            group: self.group(),
+        }
     }
 
     /// Connects as a session that nobody sees.
     pub async fn visit(&self, name: Option<&str>) -> Result<Line, Error> {
         let group = self.group();
-        let desk = name.map(|name| Desk { name: name.into(), group: group.clone() });
-        Line::open(&self.env, Identity { group, desk, attends_as: None }).await
+        let desk = name.map(|name| Desk {
+            name: name.into(),
+            group: group.clone(),
+        });
+        Line::open(
+            &self.env,
+            Identity {
+                group,
+                desk,
+                attends_as: None,
+            },
+        )
+        .await
     }
 }

@@ -62,7 +62,11 @@ pub fn write_exact(bytes: &[u8]) -> Outcome {
 }
 
 pub fn complain(problem: impl Display) {
-    _ = writeln!(io::stderr(), "intercom: {}", printable(&problem.to_string()));
+    _ = writeln!(
+        io::stderr(),
+        "intercom: {}",
+        printable(&problem.to_string())
+    );
 }
 
 /// Keeps line ends and tabs.

@@ -12,7 +12,9 @@ pub fn span(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase();
     let span: Option<Span> = text.parse().or_else(|_| format!("{text}s").parse()).ok();
     let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-    signed.and_then(|signed| signed.try_into().ok()).ok_or_else(|| "expected a time like 30s, 5m or 1h".into())
+    signed
+        .and_then(|signed| signed.try_into().ok())
+        .ok_or_else(|| "expected a time like 30s, 5m or 1h".into())
 }
 
 /// A span before now, an RFC 3339 time, or a local date or time. Gives epoch milliseconds.
@@ -22,21 +24,37 @@ pub fn moment(text: &str) -> Result<Millis, String> {
         .ok()
         .map(|span| now.timestamp().checked_sub(span).unwrap_or(Timestamp::MIN));
     let local = || {
-        let time = text.parse::<civil::DateTime>().or_else(|_| text.parse().map(|time| now.date().to_datetime(time)));
-        time.and_then(|time| time.to_zoned_datetime(TimeZone::system())).map(|time| time.timestamp()).ok()
+        let time = text
+            .parse::<civil::DateTime>()
+            .or_else(|_| text.parse().map(|time| now.date().to_datetime(time)));
+        time.and_then(|time| time.to_zoned_datetime(TimeZone::system()))
+            .map(|time| time.timestamp())
+            .ok()
     };
     let moment = ago.or_else(|| text.parse().ok()).or_else(local);
-    let moment = moment.ok_or("expected a time like 10m, 14:00, 2026-03-01 or 2026-03-01T14:00:00Z")?;
+    let moment =
+        moment.ok_or("expected a time like 10m, 14:00, 2026-03-01 or 2026-03-01T14:00:00Z")?;
     Ok(moment.as_millisecond().try_into().unwrap_or(0))
 }
 
 /// Epoch milliseconds in local time, in a `strftime` format.
 pub fn local(unix: impl TryInto<i64>, format: &str) -> String {
-    let time = unix.try_into().ok().and_then(|unix| Timestamp::from_millisecond(unix).ok());
-    time.map(|time| time.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()).unwrap_or_default()
+    let time = unix
+        .try_into()
+        .ok()
+        .and_then(|unix| Timestamp::from_millisecond(unix).ok());
+    time.map(|time| {
+        time.to_zoned_datetime(TimeZone::system())
+            .strftime(format)
+            .to_string()
+    })
+    .unwrap_or_default()
 }
 
 /// A span in whole seconds, like `2m 5s`.
 pub fn elapsed(ms: Millis) -> String {
-    format!("{:#}", jiff::SignedDuration::from_secs((ms / 1000).cast_signed()))
+    format!(
+        "{:#}",
+        jiff::SignedDuration::from_secs((ms / 1000).cast_signed())
+    )
 }

@@ -25,7 +25,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 pub fn check(env: &Environment, report: &mut Report) {
     let paths = Paths::of(env);
     check_directory(&paths, report);
-    let mut stale = Vec::from_iter(Some(paths.spawn_lock()).filter(|lock| spawn_lock::is_stale(lock)));
+    let mut stale =
+        Vec::from_iter(Some(paths.spawn_lock()).filter(|lock| spawn_lock::is_stale(lock)));
     let mut mail_problem = None;
     if transport::is_listening(&paths.socket()) {
         let (broker, rows) = match ask_broker(env) {
@@ -35,38 +36,84 @@ pub fn check(env: &Environment, report: &mut Report) {
         mail_problem = check_listener(&paths, broker, report);
         check_links(&rows, report);
     } else {
-        report.fine("broker", "No broker is running. One starts when an agent needs it.");
-        stale.extend([paths.socket(), paths.pid()].into_iter().filter(|file| file.exists()));
+        report.fine(
+            "broker",
+            "No broker is running. One starts when an agent needs it.",
+        );
+        stale.extend(
+            [paths.socket(), paths.pid()]
+                .into_iter()
+                .filter(|file| file.exists()),
+        );
     }
     check_mail(&paths, mail_problem, report);
     for file in stale {
-        let problem = format!("{} is stale: the process that made it did not end cleanly.", file.display());
-        report.problem("files", problem, "Delete it, or leave that to the next broker that starts.");
+        let problem = format!(
+            "{} is stale: the process that made it did not end cleanly.",
+            file.display()
+        );
+        report.problem(
+            "files",
+            problem,
+            "Delete it, or leave that to the next broker that starts.",
+        );
     }
 }
 
 /// Returns what the broker says is wrong with its store.
-fn check_listener(paths: &Paths, broker: Result<Option<BrokerInfo>, Error>, report: &mut Report) -> Option<String> {
-    let pid = fs::read_to_string(paths.pid()).ok().and_then(|pid| pid.trim().parse::<u32>().ok());
+fn check_listener(
+    paths: &Paths,
+    broker: Result<Option<BrokerInfo>, Error>,
+    report: &mut Report,
+) -> Option<String> {
+    let pid = fs::read_to_string(paths.pid())
+        .ok()
+        .and_then(|pid| pid.trim().parse::<u32>().ok());
     let process = pid.map_or("no pid file".into(), |pid| format!("pid {pid}"));
     let own_version = env!("CARGO_PKG_VERSION");
-    let mail_problem = broker.as_ref().ok().and_then(|broker| broker.as_ref()?.mail_problem.clone());
+    let mail_problem = broker
+        .as_ref()
+        .ok()
+        .and_then(|broker| broker.as_ref()?.mail_problem.clone());
     match broker {
         Ok(Some(BrokerInfo { version, .. })) if version == own_version => {
-            report.fine("broker", format!("Our broker {version} answers ({process})."));
+            report.fine(
+                "broker",
+                format!("Our broker {version} answers ({process})."),
+            );
         }
         Ok(Some(BrokerInfo { version, .. })) => {
-            let problem = format!("Our broker {version} answers ({process}), but this package is {own_version}.");
-            report.problem("broker", problem, "End that process. Agents start a new broker by themselves.");
+            let problem = format!(
+                "Our broker {version} answers ({process}), but this package is {own_version}."
+            );
+            report.problem(
+                "broker",
+                problem,
+                "End that process. Agents start a new broker by themselves.",
+            );
         }
         Ok(None) if record::path(paths).exists() => {
             let problem = format!("The extension's own broker answers ({process}), not ours.");
-            report.problem("broker", problem, "Quit the agents that were started before setup, and wait 5 s.");
+            report.problem(
+                "broker",
+                problem,
+                "Quit the agents that were started before setup, and wait 5 s.",
+            );
         }
-        Ok(None) => report.fine("broker", format!("The extension's own broker answers ({process}).")),
+        Ok(None) => report.fine(
+            "broker",
+            format!("The extension's own broker answers ({process})."),
+        ),
         Err(error) => {
-            let problem = format!("Something listens on {} ({process}), but: {error}.", paths.socket().display());
-            report.problem("broker", problem, "End that process. Agents start a new broker by themselves.");
+            let problem = format!(
+                "Something listens on {} ({process}), but: {error}.",
+                paths.socket().display()
+            );
+            report.problem(
+                "broker",
+                problem,
+                "End that process. Agents start a new broker by themselves.",
+            );
         }
     }
     mail_problem
@@ -76,7 +123,11 @@ fn check_listener(paths: &Paths, broker: Result<Option<BrokerInfo>, Error>, repo
 fn ask_broker(env: &Environment) -> Result<(Option<BrokerInfo>, Vec<Row>), Error> {
     let session = json!({"group": GROUP, "cwd": "", "model": "", "pid": 0, "startedAt": 0, "lastActivity": 0});
     let ask = async {
-        let line = Line::open_at(&Destination::new(env, None), &json!({"session": session, "hidden": true})).await?;
+        let line = Line::open_at(
+            &Destination::new(env, None),
+            &json!({"session": session, "hidden": true}),
+        )
+        .await?;
         let rows = line.list(true).await.unwrap_or_default();
         Ok((line.broker, rows))
     };
@@ -85,13 +136,25 @@ fn ask_broker(env: &Environment) -> Result<(Option<BrokerInfo>, Vec<Row>), Error
 }
 
 fn check_links(rows: &[Row], report: &mut Report) {
-    for link in rows.iter().filter(|row| row.model == LINK_MODEL && !row.is_listed) {
+    for link in rows
+        .iter()
+        .filter(|row| row.model == LINK_MODEL && !row.is_listed)
+    {
         let status = link.status.as_deref().unwrap_or_default();
-        let state = format!("{} for the group {} (pid {}): {status}.", link.label(), link.group, link.pid);
+        let state = format!(
+            "{} for the group {} (pid {}): {status}.",
+            link.label(),
+            link.group,
+            link.pid
+        );
         if status.starts_with("connected") {
             report.fine("link", state);
         } else {
-            report.problem("link", state, "Start the NATS server, or mend the way to it. The link keeps trying.");
+            report.problem(
+                "link",
+                state,
+                "Start the NATS server, or mend the way to it. The link keeps trying.",
+            );
         }
     }
 }
@@ -100,35 +163,72 @@ fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
     let file = paths.mail();
     let fix = "Free some space if the disk is full, upgrade if the file is newer, or else move the file away and end \
         the broker. Live messages flow meanwhile.";
-    let has_room = || tempfile::tempfile_in(paths.dir()).and_then(|mut probe| probe.write_all(&[1; 16 * 1024]));
+    let has_room = || {
+        tempfile::tempfile_in(paths.dir()).and_then(|mut probe| probe.write_all(&[1; 16 * 1024]))
+    };
     match (store::load(&file, clock::now()), reported) {
         (Err(problem), _) => report.problem("mail", format!("No mail can be held. {problem}"), fix),
-        (_, Some(problem)) => report.problem("mail", format!("The broker's last write failed. {problem}"), fix),
-        _ if has_room()
-            .is_err_and(|error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) =>
+        (_, Some(problem)) => report.problem(
+            "mail",
+            format!("The broker's last write failed. {problem}"),
+            fix,
+        ),
+        _ if has_room().is_err_and(|error| {
+            matches!(
+                error.kind(),
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+            )
+        }) =>
         {
-            report.problem("mail", format!("No mail can be held: the disk of {} is full.", file.display()), fix);
+            report.problem(
+                "mail",
+                format!(
+                    "No mail can be held: the disk of {} is full.",
+                    file.display()
+                ),
+                fix,
+            );
         }
-        (Ok(stored), None) => report.fine("mail", format!("{} held in {}.", stored.letters.len(), file.display())),
+        (Ok(stored), None) => report.fine(
+            "mail",
+            format!("{} held in {}.", stored.letters.len(), file.display()),
+        ),
     }
 }
 
 fn check_directory(paths: &Paths, report: &mut Report) {
     let dir = paths.dir();
     let absolute = std::path::absolute(&dir).unwrap_or_else(|_| dir.clone());
-    let Some(nearest) = absolute.ancestors().find(|place| place.exists()) else { return };
+    let Some(nearest) = absolute.ancestors().find(|place| place.exists()) else {
+        return;
+    };
     if !nearest.is_dir() || !is_writable(nearest) {
-        let problem = format!("{} is not a directory that you can write to.", nearest.display());
-        return report.problem("directory", problem, "Make it one, or set ATOMIC_CODING_AGENT_DIR to another place.");
+        let problem = format!(
+            "{} is not a directory that you can write to.",
+            nearest.display()
+        );
+        return report.problem(
+            "directory",
+            problem,
+            "Make it one, or set ATOMIC_CODING_AGENT_DIR to another place.",
+        );
     }
     let Some(mode) = mode_of(&dir) else {
-        let note = if nearest == absolute { "" } else { " (not created yet)" };
+        let note = if nearest == absolute {
+            ""
+        } else {
+            " (not created yet)"
+        };
         return report.fine("directory", format!("{}{note}", dir.display()));
     };
     // Mode 755 is what the reference leaves. It is harmless unless the socket is open too, and our broker closes it.
-    let socket_is_open = mode & 0o011 != 0 && mode_of(&paths.socket()).is_some_and(|socket| socket & 0o022 != 0);
+    let socket_is_open =
+        mode & 0o011 != 0 && mode_of(&paths.socket()).is_some_and(|socket| socket & 0o022 != 0);
     if mode & 0o002 != 0 || socket_is_open {
-        let problem = format!("{} has mode {mode:o}, so other users can reach your agents.", dir.display());
+        let problem = format!(
+            "{} has mode {mode:o}, so other users can reach your agents.",
+            dir.display()
+        );
         report.problem("directory", problem, format!("Run `chmod 700 {dir:?}`."));
     } else {
         report.fine("directory", format!("{} (mode {mode:o})", dir.display()));

@@ -21,9 +21,20 @@ pub fn check(env: &Environment, extension_dir: Option<&Path>, report: &mut Repor
         Ok(package) => package,
         Err(error) => return report.problem("package", error, REINSTALL),
     };
-    report.fine("package", format!("intercom-native {} ({})", env!("CARGO_PKG_VERSION"), package.executable.display()));
+    report.fine(
+        "package",
+        format!(
+            "intercom-native {} ({})",
+            env!("CARGO_PKG_VERSION"),
+            package.executable.display()
+        ),
+    );
     if let Some(complaint) = package.root().ok().and_then(load_failure) {
-        report.problem("package", format!("The addon does not load: {complaint}"), REINSTALL);
+        report.problem(
+            "package",
+            format!("The addon does not load: {complaint}"),
+            REINSTALL,
+        );
     }
     let record = Record::read(&Paths::of(env)).unwrap_or_else(|error| {
         report.problem("setup", error, "Do as that says.");
@@ -35,62 +46,125 @@ pub fn check(env: &Environment, extension_dir: Option<&Path>, report: &mut Repor
     }
     match Config::read(&Config::path_in_force(env)) {
         Ok(config) => check_config(&config, env, record.is_some(), &package, report),
-        Err(error) => report.problem("config", error, "Correct the file. Until then none of its settings apply."),
+        Err(error) => report.problem(
+            "config",
+            error,
+            "Correct the file. Until then none of its settings apply.",
+        ),
     }
 }
 
 /// What Node says when it cannot load the package. Without Node, nothing can be told.
 fn load_failure(root: &Path) -> Option<String> {
     let script = "try { require(process.argv[1]) } catch (error) { console.log(error.message) }";
-    let output = Command::new("node").args(["-e", script]).arg(root.join("index.js")).output().ok()?;
-    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned()).filter(|complaint| !complaint.is_empty())
+    let output = Command::new("node")
+        .args(["-e", script])
+        .arg(root.join("index.js"))
+        .output()
+        .ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        .filter(|complaint| !complaint.is_empty())
 }
 
-fn check_hosts(found: Option<Extension>, record: Option<&Record>, package: &Package, report: &mut Report) {
+fn check_hosts(
+    found: Option<Extension>,
+    record: Option<&Record>,
+    package: &Package,
+    report: &mut Report,
+) {
     let recorded = || record.into_iter().flat_map(|record| &record.extensions);
     let others = recorded().filter(|&dir| found.as_ref().is_none_or(|found| found.dir != *dir));
-    let extensions: Vec<_> = found.iter().cloned().chain(others.filter_map(|dir| Extension::at(dir))).collect();
+    let extensions: Vec<_> = found
+        .iter()
+        .cloned()
+        .chain(others.filter_map(|dir| Extension::at(dir)))
+        .collect();
     if extensions.is_empty() {
         report.fine("host", "No installed Atomic was found on PATH.");
     }
     for extension in extensions {
-        let host = format!("Atomic {} ({})", extension.version().unwrap_or_default(), extension.dir.display());
+        let host = format!(
+            "Atomic {} ({})",
+            extension.version().unwrap_or_default(),
+            extension.dir.display()
+        );
         let fix = format!("Run `intercom setup --extension-dir {:?}`.", extension.dir);
         if shims::are_present(&extension.dir) {
             match is_current(|plan| shims::plan_write(&extension, package.root()?, plan)) {
                 Ok(true) => report.fine("host", format!("{host} runs on our modules.")),
                 Ok(false) => {
                     let causes = "the host was upgraded, or the package has moved or changed";
-                    report.problem("host", format!("{host} has a setup that is out of date: {causes}."), fix);
+                    report.problem(
+                        "host",
+                        format!("{host} has a setup that is out of date: {causes}."),
+                        fix,
+                    );
                 }
-                Err(error) => report.problem("host", error, "Upgrade intercom-native, or run `intercom setup --undo`."),
+                Err(error) => report.problem(
+                    "host",
+                    error,
+                    "Upgrade intercom-native, or run `intercom setup --undo`.",
+                ),
             }
         } else if recorded().next().is_some() {
             // Some installers put each version in a directory of its own, so this need not be a recorded one.
-            report.problem("host", format!("{host} has lost its setup, as happens when the host is upgraded."), fix);
+            report.problem(
+                "host",
+                format!("{host} has lost its setup, as happens when the host is upgraded."),
+                fix,
+            );
         } else {
-            report.fine("host", format!("{host} runs on its own modules. `intercom setup` switches it over."));
+            report.fine(
+                "host",
+                format!("{host} runs on its own modules. `intercom setup` switches it over."),
+            );
         }
     }
 }
 
-fn check_config(config: &Config, env: &Environment, is_set_up: bool, package: &Package, report: &mut Report) {
+fn check_config(
+    config: &Config,
+    env: &Environment,
+    is_set_up: bool,
+    package: &Package,
+    report: &mut Report,
+) {
     let file = config.path.display();
     if !config.is_plain() {
-        let problem = format!("{file} is blank or starts with a byte-order mark, so the extension ignores it.");
-        report.problem("config", problem, "Save it as plain UTF-8, as `intercom setup` does.");
+        let problem = format!(
+            "{file} is blank or starts with a byte-order mark, so the extension ignores it."
+        );
+        report.problem(
+            "config",
+            problem,
+            "Save it as plain UTF-8, as `intercom setup` does.",
+        );
     }
     for problem in config.extension_problems() {
-        report.problem("config", problem, "Correct the value. Until then the extension ignores the whole file.");
+        report.problem(
+            "config",
+            problem,
+            "Correct the value. Until then the extension ignores the whole file.",
+        );
     }
     for problem in config.broker_problems() {
-        report.problem("config", problem, "Correct the value. Until then its default applies.");
+        report.problem(
+            "config",
+            problem,
+            "Correct the value. Until then its default applies.",
+        );
     }
-    match config.values.get("brokerCommand").and_then(|command| command.as_str()) {
+    match config
+        .values
+        .get("brokerCommand")
+        .and_then(|command| command.as_str())
+    {
         Some(command) if launcher::is_named_by(command) => {
             let paths = Paths::of(env);
             let is_this_one = Path::new(command) == launcher::path(&paths);
-            if is_this_one && is_current(|plan| launcher::plan_write(&paths, package, plan)) == Ok(true) {
+            if is_this_one
+                && is_current(|plan| launcher::plan_write(&paths, package, plan)) == Ok(true)
+            {
                 report.fine("config", format!("{file} starts our broker."));
             } else {
                 report.problem(
@@ -101,13 +175,25 @@ fn check_config(config: &Config, env: &Environment, is_set_up: bool, package: &P
             }
         }
         Some(command) if Path::new(command).is_absolute() && !Path::new(command).exists() => {
-            report.problem("config", format!("{file} names a brokerCommand that does not exist: {command}"), RUN_SETUP);
+            report.problem(
+                "config",
+                format!("{file} names a brokerCommand that does not exist: {command}"),
+                RUN_SETUP,
+            );
         }
-        Some(command) => report.fine("config", format!("{file} starts the broker with {command}.")),
-        None if is_set_up => report.problem("config", format!("{file} no longer names our broker."), RUN_SETUP),
-        None => {
-            report.fine("config", format!("{file} names no brokerCommand, so each host starts its default broker."))
-        }
+        Some(command) => report.fine(
+            "config",
+            format!("{file} starts the broker with {command}."),
+        ),
+        None if is_set_up => report.problem(
+            "config",
+            format!("{file} no longer names our broker."),
+            RUN_SETUP,
+        ),
+        None => report.fine(
+            "config",
+            format!("{file} names no brokerCommand, so each host starts its default broker."),
+        ),
     }
 }
 

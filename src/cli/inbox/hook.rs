@@ -11,8 +11,14 @@ use crate::system::line::Message;
 use crate::wire::json::{self, Value};
 
 /// The events whose answer reaches the model. At any other, mail that was printed would be lost.
-const CONTEXT_EVENTS: [&str; 6] =
-    ["SessionStart", "UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "BeforeAgent", "AfterTool"];
+const CONTEXT_EVENTS: [&str; 6] = [
+    "SessionStart",
+    "UserPromptSubmit",
+    "PostToolUse",
+    "PostToolUseFailure",
+    "BeforeAgent",
+    "AfterTool",
+];
 const STOP_EVENTS: [&str; 2] = ["Stop", "AfterAgent"];
 
 /// The event for which a hook runs.
@@ -27,17 +33,22 @@ pub enum Hook {
 
 impl Hook {
     pub fn read() -> Result<Self, Error> {
-        let event = std::io::read_to_string(std::io::stdin()).map_err(Error::at("read", "stdin".as_ref()))?;
+        let event = std::io::read_to_string(std::io::stdin())
+            .map_err(Error::at("read", "stdin".as_ref()))?;
         let fields = json::fields(&event, ["hook_event_name", "agent_id"]);
         let problem = match fields.unwrap_or_default().map(Value::lossy) {
-            [Some(name), agent] if agent.is_some() || name.starts_with("Subagent") => return Ok(Self::Subagent),
+            [Some(name), agent] if agent.is_some() || name.starts_with("Subagent") => {
+                return Ok(Self::Subagent);
+            }
             [Some(name), _] if STOP_EVENTS.contains(&&*name) => return Ok(Self::Stop),
             [Some(name), _] if CONTEXT_EVENTS.contains(&&*name) => return Ok(Self::Context(name)),
             [Some(name), _] => {
                 let usable = [&CONTEXT_EVENTS[..], &STOP_EVENTS].concat().join(", ");
                 format!("A {name} hook cannot pass mail to the model. Use one of: {usable}")
             }
-            [None, _] => "--hook needs the host's event on stdin: JSON with a hook_event_name".into(),
+            [None, _] => {
+                "--hook needs the host's event on stdin: JSON with a hook_event_name".into()
+            }
         };
         Err(Code::InvalidArgument.error(problem))
     }
@@ -58,7 +69,9 @@ impl Hook {
             );
         }
         terminal::write_json(&match self {
-            Self::Context(event) => json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}),
+            Self::Context(event) => {
+                json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}})
+            }
             Self::Stop | Self::Subagent => json!({"decision": "block", "reason": text}),
         })
     }

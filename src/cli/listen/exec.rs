@@ -21,7 +21,11 @@ struct Running(Child);
 impl Drop for Running {
     fn drop(&mut self) {
         #[cfg(unix)]
-        if let Some(group) = self.0.id().and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed())) {
+        if let Some(group) = self
+            .0
+            .id()
+            .and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed()))
+        {
             _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
         }
         _ = self.0.start_kill();
@@ -32,9 +36,17 @@ impl Drop for Running {
 pub async fn run(command: &str, stdin: String, limit: Duration) -> Result<String, Error> {
     let (name, output_name) = (Path::new("the command"), Path::new("The command's output"));
     let mut shell = shell(command);
-    shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    shell
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = Running(shell.spawn().map_err(Error::at("run", name))?);
-    let pipes = child.0.stdin.take().zip(child.0.stdout.take()).zip(child.0.stderr.take());
+    let pipes = child
+        .0
+        .stdin
+        .take()
+        .zip(child.0.stdout.take())
+        .zip(child.0.stderr.take());
     let ((mut to_stdin, stdout), stderr) = pipes.expect("all three are piped");
 
     let (mut output, mut complaints) = (Vec::new(), Vec::new());
@@ -42,11 +54,20 @@ pub async fn run(command: &str, stdin: String, limit: Duration) -> Result<String
         // A command need not read its input.
         let feed = async move { Ok(_ = to_stdin.write_all(stdin.as_bytes()).await) };
         let read = async {
-            let size = stdout.take(MAX_REQUEST_BYTES as u64 + 1).read_to_end(&mut output).await;
+            let size = stdout
+                .take(MAX_REQUEST_BYTES as u64 + 1)
+                .read_to_end(&mut output)
+                .await;
             let is_whole = size.map_err(Error::at("read from", name))? <= MAX_REQUEST_BYTES;
-            is_whole.then_some(()).ok_or_else(|| input::too_large(output_name))
+            is_whole
+                .then_some(())
+                .ok_or_else(|| input::too_large(output_name))
         };
-        let keep = async { keep_end(stderr, &mut complaints).await.map_err(Error::at("read from", name)) };
+        let keep = async {
+            keep_end(stderr, &mut complaints)
+                .await
+                .map_err(Error::at("read from", name))
+        };
         tokio::try_join!(feed, read, keep)?;
         child.0.wait().await.map_err(Error::at("wait for", name))
     };
@@ -83,6 +104,8 @@ fn shell(command: &str) -> Command {
 #[cfg(windows)]
 fn shell(command: &str) -> Command {
     let mut shell = Command::new("cmd");
-    shell.args(["/d", "/s", "/c"]).raw_arg(format!("\"{command}\""));
+    shell
+        .args(["/d", "/s", "/c"])
+        .raw_arg(format!("\"{command}\""));
     shell
 }

@@ -24,23 +24,42 @@ impl Diagram {
         let arrow = match entry.kind {
             Kind::Joined | Kind::Left | Kind::Other => return Ok(()),
             Kind::Gap if self.0.is_empty() => return Ok(()),
-            Kind::Gap => return say(format_args!("    Note over p0: gap of {} lines", entry.lost)),
+            Kind::Gap => {
+                return say(format_args!(
+                    "    Note over p0: gap of {} lines",
+                    entry.lost
+                ));
+            }
             Kind::Refusal => "-x",
             Kind::Message if entry.problem.is_some() => "--x",
             Kind::Message if entry.is_ask => "->>",
             Kind::Message if entry.is_reply => "-->>",
             Kind::Message => "-)",
         };
-        let (from, to) = (self.participant(&entry.group, &entry.from)?, self.participant(&entry.group, &entry.to)?);
-        let held = tag(entry).filter(|_| entry.is_held).map_or("", |_| "(held) ");
-        say(format_args!("    p{from}{arrow}p{to}: {}", label(&format!("{held}{}", summary(entry)))))
+        let (from, to) = (
+            self.participant(&entry.group, &entry.from)?,
+            self.participant(&entry.group, &entry.to)?,
+        );
+        let held = tag(entry)
+            .filter(|_| entry.is_held)
+            .map_or("", |_| "(held) ");
+        say(format_args!(
+            "    p{from}{arrow}p{to}: {}",
+            label(&format!("{held}{}", summary(entry)))
+        ))
     }
 
     fn participant(&mut self, group: &str, party: &Party) -> Result<usize, Failure> {
         let count = self.0.len();
-        let number = *self.0.entry((group.into(), name_key(&party.label().into()))).or_insert(count);
+        let number = *self
+            .0
+            .entry((group.into(), name_key(&party.label().into())))
+            .or_insert(count);
         if number == count {
-            say(format_args!("    participant p{number} as {}", label(party.label())))?;
+            say(format_args!(
+                "    participant p{number} as {}",
+                label(party.label())
+            ))?;
         }
         Ok(number)
     }

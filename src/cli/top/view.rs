@@ -35,8 +35,18 @@ pub struct View {
 
 impl View {
     pub fn new(group: Option<String>, home: PathBuf, is_history_off: bool) -> Self {
-        let (has_colour, sessions, messages) = (terminal::has_colour(), Vec::new(), VecDeque::new());
-        Self { group, home, is_history_off, has_colour, sessions, messages, top: 0, page: 1 }
+        let (has_colour, sessions, messages) =
+            (terminal::has_colour(), Vec::new(), VecDeque::new());
+        Self {
+            group,
+            home,
+            is_history_off,
+            has_colour,
+            sessions,
+            messages,
+            top: 0,
+            page: 1,
+        }
     }
 
     pub fn set_sessions(&mut self, mut sessions: Vec<Row>) {
@@ -67,11 +77,20 @@ impl View {
 
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
         let (height, waits) = (frame.area().height, self.waits());
-        let lines = |count: usize, most: u16| u16::try_from(count).unwrap_or(u16::MAX).clamp(1, most.max(1));
+        let lines = |count: usize, most: u16| {
+            u16::try_from(count)
+                .unwrap_or(u16::MAX)
+                .clamp(1, most.max(1))
+        };
         let waits_height = lines(waits.len(), height / 6) + 1;
-        let sessions_height = lines(self.sessions.len(), (height - height / 4).saturating_sub(waits_height + 4)) + 2;
-        let heights =
-            [1, sessions_height, waits_height].map(Constraint::Length).into_iter().chain([Constraint::Fill(1)]);
+        let sessions_height = lines(
+            self.sessions.len(),
+            (height - height / 4).saturating_sub(waits_height + 4),
+        ) + 2;
+        let heights = [1, sessions_height, waits_height]
+            .map(Constraint::Length)
+            .into_iter()
+            .chain([Constraint::Fill(1)]);
         let [title, sessions, waiting, messages] = Layout::vertical(heights).areas(frame.area());
 
         self.draw_title(frame, title, waits.len());
@@ -82,17 +101,30 @@ impl View {
         } else {
             "Waiting".into()
         };
-        let waits = if waits.is_empty() { vec![Line::from("Nobody").dim()] } else { waits };
+        let waits = if waits.is_empty() {
+            vec![Line::from("Nobody").dim()]
+        } else {
+            waits
+        };
         frame.render_widget(Paragraph::new(waits).block(section(heading)), waiting);
         self.draw_messages(frame, messages);
         if !self.has_colour {
-            frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+            frame
+                .buffer_mut()
+                .content
+                .iter_mut()
+                .for_each(|cell| cell.fg = Color::Reset);
         }
     }
 
     fn draw_title(&self, frame: &mut Frame<'_>, area: Rect, waits: usize) {
         let live = self.sessions.iter().filter(|row| row.connected).count();
-        let groups = self.sessions.iter().map(|row| &row.group).collect::<BTreeSet<_>>().len();
+        let groups = self
+            .sessions
+            .iter()
+            .map(|row| &row.group)
+            .collect::<BTreeSet<_>>()
+            .len();
         let mail: u64 = self.sessions.iter().map(|row| row.held_mail).sum();
         let counts = format!("  sessions {live}  groups {groups}  waiting {waits}  mail {mail}");
         frame.render_widget(Line::from("↑↓ scroll  q quit").dim().right_aligned(), area);
@@ -109,30 +141,61 @@ impl View {
             widgets::Row::new([
                 Cell::from(one_line(if starts_group { &row.group } else { "" })).cyan(),
                 Cell::from(one_line(row.label())).bold(),
-                Cell::from(one_line(list::status(row))).fg(if row.connected { Color::Green } else { Color::DarkGray }),
-                Cell::from(if row.held_mail > 0 { row.held_mail.to_string() } else { String::new() }).yellow(),
+                Cell::from(one_line(list::status(row))).fg(if row.connected {
+                    Color::Green
+                } else {
+                    Color::DarkGray
+                }),
+                Cell::from(if row.held_mail > 0 {
+                    row.held_mail.to_string()
+                } else {
+                    String::new()
+                })
+                .yellow(),
                 Cell::from(one_line(&list::directory(row, &self.home))),
             ])
         });
-        let widths =
-            [Constraint::Fill(2), Constraint::Fill(3), Constraint::Fill(3), Constraint::Length(4), Constraint::Fill(4)];
+        let widths = [
+            Constraint::Fill(2),
+            Constraint::Fill(3),
+            Constraint::Fill(3),
+            Constraint::Length(4),
+            Constraint::Fill(4),
+        ];
         let heading = if shown.len() < count {
-            format!("Sessions {}–{} of {count}", self.top + 1, self.top + shown.len())
+            format!(
+                "Sessions {}–{} of {count}",
+                self.top + 1,
+                self.top + shown.len()
+            )
         } else {
             "Sessions".into()
         };
         let header = widgets::Row::new(["GROUP", "NAME", "STATUS", "MAIL", "DIRECTORY"]).dim();
-        frame.render_widget(Table::new(rows, widths).header(header).block(section(heading)), area);
+        frame.render_widget(
+            Table::new(rows, widths)
+                .header(header)
+                .block(section(heading)),
+            area,
+        );
     }
 
     /// The longest first.
     fn waits(&self) -> Vec<Line<'static>> {
-        let mut waits: Vec<_> =
-            self.sessions.iter().flat_map(|row| row.waits_for.iter().map(move |wait| (row, wait))).collect();
+        let mut waits: Vec<_> = self
+            .sessions
+            .iter()
+            .flat_map(|row| row.waits_for.iter().map(move |wait| (row, wait)))
+            .collect();
         waits.sort_by_key(|(_, wait)| Reverse(wait.waited_ms));
         let lines = waits.into_iter().map(|(row, wait)| {
             let waited = format!("{:>8} ", times::elapsed(wait.waited_ms)).yellow();
-            Line::from(vec![waited, one_line(row.label()).bold(), " → ".into(), one_line(wait.label()).bold()])
+            Line::from(vec![
+                waited,
+                one_line(row.label()).bold(),
+                " → ".into(),
+                one_line(wait.label()).bold(),
+            ])
         });
         lines.collect()
     }
@@ -140,20 +203,46 @@ impl View {
     fn draw_messages(&self, frame: &mut Frame<'_>, area: Rect) {
         let describe = |entry: &Entry| {
             let tag = log::tag(entry).map(|(style, tag)| {
-                let colour = [(BAD, Color::Red), (GOOD, Color::Green)].into_iter().find(|(it, _)| *it == style);
-                Span::styled(format!(" ({tag})"), Style::new().fg(colour.map_or(Color::Yellow, |(_, colour)| colour)))
+                let colour = [(BAD, Color::Red), (GOOD, Color::Green)]
+                    .into_iter()
+                    .find(|(it, _)| *it == style);
+                Span::styled(
+                    format!(" ({tag})"),
+                    Style::new().fg(colour.map_or(Color::Yellow, |(_, colour)| colour)),
+                )
             });
-            let text = log::summary(entry).split_whitespace().collect::<Vec<_>>().join(" ");
-            let (from, to) = (one_line(entry.from.label()).bold(), one_line(entry.to.label()).bold());
+            let text = log::summary(entry)
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ");
+            let (from, to) = (
+                one_line(entry.from.label()).bold(),
+                one_line(entry.to.label()).bold(),
+            );
             let said = format!(": {}", one_line(&text)).into();
-            Line::from(vec![times::local(entry.at, "%T ").dim(), from, " → ".into(), to, tag.unwrap_or_default(), said])
+            Line::from(vec![
+                times::local(entry.at, "%T ").dim(),
+                from,
+                " → ".into(),
+                to,
+                tag.unwrap_or_default(),
+                said,
+            ])
         };
-        let mut lines: Vec<_> =
-            self.messages.iter().take(area.height.saturating_sub(1).into()).rev().map(describe).collect();
+        let mut lines: Vec<_> = self
+            .messages
+            .iter()
+            .take(area.height.saturating_sub(1).into())
+            .rev()
+            .map(describe)
+            .collect();
         if self.is_history_off {
             lines = vec![Line::from(log::HISTORY_IS_OFF).dim()];
         }
-        frame.render_widget(Paragraph::new(lines).block(section("Messages".into())), area);
+        frame.render_widget(
+            Paragraph::new(lines).block(section("Messages".into())),
+            area,
+        );
     }
 }
 

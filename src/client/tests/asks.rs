@@ -12,7 +12,9 @@ fn an_ask_takes_one_reply_from_the_asked_session() {
     let mut rig = Rig::new(true);
     rig.deliver("m", json!({"/ask": {}}));
     assert!(rig.client.is_asking("m"));
-    ["cy", "bob", "bob"].into_iter().for_each(|from| rig.feed(reply(from)));
+    ["cy", "bob", "bob"]
+        .into_iter()
+        .for_each(|from| rig.feed(reply(from)));
     assert_eq!(rig.events(), ["cy", "reply", "bob"]);
     assert!(!rig.client.is_asking("m"));
     assert_eq!(rig.client.poll_timeout(), None);
@@ -40,7 +42,11 @@ fn an_ask_that_has_ended_is_not_settled_again_by_its_refusal() {
     let mut rig = Rig::new(true);
     let call = rig.send("m", json!({"/ask": {}}));
     rig.client.cancel_ask(call);
-    rig.answer(call, "m", json!({"/type": "delivery_failed", "/reason": "no"}));
+    rig.answer(
+        call,
+        "m",
+        json!({"/type": "delivery_failed", "/reason": "no"}),
+    );
     assert_eq!(rig.events(), ["ABORTED"]);
 }
 
@@ -50,7 +56,11 @@ fn a_refused_send_leaves_no_ask_open() {
         let mut rig = Rig::new(true);
         let call = rig.send("m", options);
         assert!(rig.client.is_asking("m"));
-        rig.answer(call, "m", json!({"/type": "delivery_failed", "/reason": "no"}));
+        rig.answer(
+            call,
+            "m",
+            json!({"/type": "delivery_failed", "/reason": "no"}),
+        );
         assert!(!rig.client.is_asking("m"));
     }
 }
@@ -61,7 +71,9 @@ fn on_an_old_broker_the_client_ends_an_ask_when_the_asked_session_leaves() {
     let mut rig = Rig::new(false);
     let call = rig.send("m", json!({"/ask": {}}));
     assert_eq!(rig.written(), ["list", "m"]);
-    rig.feed(json!({"type": "sessions", "requestId": "1", "sessions": [session("cy"), session("bob")]}));
+    rig.feed(
+        json!({"type": "sessions", "requestId": "1", "sessions": [session("cy"), session("bob")]}),
+    );
     rig.answer(call, "m", json!({}));
     rig.feed(left("cy"));
     rig.feed(left("bob"));
@@ -75,13 +87,22 @@ fn on_an_old_broker_the_client_ends_an_ask_when_the_asked_session_leaves() {
 
 #[test]
 fn a_resume_carries_the_asks_as_the_last_broker_had_them() {
-    for (status, implied) in [("tool:intercom", json!(true)), ("tool:read", json!(false)), ("idle", json!(null))] {
+    for (status, implied) in [
+        ("tool:intercom", json!(true)),
+        ("tool:read", json!(false)),
+        ("idle", json!(null)),
+    ] {
         let mut rig = Rig::new(true);
-        let set =
-            |rig: &mut Rig, status| rig.client.update_presence(&json!({"status": status}).to_string(), at(rig.clock));
+        let set = |rig: &mut Rig, status| {
+            rig.client
+                .update_presence(&json!({"status": status}).to_string(), at(rig.clock))
+        };
         set(&mut rig, "tool:bash").unwrap();
         rig.deliver("a plain one", json!({}));
-        rig.deliver("explicit", json!({"/ask": {"timeoutMs": 5000, "blocking": true}}));
+        rig.deliver(
+            "explicit",
+            json!({"/ask": {"timeoutMs": 5000, "blocking": true}}),
+        );
         rig.deliver("implied", json!({"/message/expectsReply": true}));
         set(&mut rig, status).unwrap();
         rig.pass(1000);

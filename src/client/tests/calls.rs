@@ -28,7 +28,10 @@ fn each_call_takes_its_own_kind_of_answer_or_times_out() {
             assert_eq!(call.unwrap().0, 1);
             rig.feed(answer.clone());
             if kind == other {
-                assert_eq!((rig.events(), rig.client.poll_timeout()), (vec!["answer".into()], None));
+                assert_eq!(
+                    (rig.events(), rig.client.poll_timeout()),
+                    (vec!["answer".into()], None)
+                );
             } else {
                 assert_eq!(rig.events_after(limit), ["TIMEOUT"]);
             }
@@ -39,37 +42,72 @@ fn each_call_takes_its_own_kind_of_answer_or_times_out() {
 #[test]
 fn a_resume_carries_presence_grants_and_crossings() {
     let mut rig = Rig::new(true);
-    assert_eq!(rig.client.update_presence(r#"{"status": "busy"}"#, at(rig.clock)), Ok(true));
-    for (update, kind) in [(r#"{"group": "h"}"#, "presence_ack"), (r#"{"name": "refused"}"#, "presence_failed")] {
-        let call = rig.client.update_presence_acked(update, at(rig.clock)).unwrap();
-        rig.feed(json!({"type": kind, "requestId": call.0.to_string(), "group": "h", "reason": "no"}));
+    assert_eq!(
+        rig.client
+            .update_presence(r#"{"status": "busy"}"#, at(rig.clock)),
+        Ok(true)
+    );
+    for (update, kind) in [
+        (r#"{"group": "h"}"#, "presence_ack"),
+        (r#"{"name": "refused"}"#, "presence_failed"),
+    ] {
+        let call = rig
+            .client
+            .update_presence_acked(update, at(rig.clock))
+            .unwrap();
+        rig.feed(
+            json!({"type": kind, "requestId": call.0.to_string(), "group": "h", "reason": "no"}),
+        );
     }
-    let call = rig.client.authorize(r#"{"childName": "kid"}"#, at(rig.clock)).unwrap();
+    let call = rig
+        .client
+        .authorize(r#"{"childName": "kid"}"#, at(rig.clock))
+        .unwrap();
     rig.feed(json!({
         "type": "supervisor_authorized", "requestId": call.0.to_string(), "capability": "c",
         "supervisorSessionId": "me", "childName": "kid",
     }));
-    let call = rig.client.send(&order("up", json!({})), true, at(rig.clock)).unwrap();
+    let call = rig
+        .client
+        .send(&order("up", json!({})), true, at(rig.clock))
+        .unwrap();
     rig.answer(call, "up", json!({}));
-    rig.client.update_presence_acked(r#"{"model": "unanswered"}"#, at(rig.clock)).unwrap();
+    rig.client
+        .update_presence_acked(r#"{"model": "unanswered"}"#, at(rig.clock))
+        .unwrap();
     rig.pass(5000);
 
     let resume = rig.resume();
-    assert_eq!(resume["presence"], json!({"status": "busy", "group": "h", "model": "unanswered"}));
-    assert_eq!(resume["grants"], json!([{"capability": "c", "childName": "kid"}]));
+    assert_eq!(
+        resume["presence"],
+        json!({"status": "busy", "group": "h", "model": "unanswered"})
+    );
+    assert_eq!(
+        resume["grants"],
+        json!([{"capability": "c", "childName": "kid"}])
+    );
     assert_eq!(resume["crossings"], json!(["up"]));
 }
 
 #[test]
 fn calls_are_written_ahead_up_to_a_count_and_a_size() {
-    for (is_native, count, size, ahead) in [(true, 1026, 1, 1024), (true, 4, 4 * MIB, 2), (false, 4, 4 * MIB, 4)] {
+    for (is_native, count, size, ahead) in [
+        (true, 1026, 1, 1024),
+        (true, 4, 4 * MIB, 2),
+        (false, 4, 4 * MIB, 4),
+    ] {
         let mut rig = Rig::new(is_native);
         let text = "x".repeat(size);
         let send = |id: usize| order(&id.to_string(), json!({})).replace("hi", &text);
-        let calls: Vec<_> = (0..count).map(|id| rig.client.send(&send(id), false, at(rig.clock)).unwrap()).collect();
+        let calls: Vec<_> = (0..count)
+            .map(|id| rig.client.send(&send(id), false, at(rig.clock)).unwrap())
+            .collect();
         assert_eq!(rig.written().len(), ahead);
         rig.answer(calls[0], "0", json!({}));
-        assert_eq!(rig.written(), Vec::from_iter(is_native.then(|| ahead.to_string())));
+        assert_eq!(
+            rig.written(),
+            Vec::from_iter(is_native.then(|| ahead.to_string()))
+        );
         rig.client.disconnect(at(rig.clock));
         assert_eq!(rig.written().len(), usize::from(is_native) + 1);
     }

@@ -19,7 +19,10 @@ fn confirm() -> Value {
 fn copies(rig: &mut Rig) -> Vec<String> {
     rig.written();
     rig.feed(json!({"type": "rewind", "copies": true}));
-    rig.written().into_iter().filter(|frame| frame != "replay" && frame != "caught_up").collect()
+    rig.written()
+        .into_iter()
+        .filter(|frame| frame != "replay" && frame != "caught_up")
+        .collect()
 }
 
 #[test]
@@ -34,7 +37,10 @@ fn a_receipt_confirms_and_frees_the_messages_up_to_its_number() {
     assert_eq!(rig.events_after(60_000), ["3 UNCONFIRMED"]);
     rig.resume();
     let copy = rig.frames().remove(0);
-    assert_eq!([&copy["attemptId"], &copy["extras"]["copyFor"]], ["3", "bob"]);
+    assert_eq!(
+        [&copy["attemptId"], &copy["extras"]["copyFor"]],
+        ["3", "bob"]
+    );
 }
 
 #[test]
@@ -43,7 +49,14 @@ fn a_copy_asks_for_its_receipt_at_once_if_a_call_waits() {
     rig.deliver("1", json!({}));
     rig.deliver("2", confirm());
     rig.resume();
-    assert_eq!(Vec::from_iter(rig.frames().iter().map(|it| it["extras"]["confirm"] == true)), [false, true, false]);
+    assert_eq!(
+        Vec::from_iter(
+            rig.frames()
+                .iter()
+                .map(|it| it["extras"]["confirm"] == true)
+        ),
+        [false, true, false]
+    );
 }
 
 #[test]

@@ -20,41 +20,65 @@ pub fn session(id: &str) -> Value {
 }
 
 pub fn registered(is_native: bool) -> Value {
-    let native = if is_native { json!({"/native": {"version": "1"}}) } else { json!({}) };
+    let native = if is_native {
+        json!({"/native": {"version": "1"}})
+    } else {
+        json!({})
+    };
     with(json!({"type": "registered", "sessionId": "me"}), native)
 }
 
 /// A `message` frame, with each JSON pointer in `changes` set.
 pub fn message(from: &str, id: &str, changes: Value) -> Value {
     let message = json!({"id": id, "timestamp": 1, "content": {"text": "hi"}});
-    with(json!({"type": "message", "from": session(from), "message": message}), changes)
+    with(
+        json!({"type": "message", "from": session(from), "message": message}),
+        changes,
+    )
 }
 
 /// The arguments of a send to `bob`.
 pub fn order(id: &str, changes: Value) -> String {
-    with(json!({"to": "bob", "message": {"id": id, "content": {"text": "hi"}}}), changes).to_string()
+    with(
+        json!({"to": "bob", "message": {"id": id, "content": {"text": "hi"}}}),
+        changes,
+    )
+    .to_string()
 }
 
 impl Rig {
     pub fn registering() -> Self {
-        let registration = with(registration("me", "g"), json!({"/supervisorOwnerToken": "secret"})).to_string();
-        Self { client: Client::new(&registration, ids(0), at(START)).unwrap(), clock: START }
+        let registration = with(
+            registration("me", "g"),
+            json!({"/supervisorOwnerToken": "secret"}),
+        )
+        .to_string();
+        Self {
+            client: Client::new(&registration, ids(0), at(START)).unwrap(),
+            clock: START,
+        }
     }
 
     /// Registered with our broker, or with an old one.
     pub fn new(is_native: bool) -> Self {
         let mut rig = Self::registering();
         rig.feed(registered(is_native));
-        assert_eq!((rig.written(), rig.events()), (vec!["register".into()], vec!["connected".into()]));
+        assert_eq!(
+            (rig.written(), rig.events()),
+            (vec!["register".into()], vec!["connected".into()])
+        );
         rig
     }
 
     pub fn feed(&mut self, frame: Value) {
-        self.client.handle_frame(frame.to_string().as_bytes(), at(self.clock));
+        self.client
+            .handle_frame(frame.to_string().as_bytes(), at(self.clock));
     }
 
     pub fn send(&mut self, id: &str, changes: Value) -> CallId {
-        self.client.send(&order(id, changes), false, at(self.clock)).unwrap()
+        self.client
+            .send(&order(id, changes), false, at(self.clock))
+            .unwrap()
     }
 
     /// Has our broker call a send delivered to `bob`, who owes a receipt.
@@ -65,7 +89,10 @@ impl Rig {
     }
 
     pub fn answer(&mut self, call: CallId, id: &str, changes: Value) {
-        self.feed(with(json!({"type": "delivered", "messageId": id, "attemptId": call.0.to_string()}), changes));
+        self.feed(with(
+            json!({"type": "delivered", "messageId": id, "attemptId": call.0.to_string()}),
+            changes,
+        ));
     }
 
     /// Loses the link and gets a new one. Returns the `resume` of the registration.
@@ -83,7 +110,12 @@ impl Rig {
         while let Some(alarm) = self.client.poll_timeout().filter(|&alarm| alarm <= end) {
             self.clock = self.clock.max(alarm);
             self.client.handle_timeout(at(self.clock));
-            assert!(self.client.poll_timeout().is_none_or(|next| next > self.clock), "the client would spin");
+            assert!(
+                self.client
+                    .poll_timeout()
+                    .is_none_or(|next| next > self.clock),
+                "the client would spin"
+            );
         }
         self.clock = end;
     }
@@ -98,7 +130,11 @@ impl Rig {
     }
 
     pub fn frames(&mut self) -> Vec<Value> {
-        let (output, mut reader, mut frames) = (self.client.output(), FrameReader::new(usize::MAX), Vec::new());
+        let (output, mut reader, mut frames) = (
+            self.client.output(),
+            FrameReader::new(usize::MAX),
+            Vec::new(),
+        );
         while !output.is_empty() {
             reader.input().extend_from_slice(output.front());
             output.advance(output.front().len());
@@ -112,7 +148,17 @@ impl Rig {
 
     /// The type of each frame that was written, or for a send the message's id.
     pub fn written(&mut self) -> Vec<String> {
-        self.frames().iter().map(|it| it["message"].get("id").unwrap_or(&it["type"]).as_str().unwrap().into()).collect()
+        self.frames()
+            .iter()
+            .map(|it| {
+                it["message"]
+                    .get("id")
+                    .unwrap_or(&it["type"])
+                    .as_str()
+                    .unwrap()
+                    .into()
+            })
+            .collect()
     }
 
     /// Takes the events, and gives each in a word or two.
@@ -130,17 +176,30 @@ fn in_words(event: Event) -> String {
         Event::Connected { .. } => "connected".into(),
         Event::Supervisor(id) => format!("supervisor {id}"),
         Event::Settled(_, Ok(Answer::Sent(sent))) => {
-            let success = if sent.lacks_receipt { "delivered without receipt" } else { "delivered" };
-            format!("{} {}", sent.id, sent.refusal.map_or(success, |why| why.code.name()))
+            let success = if sent.lacks_receipt {
+                "delivered without receipt"
+            } else {
+                "delivered"
+            };
+            format!(
+                "{} {}",
+                sent.id,
+                sent.refusal.map_or(success, |why| why.code.name())
+            )
         }
         Event::Settled(_, Ok(Answer::Reply { .. })) => "reply".into(),
         Event::Settled(_, Ok(_)) => "answer".into(),
         Event::Settled(_, Err(why)) => why.code.name().into(),
-        Event::Message { message, .. } => {
-            serde_json::from_slice::<Value>(message.as_bytes()).unwrap()["id"].as_str().unwrap().into()
-        }
+        Event::Message { message, .. } => serde_json::from_slice::<Value>(message.as_bytes())
+            .unwrap()["id"]
+            .as_str()
+            .unwrap()
+            .into(),
         Event::Error(why) => format!("error {}", why.code.name()),
         Event::Closed(why) => format!("closed {}", why.code.name()),
-        Event::Mail(_) | Event::SessionJoined(_) | Event::SessionLeft(_) | Event::PresenceUpdate(_) => "news".into(),
+        Event::Mail(_)
+        | Event::SessionJoined(_)
+        | Event::SessionLeft(_)
+        | Event::PresenceUpdate(_) => "news".into(),
     }
 }

@@ -9,8 +9,13 @@ fn numbered(from: &str, seq: u64) -> Value {
 }
 
 fn receipts(rig: &mut Rig) -> Vec<String> {
-    let frames = rig.frames().into_iter().filter(|frame| frame["type"] == "receipt");
-    frames.map(|frame| format!("{} {}", frame["sessionId"].as_str().unwrap(), frame["seq"])).collect()
+    let frames = rig
+        .frames()
+        .into_iter()
+        .filter(|frame| frame["type"] == "receipt");
+    frames
+        .map(|frame| format!("{} {}", frame["sessionId"].as_str().unwrap(), frame["seq"]))
+        .collect()
 }
 
 fn listen(rig: &mut Rig) -> Vec<String> {
@@ -45,15 +50,28 @@ fn repeats_are_dropped_and_the_receipt_follows_the_listener_by_fifty_millisecond
 
     rig.feed(numbered("bob", 2));
     rig.pass(0);
-    assert_eq!(receipts(&mut rig), ["bob 5"], "the first may have been lost");
-    assert_eq!((listen(&mut rig), rig.client.poll_timeout()), (vec![], None));
+    assert_eq!(
+        receipts(&mut rig),
+        ["bob 5"],
+        "the first may have been lost"
+    );
+    assert_eq!(
+        (listen(&mut rig), rig.client.poll_timeout()),
+        (vec![], None)
+    );
 }
 
 #[test]
 fn a_receipt_goes_at_once_to_a_sender_that_waits_or_holds_much() {
     let mut rig = Rig::new(true);
     let half = || json!({"/message/content/text": "x".repeat(MIB / 2)});
-    let cases = [(json!({"/confirm": true}), 1), (json!({}), 0), (half(), 0), (half(), 1), (json!({}), 0)];
+    let cases = [
+        (json!({"/confirm": true}), 1),
+        (json!({}), 0),
+        (half(), 0),
+        (half(), 1),
+        (json!({}), 0),
+    ];
     for (seq, (mut changes, expected)) in (1..).zip(cases) {
         changes["/seq"] = json!(seq);
         rig.feed(message("bob", "m", changes));
@@ -76,7 +94,12 @@ fn a_session_that_leaves_gives_receipts_only_for_what_it_took() {
 fn mail_that_is_handed_over_again_reaches_the_listener_once() {
     let mut rig = Rig::new(true);
     let letter = |from, id, name| message(from, id, json!({"/mail": name}));
-    for frame in [letter("bob", "m", "1"), letter("bob", "m", "1"), letter("cy", "m", "2"), letter("bob", "n", "3")] {
+    for frame in [
+        letter("bob", "m", "1"),
+        letter("bob", "m", "1"),
+        letter("cy", "m", "2"),
+        letter("bob", "n", "3"),
+    ] {
         rig.feed(frame);
     }
     assert_eq!(rig.events(), ["m", "m", "n"]);
@@ -86,5 +109,8 @@ fn mail_that_is_handed_over_again_reaches_the_listener_once() {
     rig.feed(numbered("bob", 1));
     rig.feed(letter("bob", "bob 1", "4"));
     assert_eq!(rig.events(), ["bob 1"]);
-    assert_eq!(rig.frames(), ["1", "1", "4"].map(|mail| json!({"type": "collected", "mail": mail})));
+    assert_eq!(
+        rig.frames(),
+        ["1", "1", "4"].map(|mail| json!({"type": "collected", "mail": mail}))
+    );
 }

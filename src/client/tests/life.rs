@@ -11,7 +11,8 @@ fn registering_resuming_and_leaving_each_have_a_limit() {
     let mut rig = Rig::new(true);
     rig.client.handle_end(None, at(rig.clock));
     rig.pass(1000);
-    rig.client.handle_end(Some(Code::BrokerStart.error("no broker")), at(rig.clock));
+    rig.client
+        .handle_end(Some(Code::BrokerStart.error("no broker")), at(rig.clock));
     assert_eq!(rig.events_after(4000), ["closed DISCONNECTED"]);
 
     let mut rig = Rig::new(true);
@@ -19,7 +20,10 @@ fn registering_resuming_and_leaving_each_have_a_limit() {
     rig.client.disconnect(at(rig.clock));
     assert!(!rig.client.is_open() && rig.client.is_leaving());
     assert_eq!(rig.written(), ["unregister"]);
-    assert_eq!(rig.client.list("{}", at(rig.clock)).unwrap_err().message, *"Client disconnecting");
+    assert_eq!(
+        rig.client.list("{}", at(rig.clock)).unwrap_err().message,
+        *"Client disconnecting"
+    );
     assert_eq!(rig.events_after(2000), ["closed DISCONNECTED"]);
     assert_eq!(rig.client.poll_timeout(), None);
 }
@@ -32,7 +36,17 @@ fn the_end_of_a_session_ends_every_call() {
     rig.send("send", json!({}));
     rig.client.list("{}", at(rig.clock)).unwrap();
     rig.feed(json!({"type": "nonsense"}));
-    assert_eq!(rig.events(), ["error PROTOCOL", "PROTOCOL", "PROTOCOL", "PROTOCOL", "PROTOCOL", "closed PROTOCOL"]);
+    assert_eq!(
+        rig.events(),
+        [
+            "error PROTOCOL",
+            "PROTOCOL",
+            "PROTOCOL",
+            "PROTOCOL",
+            "PROTOCOL",
+            "closed PROTOCOL"
+        ]
+    );
     rig.feed(json!({"type": "session_left", "sessionId": "bob"}));
     assert_eq!(rig.events(), NONE);
 }
@@ -56,9 +70,18 @@ fn a_session_resumes_only_under_its_own_id_on_our_broker() {
     let cases = [
         (registered(true), vec![]),
         (registered(false), vec!["closed DISCONNECTED"]),
-        (json!({"type": "registered", "sessionId": "other", "native": {"version": "1"}}), vec!["closed DISCONNECTED"]),
-        (json!({"type": "registration_failed", "reason": "", "code": "ID_IN_USE"}), vec![]),
-        (json!({"type": "registration_failed", "reason": "", "code": "REFUSED"}), vec!["closed DISCONNECTED"]),
+        (
+            json!({"type": "registered", "sessionId": "other", "native": {"version": "1"}}),
+            vec!["closed DISCONNECTED"],
+        ),
+        (
+            json!({"type": "registration_failed", "reason": "", "code": "ID_IN_USE"}),
+            vec![],
+        ),
+        (
+            json!({"type": "registration_failed", "reason": "", "code": "REFUSED"}),
+            vec!["closed DISCONNECTED"],
+        ),
     ];
     for (answer, events) in cases {
         let mut rig = Rig::new(true);
@@ -72,7 +95,10 @@ fn a_session_resumes_only_under_its_own_id_on_our_broker() {
 #[test]
 fn a_refusal_counts_only_before_the_registration() {
     let refusal = json!({"type": "registration_failed", "reason": "", "code": "ID_IN_USE"});
-    for (mut rig, events) in [(Rig::registering(), vec!["closed ID_IN_USE"]), (Rig::new(false), vec![])] {
+    for (mut rig, events) in [
+        (Rig::registering(), vec!["closed ID_IN_USE"]),
+        (Rig::new(false), vec![]),
+    ] {
         rig.feed(refusal.clone());
         assert_eq!(rig.events(), events);
     }

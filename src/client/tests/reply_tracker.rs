@@ -2,14 +2,24 @@ use crate::address::target::Address;
 use crate::client::reply_tracker::{Context, ReplyTracker};
 
 fn context(token: u32, from: &'static str, is_ask: bool) -> Context {
-    let from = Address { id: from.into(), name: None };
-    Context { token, from, message_id: token.to_string().into(), is_ask, received_at: token.into() }
+    let from = Address {
+        id: from.into(),
+        name: None,
+    };
+    Context {
+        token,
+        from,
+        message_id: token.to_string().into(),
+        is_ask,
+        received_at: token.into(),
+    }
 }
 
 /// Tracks asks with these tokens and senders, during a turn that this message started.
 fn tracker(asks: &[(u32, &'static str)], turn: Option<(u32, &'static str)>) -> ReplyTracker {
     let mut tracker = ReplyTracker::new(100.0, true);
-    asks.iter().for_each(|&(token, from)| tracker.record(context(token, from, true)));
+    asks.iter()
+        .for_each(|&(token, from)| tracker.record(context(token, from, true)));
     turn.inspect(|&(token, from)| tracker.queue_turn(context(token, from, false)));
     tracker.begin_turn(0.0);
     tracker
@@ -30,7 +40,11 @@ fn a_reply_answers_the_one_message_that_it_can_mean() {
         (&[(1, "ann")], Some((2, "ann")), "ann", Some(1)),
     ];
     for (asks, turn, to, expected) in cases {
-        assert_eq!(tracker(asks, turn).resolve(Some(&to.into()), 0.0).ok(), expected, "{asks:?} {turn:?} {to}");
+        assert_eq!(
+            tracker(asks, turn).resolve(Some(&to.into()), 0.0).ok(),
+            expected,
+            "{asks:?} {turn:?} {to}"
+        );
     }
 }
 

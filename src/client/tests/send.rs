@@ -9,16 +9,37 @@ use crate::wire::write::Json;
 
 #[test]
 fn the_result_is_what_the_broker_said() {
-    let refusal = |reason| json!({"/type": "delivery_failed", "/reason": reason, "/code": "QUEUED"});
+    let refusal =
+        |reason| json!({"/type": "delivery_failed", "/reason": reason, "/code": "QUEUED"});
     let cases = [
         (true, json!({}), json!({}), "m delivered"),
         (true, json!({}), refusal("held"), "m QUEUED"),
         (false, json!({}), refusal("held"), "m REFUSED"),
-        (false, json!({}), refusal("Session not found"), "m NOT_FOUND"),
-        (true, json!({"/confirm": true}), json!({"/to": "bob"}), "m delivered without receipt"),
-        (false, json!({"/confirm": true}), json!({"/to": "bob", "/numbered": true}), "m delivered without receipt"),
+        (
+            false,
+            json!({}),
+            refusal("Session not found"),
+            "m NOT_FOUND",
+        ),
+        (
+            true,
+            json!({"/confirm": true}),
+            json!({"/to": "bob"}),
+            "m delivered without receipt",
+        ),
+        (
+            false,
+            json!({"/confirm": true}),
+            json!({"/to": "bob", "/numbered": true}),
+            "m delivered without receipt",
+        ),
         (true, json!({"/ask": {}}), refusal("held"), "QUEUED"),
-        (true, json!({"/ask": {"detached": true}}), json!({}), "m delivered"),
+        (
+            true,
+            json!({"/ask": {"detached": true}}),
+            json!({}),
+            "m delivered",
+        ),
     ];
     for (is_native, options, answer, expected) in cases {
         let mut rig = Rig::new(is_native);
@@ -27,16 +48,28 @@ fn the_result_is_what_the_broker_said() {
         assert_eq!(rig.events(), NONE);
         rig.answer(call, "m", answer);
         assert_eq!(rig.events(), [expected]);
-        assert_eq!(rig.client.has_delivered("m", at(rig.clock)), expected.contains("delivered"));
+        assert_eq!(
+            rig.client.has_delivered("m", at(rig.clock)),
+            expected.contains("delivered")
+        );
     }
 }
 
 #[test]
 fn an_id_stands_for_one_message() {
     let mut rig = Rig::new(true);
-    let (call, other) = (rig.send("m", json!({})), json!({"/message/content/text": "other"}));
+    let (call, other) = (
+        rig.send("m", json!({})),
+        json!({"/message/content/text": "other"}),
+    );
     assert_eq!(rig.send("m", json!({})), call);
-    assert_eq!(rig.client.send(&order("m", other.clone()), false, at(rig.clock)).unwrap_err().code, Code::IdConflict);
+    assert_eq!(
+        rig.client
+            .send(&order("m", other.clone()), false, at(rig.clock))
+            .unwrap_err()
+            .code,
+        Code::IdConflict
+    );
     rig.answer(call, "m", json!({}));
     assert_eq!(rig.events(), ["m delivered"]);
     rig.send("m", json!({}));
@@ -67,7 +100,14 @@ fn a_message_that_the_broker_would_hang_up_on_is_refused_here() {
     rig.client.send(&huge, false, at(rig.clock)).unwrap();
     rig.send("invalid", json!({"/message/content": 1}));
     rig.send("invalid ask", json!({"/message/content": 1, "/ask": {}}));
-    assert_eq!(rig.events(), ["huge TOO_LARGE", "invalid INVALID_ARGUMENT", "INVALID_ARGUMENT"]);
+    assert_eq!(
+        rig.events(),
+        [
+            "huge TOO_LARGE",
+            "invalid INVALID_ARGUMENT",
+            "INVALID_ARGUMENT"
+        ]
+    );
     assert_eq!(rig.written(), NONE);
 }
 
@@ -76,7 +116,14 @@ fn only_our_broker_is_told_the_oldest_open_call() {
     for (is_native, expected) in [(true, json!([1, 1])), (false, json!([null, null]))] {
         let mut rig = Rig::new(is_native);
         let _ = ["1", "2"].map(|id| rig.send(id, json!({})));
-        assert_eq!(Value::from_iter(rig.frames().iter().map(|frame| frame["extras"]["oldest"].clone())), expected);
+        assert_eq!(
+            Value::from_iter(
+                rig.frames()
+                    .iter()
+                    .map(|frame| frame["extras"]["oldest"].clone())
+            ),
+            expected
+        );
     }
 }
 
@@ -84,17 +131,32 @@ fn only_our_broker_is_told_the_oldest_open_call() {
 fn a_result_has_the_documented_fields() {
     let cases = [
         (None, false, json!({"id": "m", "delivered": true})),
-        (None, true, json!({"id": "m", "delivered": true, "confirmed": false})),
+        (
+            None,
+            true,
+            json!({"id": "m", "delivered": true, "confirmed": false}),
+        ),
         (
             Some(Code::Queued),
             false,
             json!({"id": "m", "delivered": false, "queued": true, "code": "QUEUED", "reason": "r"}),
         ),
-        (Some(Code::Stalled), false, json!({"id": "m", "delivered": false, "code": "STALLED", "reason": "r"})),
+        (
+            Some(Code::Stalled),
+            false,
+            json!({"id": "m", "delivered": false, "code": "STALLED", "reason": "r"}),
+        ),
     ];
     for (code, lacks_receipt, expected) in cases {
-        let result = SendResult { id: "m".into(), refusal: code.map(|code| code.error("r")), lacks_receipt };
-        assert_eq!(serde_json::from_slice::<Value>(Json::of(Answer::Sent(result)).as_bytes()).unwrap(), expected);
+        let result = SendResult {
+            id: "m".into(),
+            refusal: code.map(|code| code.error("r")),
+            lacks_receipt,
+        };
+        assert_eq!(
+            serde_json::from_slice::<Value>(Json::of(Answer::Sent(result)).as_bytes()).unwrap(),
+            expected
+        );
     }
 }
 
@@ -102,12 +164,19 @@ fn a_result_has_the_documented_fields() {
 fn the_source_counts_towards_the_size_of_a_message() {
     let source = json!({"subagentRunId": "x".repeat(2000)});
     let registration = json!({"session": session("me"), "source": source}).to_string();
-    let mut rig = Rig { client: Client::new(&registration, ids(0), at(0)).unwrap(), clock: 0 };
+    let mut rig = Rig {
+        client: Client::new(&registration, ids(0), at(0)).unwrap(),
+        clock: 0,
+    };
     rig.feed(registered(true));
     rig.events();
     for (id, room) in [("too large", 1000), ("fits", 3000)] {
         rig.client
-            .send(&order(id, json!({})).replace("hi", &"x".repeat(MAX_REQUEST_BYTES - room)), false, at(0))
+            .send(
+                &order(id, json!({})).replace("hi", &"x".repeat(MAX_REQUEST_BYTES - room)),
+                false,
+                at(0),
+            )
             .unwrap();
     }
     assert_eq!(rig.events(), ["too large TOO_LARGE"]);

@@ -41,11 +41,22 @@ impl Plan {
         Ok(())
     }
 
-    pub(super) fn write_private(&mut self, path: PathBuf, contents: Vec<u8>, what: &str) -> Result<(), Error> {
+    pub(super) fn write_private(
+        &mut self,
+        path: PathBuf,
+        contents: Vec<u8>,
+        what: &str,
+    ) -> Result<(), Error> {
         self.add(path, Some(contents), 0o600, what)
     }
 
-    pub(super) fn write(&mut self, path: PathBuf, contents: String, mode: u32, what: &str) -> Result<(), Error> {
+    pub(super) fn write(
+        &mut self,
+        path: PathBuf,
+        contents: String,
+        mode: u32,
+        what: &str,
+    ) -> Result<(), Error> {
         self.add(path, Some(contents.into()), mode, what)
     }
 
@@ -53,10 +64,22 @@ impl Plan {
         self.add(path, None, 0o644, "")
     }
 
-    fn add(&mut self, path: PathBuf, after: Option<Vec<u8>>, mode: u32, what: &str) -> Result<(), Error> {
+    fn add(
+        &mut self,
+        path: PathBuf,
+        after: Option<Vec<u8>>,
+        mode: u32,
+        what: &str,
+    ) -> Result<(), Error> {
         let before = read(&path)?;
         if before != after {
-            self.0.push(Change { path, before, after, mode, what: what.into() });
+            self.0.push(Change {
+                path,
+                before,
+                after,
+                mode,
+                what: what.into(),
+            });
         }
         Ok(())
     }
@@ -72,9 +95,13 @@ impl Change {
         let dir = path.parent().unwrap_or(Path::new("."));
         files::create_dir(dir)?;
         let replace = || -> io::Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(dir).map_err(|error| io::Error::from(error.kind()))?;
+            let mut file = tempfile::NamedTempFile::new_in(dir)
+                .map_err(|error| io::Error::from(error.kind()))?;
             file.write_all(contents)?;
-            if let Some(permissions) = fs::metadata(&path).map(|old| old.permissions()).ok().or(permissions(self.mode))
+            if let Some(permissions) = fs::metadata(&path)
+                .map(|old| old.permissions())
+                .ok()
+                .or(permissions(self.mode))
             {
                 file.as_file().set_permissions(permissions)?;
             }

@@ -26,22 +26,42 @@ pub struct Extension {
 impl Extension {
     /// The extension in `dir`, or that of the host in `dir`.
     pub fn at(dir: &Path) -> Option<Self> {
-        let mut places = ["", "builtin/intercom", "dist/builtin/intercom"].into_iter().map(|place| dir.join(place));
+        let mut places = ["", "builtin/intercom", "dist/builtin/intercom"]
+            .into_iter()
+            .map(|place| dir.join(place));
         let dir = places.find(|place| place.join("broker/client.ts").is_file())?;
         dunce::canonicalize(dir).ok().map(|dir| Self { dir })
     }
 
     /// The extension in `named`, or else that of the `atomic` which the user would run.
-    pub fn find(named: Option<&Path>, env: &Environment, package: &Package) -> Result<Option<Self>, Error> {
+    pub fn find(
+        named: Option<&Path>,
+        env: &Environment,
+        package: &Package,
+    ) -> Result<Option<Self>, Error> {
         if let Some(dir) = named {
-            let problem = || format!("{} is not the intercom extension: it has no broker/client.ts", dir.display());
-            return Self::at(dir).map(Some).ok_or_else(|| Code::InvalidArgument.error(problem()));
+            let problem = || {
+                format!(
+                    "{} is not the intercom extension: it has no broker/client.ts",
+                    dir.display()
+                )
+            };
+            return Self::at(dir)
+                .map(Some)
+                .ok_or_else(|| Code::InvalidArgument.error(problem()));
         }
-        let overridden = ["ATOMIC_PACKAGE_DIR", "PI_PACKAGE_DIR"].iter().filter_map(|name| env.get(name));
+        let overridden = ["ATOMIC_PACKAGE_DIR", "PI_PACKAGE_DIR"]
+            .iter()
+            .filter_map(|name| env.get(name));
         let bin_dirs = std::env::split_paths(env.get("PATH").unwrap_or_default());
-        let commands = bin_dirs.flat_map(|dir| ["atomic", "atomic.exe", "atomic.cmd"].map(|name| dir.join(name)));
-        let beside_us = package.root().map(|root| root.with_file_name("@bastani").join("atomic"));
-        let roots = overridden.map(PathBuf::from).chain(commands.flat_map(|command| roots_of(&command)));
+        let commands = bin_dirs
+            .flat_map(|dir| ["atomic", "atomic.exe", "atomic.cmd"].map(|name| dir.join(name)));
+        let beside_us = package
+            .root()
+            .map(|root| root.with_file_name("@bastani").join("atomic"));
+        let roots = overridden
+            .map(PathBuf::from)
+            .chain(commands.flat_map(|command| roots_of(&command)));
         Ok(roots.chain(beside_us).find_map(|root| Self::at(&root)))
     }
 
@@ -59,9 +79,18 @@ impl Extension {
 
 /// Where the host may be whose command this is: a binary, a link to one or to `dist/cli.js`, or a shim.
 fn roots_of(command: &Path) -> Vec<PathBuf> {
-    let (Ok(mut real), Some(bin_dir)) = (fs::canonicalize(command), command.parent()) else { return Vec::new() };
+    let (Ok(mut real), Some(bin_dir)) = (fs::canonicalize(command), command.parent()) else {
+        return Vec::new();
+    };
     real.pop();
-    let pnpm_layouts = fs::read_dir(bin_dir.join("global")).into_iter().flatten().flatten();
+    let pnpm_layouts = fs::read_dir(bin_dir.join("global"))
+        .into_iter()
+        .flatten()
+        .flatten();
     let managed = FROM_BIN_DIR.iter().map(|place| bin_dir.join(place));
-    [real].into_iter().chain(managed).chain(pnpm_layouts.map(|layout| layout.path().join(FROM_BIN_DIR[0]))).collect()
+    [real]
+        .into_iter()
+        .chain(managed)
+        .chain(pnpm_layouts.map(|layout| layout.path().join(FROM_BIN_DIR[0])))
+        .collect()
 }

@@ -10,7 +10,11 @@ use crate::error::Error;
 use crate::system::paths::Paths;
 
 /// The script's file name.
-pub const NAME: &str = if cfg!(windows) { "intercom-native-broker.cmd" } else { "intercom-native-broker" };
+pub const NAME: &str = if cfg!(windows) {
+    "intercom-native-broker.cmd"
+} else {
+    "intercom-native-broker"
+};
 
 /// Where the script is. Absolute, as the extension runs it from a directory of its own.
 pub fn path(paths: &Paths) -> PathBuf {
@@ -32,7 +36,10 @@ pub fn plan_write(paths: &Paths, package: &Package, plan: &mut Plan) -> Result<(
         path(paths).with_file_name("config.json").display(),
     );
     // pi names its directory in its own variable, which Atomic's would override.
-    let dir = std::path::absolute(paths.agent_dir()).unwrap_or_default().display().to_string();
+    let dir = std::path::absolute(paths.agent_dir())
+        .unwrap_or_default()
+        .display()
+        .to_string();
     let script = if cfg!(windows) {
         let [executable, advice, dir] =
             [&executable, &advice, &dir].map(|text| format!("\"{}\"", text.replace('%', "%%")));

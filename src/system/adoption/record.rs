@@ -34,7 +34,11 @@ pub fn backup_path(paths: &Paths) -> PathBuf {
 
 impl Record {
     pub(super) fn new(had_config: bool) -> Self {
-        Self { format: FORMAT, had_config, extensions: BTreeSet::new() }
+        Self {
+            format: FORMAT,
+            had_config,
+            extensions: BTreeSet::new(),
+        }
     }
 
     /// `None` if setup has not been run, or has been undone.
@@ -44,18 +48,29 @@ impl Record {
             format: u32,
         }
         let path = path(paths);
-        let Some(bytes) = change::read(&path)? else { return Ok(None) };
-        let problem = |cause: String| Code::InvalidArgument.error(format!("{}: {cause}", path.display()));
-        let damaged = |error: serde_json::Error| problem(format!("{error}. Delete it and run `intercom setup`."));
-        if serde_json::from_slice::<Versioned>(&bytes).map_err(damaged)?.format > FORMAT {
-            return Err(problem("a newer intercom-native wrote this file. Upgrade the package.".into()));
+        let Some(bytes) = change::read(&path)? else {
+            return Ok(None);
+        };
+        let problem =
+            |cause: String| Code::InvalidArgument.error(format!("{}: {cause}", path.display()));
+        let damaged = |error: serde_json::Error| {
+            problem(format!("{error}. Delete it and run `intercom setup`."))
+        };
+        if serde_json::from_slice::<Versioned>(&bytes)
+            .map_err(damaged)?
+            .format
+            > FORMAT
+        {
+            return Err(problem(
+                "a newer intercom-native wrote this file. Upgrade the package.".into(),
+            ));
         }
         serde_json::from_slice(&bytes).map(Some).map_err(damaged)
     }
 
     pub(super) fn plan_write(&self, paths: &Paths, plan: &mut Plan) -> Result<(), Error> {
-        let text =
-            serde_json::to_string_pretty(self).map_err(|error| Code::InvalidArgument.error(error.to_string()))?;
+        let text = serde_json::to_string_pretty(self)
+            .map_err(|error| Code::InvalidArgument.error(error.to_string()))?;
         plan.write_private(path(paths), (text + "\n").into(), "what --undo needs")
     }
 }

@@ -17,9 +17,32 @@ const LOADER: &str = "intercom-native.cjs";
 /// Each replaced module, with the names that we provide for it.
 const MODULES: [(&str, &[&str]); 7] = [
     ("broker/client", &["IntercomClient"]),
-    ("broker/spawn", &["spawnBrokerIfNeeded", "waitForBroker", "readBrokerLogTail", "describeBrokerLog"]),
-    ("session-target", &["resolveSessionTarget", "sessionTargetFailureReason", "resolveSessionTargetId"]),
-    ("group", &["DEFAULT_GROUP", "normalizeGroup", "validateRuntimeGroup", "resolveHomeGroup"]),
+    (
+        "broker/spawn",
+        &[
+            "spawnBrokerIfNeeded",
+            "waitForBroker",
+            "readBrokerLogTail",
+            "describeBrokerLog",
+        ],
+    ),
+    (
+        "session-target",
+        &[
+            "resolveSessionTarget",
+            "sessionTargetFailureReason",
+            "resolveSessionTargetId",
+        ],
+    ),
+    (
+        "group",
+        &[
+            "DEFAULT_GROUP",
+            "normalizeGroup",
+            "validateRuntimeGroup",
+            "resolveHomeGroup",
+        ],
+    ),
     ("inbound-idle-queue", &["InboundIdleQueue"]),
     ("reply-tracker", &["ReplyTracker"]),
     (
@@ -43,7 +66,10 @@ pub fn plan_write(extension: &Extension, root: &Path, plan: &mut Plan) -> Result
     refuse_unknown_imports(dir)?;
     let mut add = |file: PathBuf, contents: String, what: &str| {
         if change::read(&file)?.is_some_and(|existing| !is_generated(&existing)) {
-            return Err(unfit(format_args!("{} exists, and setup did not write it", file.display())));
+            return Err(unfit(format_args!(
+                "{} exists, and setup did not write it",
+                file.display()
+            )));
         }
         plan.write(file, contents, 0o644, what)
     };
@@ -54,17 +80,32 @@ pub fn plan_write(extension: &Extension, root: &Path, plan: &mut Plan) -> Result
         "idPrefixes": extension.has_id_prefixes(),
         "launcher": launcher::NAME,
     });
-    let loader = include_str!("loader.cjs").replace("$MARK", MARK).replace("$SETUP", &format!("{setup:#}"));
-    add(dir.join(LOADER), loader, &format!("loads {}", root.display()))?;
+    let loader = include_str!("loader.cjs")
+        .replace("$MARK", MARK)
+        .replace("$SETUP", &format!("{setup:#}"));
+    add(
+        dir.join(LOADER),
+        loader,
+        &format!("loads {}", root.display()),
+    )?;
 
-    for (module, names) in MODULES.iter().filter(|(module, _)| dir.join(module).with_extension("ts").is_file()) {
-        let (up, name) = module.split_once('/').map_or((".", *module), |(_, name)| ("..", name));
+    for (module, names) in MODULES
+        .iter()
+        .filter(|(module, _)| dir.join(module).with_extension("ts").is_file())
+    {
+        let (up, name) = module
+            .split_once('/')
+            .map_or((".", *module), |(_, name)| ("..", name));
         let line = format!(
             "import {{ native, original }} from \"{up}/{LOADER}\"; \
              export const {{ {} }} = native ?? original(await import(\"./{name}.ts\")); // {MARK}.\n",
             names.join(", "),
         );
-        add(dir.join(module).with_extension("js"), line, &format!("stands in for {name}.ts"))?;
+        add(
+            dir.join(module).with_extension("js"),
+            line,
+            &format!("stands in for {name}.ts"),
+        )?;
     }
     Ok(())
 }
@@ -80,23 +121,37 @@ pub(super) fn plan_remove(dir: &Path, plan: &mut Plan) -> Result<(), Error> {
 
 /// The loader comes last, so that removing them in order never leaves a module without it.
 fn files(dir: &Path) -> impl Iterator<Item = PathBuf> {
-    MODULES.iter().map(|(module, _)| dir.join(module).with_extension("js")).chain([dir.join(LOADER)])
+    MODULES
+        .iter()
+        .map(|(module, _)| dir.join(module).with_extension("js"))
+        .chain([dir.join(LOADER)])
 }
 
 /// A newer extension may take a name from these modules that we lack, and would then fail at a tool call.
 fn refuse_unknown_imports(dir: &Path) -> Result<(), Error> {
-    let sources = ["", "broker", "ui"].iter().flat_map(|sub| fs::read_dir(dir.join(sub))).flatten().flatten();
-    for file in sources.map(|entry| entry.path()).filter(|file| file.extension().is_some_and(|kind| kind == "ts")) {
+    let sources = ["", "broker", "ui"]
+        .iter()
+        .flat_map(|sub| fs::read_dir(dir.join(sub)))
+        .flatten()
+        .flatten();
+    for file in sources
+        .map(|entry| entry.path())
+        .filter(|file| file.extension().is_some_and(|kind| kind == "ts"))
+    {
         let source = fs::read_to_string(&file).map_err(Error::at("read", &file))?;
         for (imported, target) in value_imports(&source) {
             let target = path_clean::clean(file.with_file_name(target));
-            let Some((_, provided)) =
-                MODULES.iter().find(|(module, _)| target == dir.join(module).with_extension("js"))
+            let Some((_, provided)) = MODULES
+                .iter()
+                .find(|(module, _)| target == dir.join(module).with_extension("js"))
             else {
                 continue;
             };
             if let Some(name) = imported.iter().find(|name| !provided.contains(name)) {
-                return Err(unfit(format_args!("{} imports {name}, which this version lacks", file.display())));
+                return Err(unfit(format_args!(
+                    "{} imports {name}, which this version lacks",
+                    file.display()
+                )));
             }
         }
     }
@@ -107,11 +162,22 @@ fn refuse_unknown_imports(dir: &Path) -> Result<(), Error> {
 fn value_imports(source: &str) -> impl Iterator<Item = (Vec<&str>, &str)> {
     source.split("import {").skip(1).filter_map(|rest| {
         let (names, rest) = rest.split_once('}')?;
-        let names = names.split(',').filter_map(|name| name.split_whitespace().next()).filter(|name| *name != "type");
-        Some((names.collect(), rest.trim_start().strip_prefix("from")?.split(['"', '\'']).nth(1)?))
+        let names = names
+            .split(',')
+            .filter_map(|name| name.split_whitespace().next())
+            .filter(|name| *name != "type");
+        Some((
+            names.collect(),
+            rest.trim_start()
+                .strip_prefix("from")?
+                .split(['"', '\''])
+                .nth(1)?,
+        ))
     })
 }
 
 fn unfit(cause: std::fmt::Arguments<'_>) -> Error {
-    Code::InvalidArgument.error(format!("{cause}. `intercom setup --broker-only` switches the broker alone."))
+    Code::InvalidArgument.error(format!(
+        "{cause}. `intercom setup --broker-only` switches the broker alone."
+    ))
 }

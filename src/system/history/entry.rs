@@ -40,8 +40,13 @@ impl Party {
     /// Whether it has this name, or an id that starts with these 8 or more characters.
     pub fn is_called(&self, wanted: &str) -> bool {
         let wanted = wanted.trim();
-        self.name.as_deref().is_some_and(|name| name_key(&name.into()) == name_key(&wanted.into()))
-            || self.id.as_deref().is_some_and(|id| id == wanted || (wanted.len() >= 8 && id.starts_with(wanted)))
+        self.name
+            .as_deref()
+            .is_some_and(|name| name_key(&name.into()) == name_key(&wanted.into()))
+            || self
+                .id
+                .as_deref()
+                .is_some_and(|id| id == wanted || (wanted.len() >= 8 && id.starts_with(wanted)))
     }
 }
 
@@ -73,12 +78,19 @@ impl Entry {
     pub(super) fn parse(line: Vec<u8>) -> Option<Self> {
         let line = String::from_utf8(line).ok()?;
         let whole = json::parse(&line, |scanner| scanner.value()).ok()?;
-        let [kind, at, from, to, lost, attachments] = whole.fields(["type", "at", "from", "to", "lost", "attachments"]);
-        let [group, text, cwd, reason, reply_error, reply_to] =
-            whole.fields(["group", "text", "cwd", "reason", "replyError", "replyTo"]).map(Value::lossy);
-        let [is_cut, is_held, is_ask] = whole.fields(["cut", "held", "expectsReply"]).map(Value::is_true);
+        let [kind, at, from, to, lost, attachments] =
+            whole.fields(["type", "at", "from", "to", "lost", "attachments"]);
+        let [group, text, cwd, reason, reply_error, reply_to] = whole
+            .fields(["group", "text", "cwd", "reason", "replyError", "replyTo"])
+            .map(Value::lossy);
+        let [is_cut, is_held, is_ask] = whole
+            .fields(["cut", "held", "expectsReply"])
+            .map(Value::is_true);
         let attachments = json::parse(attachments.raw(), |scanner| {
-            scanner.list(|file| file.fields(["name", "bytes"]).map(|[name, bytes]| name.lossy().zip(bytes.count())))
+            scanner.list(|file| {
+                file.fields(["name", "bytes"])
+                    .map(|[name, bytes]| name.lossy().zip(bytes.count()))
+            })
         });
         Some(Self {
             line: whole.raw().into(),

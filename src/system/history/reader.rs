@@ -23,7 +23,11 @@ pub struct Reader {
 impl Reader {
     /// Starts at the oldest line.
     pub fn new(paths: &Paths) -> Self {
-        Self { paths: paths.history(), open: VecDeque::new(), line: Vec::new() }
+        Self {
+            paths: paths.history(),
+            open: VecDeque::new(),
+            line: Vec::new(),
+        }
     }
 
     /// The next entry, or `None` for now. A line that is no entry is skipped.
@@ -53,18 +57,28 @@ impl Reader {
     fn find_new_files(&mut self) -> io::Result<bool> {
         // The newer comes first, so that a rotation in between gives one file twice rather than skipping one.
         let newer = open(&self.paths[1])?;
-        let mut found: Vec<_> = [open(&self.paths[0])?, newer].into_iter().flatten().collect();
+        let mut found: Vec<_> = [open(&self.paths[0])?, newer]
+            .into_iter()
+            .flatten()
+            .collect();
         found.dedup_by(|a, b| a.0 == b.0);
-        let known = self.open.back().and_then(|(current, _)| found.iter().position(|(handle, _)| handle == current));
+        let known = self
+            .open
+            .back()
+            .and_then(|(current, _)| found.iter().position(|(handle, _)| handle == current));
         let before = self.open.len();
-        self.open.extend(found.drain(known.map_or(0, |index| index + 1)..));
+        self.open
+            .extend(found.drain(known.map_or(0, |index| index + 1)..));
         Ok(self.open.len() > before)
     }
 }
 
 fn open(path: &Path) -> io::Result<Option<(Handle, BufReader<File>)>> {
     match File::open(path) {
-        Ok(file) => Ok(Some((Handle::from_file(file.try_clone()?)?, BufReader::new(file)))),
+        Ok(file) => Ok(Some((
+            Handle::from_file(file.try_clone()?)?,
+            BufReader::new(file),
+        ))),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }

@@ -49,10 +49,18 @@ impl Writer {
     /// Starts the thread. The two files together stay within `max_bytes`.
     pub fn start(paths: &Paths, max_bytes: u64) -> Result<Self, Error> {
         let shared = Arc::<Shared>::default();
-        let journal = Journal { files: paths.history(), file_bytes: max_bytes / 2, lost: 0 };
+        let journal = Journal {
+            files: paths.history(),
+            file_bytes: max_bytes / 2,
+            lost: 0,
+        };
         let work = Arc::clone(&shared);
-        let thread = std::thread::Builder::new().name("history".into()).spawn(move || journal.serve(&work));
-        thread.map(|_| Self(shared)).map_err(Error::at("write", &paths.history()[1]))
+        let thread = std::thread::Builder::new()
+            .name("history".into())
+            .spawn(move || journal.serve(&work));
+        thread
+            .map(|_| Self(shared))
+            .map_err(Error::at("write", &paths.history()[1]))
     }
 
     /// Takes whole lines out of `lines`.
@@ -73,7 +81,11 @@ impl Writer {
     /// Waits a moment for all lines to be written.
     pub fn finish(&self) {
         let is_busy = |backlog: &mut Backlog| backlog.is_being_written || !backlog.is_empty();
-        drop(self.0.changed.wait_timeout_while(self.0.lock(), FINAL_WAIT, is_busy));
+        drop(
+            self.0
+                .changed
+                .wait_timeout_while(self.0.lock(), FINAL_WAIT, is_busy),
+        );
     }
 }
 
@@ -92,7 +104,10 @@ impl Journal {
             let mut backlog = shared.lock();
             backlog.is_being_written = false;
             shared.changed.notify_all();
-            backlog = shared.changed.wait_while(backlog, |it| it.is_empty()).unwrap_or_else(PoisonError::into_inner);
+            backlog = shared
+                .changed
+                .wait_while(backlog, |it| it.is_empty())
+                .unwrap_or_else(PoisonError::into_inner);
             backlog.is_being_written = true;
             std::mem::swap(&mut backlog.lines, &mut lines);
             let lost_after = std::mem::take(&mut backlog.lost);
@@ -113,7 +128,8 @@ impl Journal {
 
     fn close_gap(&mut self) -> io::Result<()> {
         if self.lost > 0 {
-            let gap = serde_json::json!({"type": "gap", "at": clock::now().unix, "lost": self.lost});
+            let gap =
+                serde_json::json!({"type": "gap", "at": clock::now().unix, "lost": self.lost});
             self.append(&mut format!("{gap}\n").as_bytes())?;
             self.lost = 0;
         }
@@ -129,7 +145,9 @@ impl Journal {
             if size > 0 && is_torn(newer)? {
                 size += file.write(b"\n")? as u64;
             }
-            let room = usize::try_from(self.file_bytes.saturating_sub(size)).unwrap_or(usize::MAX).min(lines.len());
+            let room = usize::try_from(self.file_bytes.saturating_sub(size))
+                .unwrap_or(usize::MAX)
+                .min(lines.len());
             let first_line = || memchr::memchr(b'\n', lines).filter(|_| size == 0);
             match memchr::memrchr(b'\n', &lines[..room]).or_else(first_line) {
                 Some(end) => *lines = &lines[file.write(&lines[..=end])?..],

@@ -21,7 +21,8 @@ impl Batch {
     /// The messages have been handed over, and the broker can let go of them.
     pub fn clear(mut self) {
         let names = self.messages.drain(..).filter_map(|message| message.mail);
-        self.connection.call(|client, _| names.for_each(|mail| client.collect(&mail)));
+        self.connection
+            .call(|client, _| names.for_each(|mail| client.collect(&mail)));
     }
 
     /// Like [`Self::clear`], for the first message alone.
@@ -36,7 +37,10 @@ impl Drop for Batch {
     fn drop(&mut self) {
         if !self.messages.is_empty() {
             self.state.send_modify(|state| {
-                self.messages.drain(..).rev().for_each(|message| state.messages.push_front(message));
+                self.messages
+                    .drain(..)
+                    .rev()
+                    .for_each(|message| state.messages.push_front(message));
                 state.mail_changes += 1;
             });
         }
@@ -49,14 +53,19 @@ impl Line {
         let _turn = self.taking.lock().await;
         let mut batch = self.drain(bytes, reply_to);
         while batch.messages.is_empty() && self.has_desks() {
-            self.call(|client, now| client.take(bytes, reply_to, now)).await?;
+            self.call(|client, now| client.take(bytes, reply_to, now))
+                .await?;
             batch = self.drain(bytes, reply_to);
             // The client swallows letters that a crashed broker offers a second time.
             if reply_to.is_some() || self.unread().waiting == 0 {
                 break;
             }
         }
-        if let Some(desk) = self.identity.desk.as_ref().filter(|_| !batch.messages.is_empty())
+        if let Some(desk) = self
+            .identity
+            .desk
+            .as_ref()
+            .filter(|_| !batch.messages.is_empty())
             && let Err(problem) = replies::note(&self.destination.paths, desk, &batch.messages)
         {
             tracing::warn!("{problem}. These messages cannot be answered by their ids.");
@@ -77,7 +86,10 @@ impl Line {
             if was_over || !batch.messages.is_empty() {
                 return Ok(batch);
             }
-            until(&self.state, |state| (state.mail_changes != seen).then_some(())).await?;
+            until(&self.state, |state| {
+                (state.mail_changes != seen).then_some(())
+            })
+            .await?;
         }
     }
 
@@ -101,7 +113,10 @@ impl Line {
         self.state.send_if_modified(|state| {
             let mut total = 0;
             let is_wanted = |message: &Message| {
-                let (is_match, is_first) = (reply_to.is_none() || message.reply_to.as_deref() == reply_to, total == 0);
+                let (is_match, is_first) = (
+                    reply_to.is_none() || message.reply_to.as_deref() == reply_to,
+                    total == 0,
+                );
                 total += if is_match { message.bytes } else { 0 };
                 is_match && (is_first || total <= bytes)
             };
@@ -109,13 +124,24 @@ impl Line {
             (messages, state.messages) = (wanted, rest.into());
             false
         });
-        Batch { messages, connection: Arc::clone(&self.connection), state: self.state.clone() }
+        Batch {
+            messages,
+            connection: Arc::clone(&self.connection),
+            state: self.state.clone(),
+        }
     }
 }
 
 impl State {
     fn all_unread(&self) -> Unread {
-        let asks = self.messages.iter().filter(|message| message.expects_reply).count();
-        Unread { waiting: self.unread.waiting + self.messages.len() as u64, asks: self.unread.asks + asks as u64 }
+        let asks = self
+            .messages
+            .iter()
+            .filter(|message| message.expects_reply)
+            .count();
+        Unread {
+            waiting: self.unread.waiting + self.messages.len() as u64,
+            asks: self.unread.asks + asks as u64,
+        }
     }
 }

@@ -44,9 +44,15 @@ impl Draft {
     /// A message that says something: an empty one is a script's or a model's mistake.
     pub fn new(to: String, text: String, attachments: Vec<Attachment>) -> Result<Self, Error> {
         if text.is_empty() && attachments.is_empty() {
-            return Err(Code::InvalidArgument.error("Nothing to send: the text is empty, and no file is attached"));
+            return Err(Code::InvalidArgument
+                .error("Nothing to send: the text is empty, and no file is attached"));
         }
-        Ok(Self { to, text, attachments, ..Self::default() })
+        Ok(Self {
+            to,
+            text,
+            attachments,
+            ..Self::default()
+        })
     }
 }
 
@@ -129,7 +135,8 @@ impl Message {
     pub(super) fn read(from: &Json, message: &Json, mail: Option<Text<'static>>) -> Option<Self> {
         let [from, message] = [from, message].map(|record| json::decode(record.as_bytes()));
         let draft = json::parse(&message, record::Draft::scan).ok()?;
-        let (timestamp, record::Message { json, id, body }) = (draft.timestamp? as i64, draft.into_message()?);
+        let (timestamp, record::Message { json, id, body }) =
+            (draft.timestamp? as i64, draft.into_message()?);
         let attachment = |it: &record::Attachment<'_>| Attachment {
             kind: lossy(it.kind),
             name: lossy(it.name),
@@ -145,7 +152,9 @@ impl Message {
             attachments: body.content.attachments.iter().map(attachment).collect(),
             reply_to: body.reply_to.map(lossy),
             reply_error: body.reply_error.map(lossy),
-            reply_error_code: body.reply_error.and_then(|_| json.fields(["replyErrorCode"])[0].lossy()),
+            reply_error_code: body
+                .reply_error
+                .and_then(|_| json.fields(["replyErrorCode"])[0].lossy()),
             mail,
             bytes: (from.len() + message.len()) as u64,
         })
@@ -153,14 +162,20 @@ impl Message {
 
     /// The code and the reason, if this says that an ask has failed.
     pub fn failure(&self) -> Option<(&str, &str)> {
-        Some((self.reply_error_code.as_deref().unwrap_or("REPLY_ERROR"), self.reply_error.as_deref()?))
+        Some((
+            self.reply_error_code.as_deref().unwrap_or("REPLY_ERROR"),
+            self.reply_error.as_deref()?,
+        ))
     }
 }
 
 /// A line of a listing.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[expect(missing_docs, reason = "the fields are those of `intercom list --json`")]
+#[expect(
+    missing_docs,
+    reason = "the fields are those of `intercom list --json`"
+)]
 pub struct Row {
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -181,7 +196,10 @@ pub struct Row {
 /// An open ask.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[expect(missing_docs, reason = "the fields are those of `intercom list --json`")]
+#[expect(
+    missing_docs,
+    reason = "the fields are those of `intercom list --json`"
+)]
 pub struct Wait {
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -215,11 +233,21 @@ impl Row {
         let record = json::decode(record.as_bytes());
         let session = json::parse(&record, Session::scan).ok()??;
         let [connected, listed, held_mail, waits_for] =
-            session.json.fields(["connected", "listed", "heldMail", "waitsFor"]);
+            session
+                .json
+                .fields(["connected", "listed", "heldMail", "waitsFor"]);
         let waits_for = json::parse(waits_for.raw(), |scanner| {
-            scanner.list(|wait| wait.fields(["id", "name", "messageId", "waitedMs", "blocking"]).map(Wait::read))
+            scanner.list(|wait| {
+                wait.fields(["id", "name", "messageId", "waitedMs", "blocking"])
+                    .map(Wait::read)
+            })
         });
-        let Sender { id, name, group, cwd } = Sender::of(&session);
+        let Sender {
+            id,
+            name,
+            group,
+            cwd,
+        } = Sender::of(&session);
         Some(Self {
             id,
             name,

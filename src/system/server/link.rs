@@ -34,8 +34,14 @@ struct Link {
 pub(super) async fn serve(hub: Rc<Hub>, stream: Stream) {
     let id = hub.broker.borrow_mut().open();
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let mut link =
-        Link { hub, id, stream, reader: FrameReader::new(MAX_REQUEST_BYTES), alarm: Alarm::default(), is_deaf: false };
+    let mut link = Link {
+        hub,
+        id,
+        stream,
+        reader: FrameReader::new(MAX_REQUEST_BYTES),
+        alarm: Alarm::default(),
+        is_deaf: false,
+    };
     link.set_waker(waker);
 
     poll_fn(|cx| link.poll_serve(cx)).await;
@@ -106,7 +112,11 @@ impl Link {
         let mut wrote = false;
         loop {
             let output = broker.output(self.id);
-            let written = if self.is_deaf { None } else { pump::write(&mut self.stream, output, cx).ok() };
+            let written = if self.is_deaf {
+                None
+            } else {
+                pump::write(&mut self.stream, output, cx).ok()
+            };
             self.is_deaf = written.is_none();
             match written.unwrap_or(output.len()) {
                 0 => return wrote,
@@ -123,7 +133,11 @@ impl Link {
         let hub = Rc::clone(&self.hub);
         let mut broker = hub.broker.borrow_mut();
         self.write(&mut broker, clock::now(), cx);
-        if broker.output(self.id).is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        if broker.output(self.id).is_empty() {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
     }
 
     fn poll_discard(&mut self, cx: &mut Context<'_>) -> Poll<()> {

@@ -31,16 +31,31 @@ impl Tenancy {
             return Ok(None);
         }
         let listener = transport::listen(&socket).map_err(Error::at("listen on", &socket))?;
-        let pid_file = files::options().write(true).create(true).truncate(true).open(&pid);
+        let pid_file = files::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .open(&pid);
         // A full disk must not stop live messages.
         if let Err(error) = pid_file.and_then(|mut file| file.write_all(own_pid().as_bytes())) {
             tracing::warn!("{}", Error::at("write", &pid)(error));
         }
         // On Windows `unlock` releases twice, and Wine answers the second time with an error that it does not expect.
-        guard
-            .unlock()
-            .or_else(|error| if cfg!(windows) { Ok(()) } else { Err(Error::at("unlock", &guard_path)(error)) })?;
-        Ok(Some((Self { paths: paths.clone(), guard, inode: inode(&socket) }, listener)))
+        guard.unlock().or_else(|error| {
+            if cfg!(windows) {
+                Ok(())
+            } else {
+                Err(Error::at("unlock", &guard_path)(error))
+            }
+        })?;
+        Ok(Some((
+            Self {
+                paths: paths.clone(),
+                guard,
+                inode: inode(&socket),
+            },
+            listener,
+        )))
     }
 }
 
@@ -62,7 +77,10 @@ fn own_pid() -> String {
 
 #[cfg(unix)]
 fn inode(socket: &Path) -> Option<u64> {
-    fs::metadata(socket).ok().as_ref().map(std::os::unix::fs::MetadataExt::ino)
+    fs::metadata(socket)
+        .ok()
+        .as_ref()
+        .map(std::os::unix::fs::MetadataExt::ino)
 }
 
 /// A pipe is no file, and goes with its process.

@@ -6,5 +6,9 @@ pub use std::process::Child;
 use std::process::{Command, Stdio};
 
 pub fn spawn(command: &mut Command, stderr: File) -> io::Result<Child> {
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr).spawn()
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(stderr)
+        .spawn()
 }

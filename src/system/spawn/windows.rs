@@ -13,12 +13,14 @@ use std::process::{Command, ExitStatus};
 use std::{io, iter, ptr};
 
 use widestring::U16CString;
-use windows_sys::Win32::Foundation::{HANDLE, HANDLE_FLAG_INHERIT, SetHandleInformation, WAIT_TIMEOUT};
+use windows_sys::Win32::Foundation::{
+    HANDLE, HANDLE_FLAG_INHERIT, SetHandleInformation, WAIT_TIMEOUT,
+};
 use windows_sys::Win32::System::Threading::{
     CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, CREATE_UNICODE_ENVIRONMENT, CreateProcessW,
-    DeleteProcThreadAttributeList, EXTENDED_STARTUPINFO_PRESENT, GetExitCodeProcess, InitializeProcThreadAttributeList,
-    PROC_THREAD_ATTRIBUTE_HANDLE_LIST, PROCESS_INFORMATION, STARTF_USESTDHANDLES, STARTUPINFOEXW,
-    UpdateProcThreadAttribute, WaitForSingleObject,
+    DeleteProcThreadAttributeList, EXTENDED_STARTUPINFO_PRESENT, GetExitCodeProcess,
+    InitializeProcThreadAttributeList, PROC_THREAD_ATTRIBUTE_HANDLE_LIST, PROCESS_INFORMATION,
+    STARTF_USESTDHANDLES, STARTUPINFOEXW, UpdateProcThreadAttribute, WaitForSingleObject,
 };
 
 /// A started process. Dropping it leaves the process running.
@@ -41,13 +43,19 @@ impl Child {
 /// Starts `command` with no console window, with only the variables set on it, and with no handle but NUL and `stderr`.
 pub fn spawn(command: &mut Command, stderr: File) -> io::Result<Child> {
     let program = wide(find_program(command)?.as_os_str())?;
-    let dir = command.get_current_dir().map(|dir| wide(dir.as_os_str())).transpose()?;
+    let dir = command
+        .get_current_dir()
+        .map(|dir| wide(dir.as_os_str()))
+        .transpose()?;
     let (mut line, variables) = (command_line(command)?, environment_block(command)?);
 
     let null = File::options().read(true).write(true).open(r"\\.\NUL")?;
     let handles = [null.as_raw_handle(), stderr.as_raw_handle()];
     let mut inherited = HandleList::new(&handles)?;
-    let mut startup = STARTUPINFOEXW { lpAttributeList: inherited.as_ptr(), ..Default::default() };
+    let mut startup = STARTUPINFOEXW {
+        lpAttributeList: inherited.as_ptr(),
+        ..Default::default()
+    };
     let info = &mut startup.StartupInfo;
     info.cb = size_of::<STARTUPINFOEXW>() as u32;
     info.dwFlags = STARTF_USESTDHANDLES;
@@ -63,7 +71,10 @@ pub fn spawn(command: &mut Command, stderr: File) -> io::Result<Child> {
             ptr::null(),
             ptr::null(),
             true.into(),
-            CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP | CREATE_UNICODE_ENVIRONMENT | EXTENDED_STARTUPINFO_PRESENT,
+            CREATE_NO_WINDOW
+                | CREATE_NEW_PROCESS_GROUP
+                | CREATE_UNICODE_ENVIRONMENT
+                | EXTENDED_STARTUPINFO_PRESENT,
             variables.as_ptr().cast(),
             dir.as_ref().map_or(ptr::null(), |dir| dir.as_ptr()),
             (&raw const startup).cast(),
@@ -87,10 +98,19 @@ impl<'a> HandleList<'a> {
         unsafe {
             InitializeProcThreadAttributeList(ptr::null_mut(), 1, 0, &mut size);
             let mut buffer = vec![0_usize; size.div_ceil(size_of::<usize>())];
-            check(InitializeProcThreadAttributeList(buffer.as_mut_ptr().cast(), 1, 0, &mut size))?;
+            check(InitializeProcThreadAttributeList(
+                buffer.as_mut_ptr().cast(),
+                1,
+                0,
+                &mut size,
+            ))?;
             let mut list = Self { buffer, handles };
             for &handle in handles {
-                check(SetHandleInformation(handle, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT))?;
+                check(SetHandleInformation(
+                    handle,
+                    HANDLE_FLAG_INHERIT,
+                    HANDLE_FLAG_INHERIT,
+                ))?;
             }
             check(UpdateProcThreadAttribute(
                 list.as_ptr(),
@@ -121,13 +141,27 @@ impl Drop for HandleList<'_> {
 fn find_program(command: &Command) -> io::Result<PathBuf> {
     let program = Path::new(command.get_program());
     let dirs: Vec<PathBuf> = if program.components().count() > 1 {
-        vec![command.get_current_dir().map(PathBuf::from).unwrap_or_default()]
+        vec![
+            command
+                .get_current_dir()
+                .map(PathBuf::from)
+                .unwrap_or_default(),
+        ]
     } else {
-        let path = command.get_envs().find(|(name, _)| name.eq_ignore_ascii_case("PATH")).and_then(|(_, path)| path);
-        path.iter().flat_map(std::env::split_paths).filter(|dir| !dir.as_os_str().is_empty()).collect()
+        let path = command
+            .get_envs()
+            .find(|(name, _)| name.eq_ignore_ascii_case("PATH"))
+            .and_then(|(_, path)| path);
+        path.iter()
+            .flat_map(std::env::split_paths)
+            .filter(|dir| !dir.as_os_str().is_empty())
+            .collect()
     };
     let spellings = |path: PathBuf| [path.with_added_extension("exe"), path];
-    let found = dirs.iter().flat_map(|dir| spellings(dir.join(program))).find(|path| path.is_file());
+    let found = dirs
+        .iter()
+        .flat_map(|dir| spellings(dir.join(program)))
+        .find(|path| path.is_file());
     found.ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
@@ -138,14 +172,19 @@ fn command_line(command: &Command) -> io::Result<Vec<u16>> {
     for word in iter::once(command.get_program()).chain(command.get_args()) {
         let word = wide(word)?.into_vec();
         // `cmd.exe` does not recognise a switch in quotes.
-        let quotes = (word.is_empty() || word.iter().any(|&unit| unit <= space || unit == quote)).then_some(quote);
+        let quotes = (word.is_empty() || word.iter().any(|&unit| unit <= space || unit == quote))
+            .then_some(quote);
         line.extend(quotes);
         let mut backslashes = 0;
         for unit in word {
             if unit == quote {
                 line.extend(iter::repeat_n(backslash, backslashes + 1));
             }
-            backslashes = if unit == backslash { backslashes + 1 } else { 0 };
+            backslashes = if unit == backslash {
+                backslashes + 1
+            } else {
+                0
+            };
             line.push(unit);
         }
         if quotes.is_some() {
@@ -163,16 +202,25 @@ fn environment_block(command: &Command) -> io::Result<Vec<u16>> {
     let mut block = Vec::new();
     for (name, value) in command.get_envs() {
         let Some(value) = value else { continue };
-        block.extend(name.encode_wide().chain([u16::from(b'=')]).chain(wide(value)?.into_vec_with_nul()));
+        block.extend(
+            name.encode_wide()
+                .chain([u16::from(b'=')])
+                .chain(wide(value)?.into_vec_with_nul()),
+        );
     }
     block.extend([0, 0]);
     Ok(block)
 }
 
 fn wide(text: &OsStr) -> io::Result<U16CString> {
-    U16CString::from_os_str(text).map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))
+    U16CString::from_os_str(text)
+        .map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))
 }
 
 fn check(succeeded: i32) -> io::Result<()> {
-    if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    if succeeded == 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
 }

@@ -41,12 +41,19 @@ pub fn read(db: &mut Connection, now: Now) -> Result<Stored, Failure> {
     if verdict != "ok" {
         return Err(Failure::Damaged(verdict));
     }
-    let letters: Option<Vec<Letter>> = rows(&db, "SELECT * FROM letters ORDER BY rowid", letter)?.into_iter().collect();
-    let collected = format!("SELECT key, signature FROM collected WHERE until >= {} ORDER BY rowid", now.unix);
+    let letters: Option<Vec<Letter>> = rows(&db, "SELECT * FROM letters ORDER BY rowid", letter)?
+        .into_iter()
+        .collect();
+    let collected = format!(
+        "SELECT key, signature FROM collected WHERE until >= {} ORDER BY rowid",
+        now.unix
+    );
     Ok(Stored {
         known: rows(&db, "SELECT * FROM sessions ORDER BY rowid", known)?,
         letters: letters.ok_or_else(|| Failure::Damaged("a held message is not valid".into()))?,
-        collected: rows(&db, &collected, |row| Ok((key(row, "key")?, number(row, "signature")?)))?,
+        collected: rows(&db, &collected, |row| {
+            Ok((key(row, "key")?, number(row, "signature")?))
+        })?,
     })
 }
 
@@ -78,27 +85,63 @@ pub fn write(db: &mut Connection, batch: &[Write], now: Now) -> Result<(), Failu
 
 fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<usize> {
     let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values);
-    let discard = |postmark: &Postmark| run("DELETE FROM letters WHERE key = ?", params![postmark.key.to_be_bytes()]);
+    let discard = |postmark: &Postmark| {
+        run(
+            "DELETE FROM letters WHERE key = ?",
+            params![postmark.key.to_be_bytes()],
+        )
+    };
     match write {
         Write::Remember(known) => {
             let (id, name, group, cwd, seen) = columns(known);
-            run("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)", params![id, name, group, cwd, seen])
+            run(
+                "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)",
+                params![id, name, group, cwd, seen],
+            )
         }
         Write::Forget(id) => run("DELETE FROM sessions WHERE id = ?", params![id.as_bytes()]),
         Write::Hold(letter) => {
-            let ((id, name, group, cwd, seen), Postmark { key, signature, sender }) =
-                (columns(&letter.to), letter.postmark);
-            let (key, signature, sender) = (key.to_be_bytes(), signature.cast_signed(), sender.to_be_bytes());
-            let (from, message) = (json::decode(letter.from.as_bytes()), json::decode(letter.message.as_bytes()));
+            let (
+                (id, name, group, cwd, seen),
+                Postmark {
+                    key,
+                    signature,
+                    sender,
+                },
+            ) = (columns(&letter.to), letter.postmark);
+            let (key, signature, sender) = (
+                key.to_be_bytes(),
+                signature.cast_signed(),
+                sender.to_be_bytes(),
+            );
+            let (from, message) = (
+                json::decode(letter.from.as_bytes()),
+                json::decode(letter.message.as_bytes()),
+            );
             let expires = letter.expires.cast_signed();
-            let values = params![id, name, group, cwd, seen, key, signature, sender, from, message, expires];
-            run("REPLACE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+            let values = params![
+                id, name, group, cwd, seen, key, signature, sender, from, message, expires
+            ];
+            run(
+                "REPLACE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                values,
+            )
         }
         Write::Collect(postmark, until) => {
-            let values = params![postmark.key.to_be_bytes(), postmark.signature.cast_signed(), until.cast_signed()];
-            run("DELETE FROM collected WHERE until < ?", params![now.unix.cast_signed()])?;
+            let values = params![
+                postmark.key.to_be_bytes(),
+                postmark.signature.cast_signed(),
+                until.cast_signed()
+            ];
+            run(
+                "DELETE FROM collected WHERE until < ?",
+                params![now.unix.cast_signed()],
+            )?;
             run("REPLACE INTO collected VALUES (?, ?, ?)", values)?;
-            run("DELETE FROM collected WHERE rowid <= last_insert_rowid() - ?", params![RECENT_ENTRIES as i64])?;
+            run(
+                "DELETE FROM collected WHERE rowid <= last_insert_rowid() - ?",
+                params![RECENT_ENTRIES as i64],
+            )?;
             discard(postmark)
         }
         Write::Renew(postmark, expires) => run(
@@ -112,20 +155,33 @@ fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<usiz
 /// False for a new file.
 fn has_schema(db: &Connection) -> Result<bool, Failure> {
     match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        0 if db.table_exists(None, "letters")? => Err(Failure::Damaged("it has no format version".into())),
+        0 if db.table_exists(None, "letters")? => {
+            Err(Failure::Damaged("it has no format version".into()))
+        }
         0 => Ok(false),
         FORMAT => Ok(true),
         newer => Err(Failure::Newer(newer)),
     }
 }
 
-fn rows<T>(db: &Connection, sql: &str, read: fn(&Row<'_>) -> rusqlite::Result<T>) -> rusqlite::Result<Vec<T>> {
+fn rows<T>(
+    db: &Connection,
+    sql: &str,
+    read: fn(&Row<'_>) -> rusqlite::Result<T>,
+) -> rusqlite::Result<Vec<T>> {
     db.prepare(sql)?.query_map([], read)?.collect()
 }
 
 type SessionColumns<'a> = (&'a [u8], Option<&'a [u8]>, &'a [u8], &'a [u8], i64);
 
-fn columns(Known { address, group, cwd, seen }: &Known) -> SessionColumns<'_> {
+fn columns(
+    Known {
+        address,
+        group,
+        cwd,
+        seen,
+    }: &Known,
+) -> SessionColumns<'_> {
     (
         address.id.as_bytes(),
         address.name.as_ref().map(Text::as_bytes),
@@ -137,15 +193,32 @@ fn columns(Known { address, group, cwd, seen }: &Known) -> SessionColumns<'_> {
 
 fn known(row: &Row<'_>) -> rusqlite::Result<Known> {
     let text = |column| row.get::<_, Vec<u8>>(column).map(Text::from_wtf8);
-    let address = Address { id: text("id")?, name: row.get::<_, Option<Vec<u8>>>("name")?.map(Text::from_wtf8) };
-    Ok(Known { address, group: text("grp")?, cwd: text("cwd")?, seen: number(row, "seen")? })
+    let address = Address {
+        id: text("id")?,
+        name: row.get::<_, Option<Vec<u8>>>("name")?.map(Text::from_wtf8),
+    };
+    Ok(Known {
+        address,
+        group: text("grp")?,
+        cwd: text("cwd")?,
+        seen: number(row, "seen")?,
+    })
 }
 
 fn letter(row: &Row<'_>) -> rusqlite::Result<Option<Letter>> {
-    let postmark =
-        Postmark { key: key(row, "key")?, signature: number(row, "signature")?, sender: key(row, "sender")? };
+    let postmark = Postmark {
+        key: key(row, "key")?,
+        signature: number(row, "signature")?,
+        sender: key(row, "sender")?,
+    };
     let (from, message): (String, String) = (row.get("from_session")?, row.get("message")?);
-    Ok(Letter::new(postmark, known(row)?, &from, &message, number(row, "expires")?))
+    Ok(Letter::new(
+        postmark,
+        known(row)?,
+        &from,
+        &message,
+        number(row, "expires")?,
+    ))
 }
 
 fn key(row: &Row<'_>, column: &str) -> rusqlite::Result<u128> {

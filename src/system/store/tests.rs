@@ -37,17 +37,35 @@ fn write_sample(path: &Path) {
 }
 
 fn check_sample(path: &Path) {
-    let mut rig = Rig { broker: Broker::new(Settings::default(), load(path, at(0)), ids(1), at(0)), clock: 0 };
+    let mut rig = Rig {
+        broker: Broker::new(Settings::default(), load(path, at(0)), ids(1), at(0)),
+        clock: 0,
+    };
     let ann = rig.join("ann", "g");
     assert_eq!(rig.outcome(&ann, &send("bob", "collected")), "delivered");
-    assert!(rig.outcome(&ann, &send("bob", "first")).contains("is held for 60 minutes"));
-    let changed = with(send("bob", "first"), json!({"/message/content/text": "other"}));
-    assert!(rig.outcome(&ann, &changed).contains("different target or payload"));
+    assert!(
+        rig.outcome(&ann, &send("bob", "first"))
+            .contains("is held for 60 minutes")
+    );
+    let changed = with(
+        send("bob", "first"),
+        json!({"/message/content/text": "other"}),
+    );
+    assert!(
+        rig.outcome(&ann, &changed)
+            .contains("different target or payload")
+    );
 
     let bob = rig.broker.open();
     rig.write(bob, &registration("bob", "g"));
-    let mail: Vec<_> = rig.read(bob)[1..].iter().map(|it| json!([it["from"]["name"], it["message"]])).collect();
-    assert_eq!(mail, ["first", "second é"].map(|id| json!(["ann", send("bob", id)["message"]])));
+    let mail: Vec<_> = rig.read(bob)[1..]
+        .iter()
+        .map(|it| json!([it["from"]["name"], it["message"]]))
+        .collect();
+    assert_eq!(
+        mail,
+        ["first", "second é"].map(|id| json!(["ann", send("bob", id)["message"]]))
+    );
 }
 
 #[test]
@@ -67,10 +85,16 @@ fn a_store_of_format_1_opens_whole() {
 fn a_newer_or_damaged_store_is_refused_and_left_as_it_is() {
     let newer = [&FORMAT_1[..63], &[2], &FORMAT_1[64..]].concat();
     let torn = [&FORMAT_1[..8192], &vec![0xFF; FORMAT_1.len() - 8192]].concat();
-    for (bytes, cause) in [(&newer[..], "format 2, from a newer"), (&torn, "mail.db: "), (&[7; 4096], "not a database")]
-    {
+    for (bytes, cause) in [
+        (&newer[..], "format 2, from a newer"),
+        (&torn, "mail.db: "),
+        (&[7; 4096], "not a database"),
+    ] {
         let (_dir, path) = place(bytes);
-        assert!(load(&path, at(0)).unwrap_err().to_string().contains(cause), "{cause}");
+        assert!(
+            load(&path, at(0)).unwrap_err().to_string().contains(cause),
+            "{cause}"
+        );
         let (store, mut outcomes) = Store::start(path.clone(), false).unwrap();
         store.submit(vec![Write::Forget("id".into())]);
         assert!(outcomes.blocking_recv().unwrap().1.is_err());

@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use interprocess::ConnectWaitMode;
-use interprocess::local_socket::{self, ConnectOptions, GenericFilePath, ListenerOptions, Name, ToFsName as _};
+use interprocess::local_socket::{
+    self, ConnectOptions, GenericFilePath, ListenerOptions, Name, ToFsName as _,
+};
 
 pub use self::stream::Stream;
 use super::{Listener, PROBE_TIMEOUT};
@@ -29,12 +31,23 @@ pub struct Address {
 
 impl Address {
     pub fn of(path: &Path) -> io::Result<Self> {
-        match (SocketAddr::from_pathname(path), path.parent().zip(path.file_name())) {
-            (Ok(_), _) => Ok(Self { path: path.into(), _directory: None }),
+        match (
+            SocketAddr::from_pathname(path),
+            path.parent().zip(path.file_name()),
+        ) {
+            (Ok(_), _) => Ok(Self {
+                path: path.into(),
+                _directory: None,
+            }),
             (Err(_), Some((directory, name))) if cfg!(target_os = "linux") => {
                 let directory = File::open(directory)?;
-                let path = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string()).join(name);
-                Ok(Self { path, _directory: Some(directory) })
+                let path = Path::new("/proc/self/fd")
+                    .join(directory.as_raw_fd().to_string())
+                    .join(name);
+                Ok(Self {
+                    path,
+                    _directory: Some(directory),
+                })
             }
             (Err(_), _) => {
                 let problem = "the path is too long for a socket; choose a shorter agent directory";
@@ -61,7 +74,9 @@ pub fn listen_privately(options: ListenerOptions<'_>, path: &Path) -> io::Result
 pub fn is_listening(path: &Path) -> bool {
     let probe = || {
         let address = Address::of(path)?;
-        let options = ConnectOptions::new().name(address.name()?).wait_mode(ConnectWaitMode::Timeout(PROBE_TIMEOUT));
+        let options = ConnectOptions::new()
+            .name(address.name()?)
+            .wait_mode(ConnectWaitMode::Timeout(PROBE_TIMEOUT));
         let local_socket::Stream::UdSocket(stream) = options.connect_sync()?;
         // A killed broker's socket accepts for a moment longer. A live one hangs up in turn; that one resets.
         let mut stream = UnixStream::from(OwnedFd::from(stream));
@@ -69,5 +84,7 @@ pub fn is_listening(path: &Path) -> bool {
         stream.shutdown(std::net::Shutdown::Write)?;
         stream.read(&mut [0])
     };
-    probe().err().is_none_or(|error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut))
+    probe()
+        .err()
+        .is_none_or(|error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut))
 }

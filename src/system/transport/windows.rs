@@ -9,7 +9,9 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use interprocess::ConnectWaitMode;
-use interprocess::local_socket::{self, ConnectOptions, GenericFilePath, ListenerOptions, Name, ToFsName as _};
+use interprocess::local_socket::{
+    self, ConnectOptions, GenericFilePath, ListenerOptions, Name, ToFsName as _,
+};
 use interprocess::os::windows::local_socket::ListenerOptionsExt as _;
 use interprocess::os::windows::security_descriptor::SecurityDescriptor;
 
@@ -35,16 +37,23 @@ pub fn listen_privately(options: ListenerOptions<'_>, _: &Path) -> io::Result<Li
     // The user is named, because the default owner of what an elevated process creates is the administrators' group.
     let sid = user::sid()?;
     let sddl = widestring::U16CString::from_str_truncate(format!("O:{sid}D:P(A;;GA;;;{sid})"));
-    options.security_descriptor(SecurityDescriptor::deserialize(&sddl)?).create_tokio()
+    options
+        .security_descriptor(SecurityDescriptor::deserialize(&sddl)?)
+        .create_tokio()
 }
 
 /// Whether a live process listens there. Sends nothing, and blocks for about a second at most.
 pub fn is_listening(path: &Path) -> bool {
     let probe = || {
         let name = path.to_fs_name::<GenericFilePath>()?;
-        ConnectOptions::new().name(name).wait_mode(ConnectWaitMode::Timeout(PROBE_TIMEOUT)).connect_sync()
+        ConnectOptions::new()
+            .name(name)
+            .wait_mode(ConnectWaitMode::Timeout(PROBE_TIMEOUT))
+            .connect_sync()
     };
-    probe().err().is_none_or(|error| error.kind() == ErrorKind::TimedOut)
+    probe()
+        .err()
+        .is_none_or(|error| error.kind() == ErrorKind::TimedOut)
 }
 
 /// One end of a connection.
@@ -56,7 +65,11 @@ impl Stream {
     }
 
     /// Reads once, into the spare capacity. `Ok(0)` is the end of the stream.
-    pub fn poll_read(&mut self, buffer: &mut Vec<u8>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+    pub fn poll_read(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<usize>> {
         pin!(self.0.read_buf(buffer)).poll(cx)
     }
 

@@ -42,7 +42,11 @@ impl<'a> Str<'a> {
     /// The string that it stands for.
     #[inline]
     pub fn text(self) -> Text<'a> {
-        if self.escapes == Escapes::None { self.raw[1..self.raw.len() - 1].into() } else { self.unescape() }
+        if self.escapes == Escapes::None {
+            self.raw[1..self.raw.len() - 1].into()
+        } else {
+            self.unescape()
+        }
     }
 
     /// The JSON text as `JSON.stringify` spells it: equal strings give equal bytes.
@@ -75,26 +79,41 @@ impl<'a> Str<'a> {
             return Head { inner, mark: None };
         }
         let split_at_last_escape = |text: &'a str| {
-            let at = (text.len().saturating_sub(6)..text.len()).rfind(|&at| text.as_bytes()[at] == b'\\')?;
-            let backslashes = text[..at].bytes().rev().take_while(|&byte| byte == b'\\').count();
+            let at = (text.len().saturating_sub(6)..text.len())
+                .rfind(|&at| text.as_bytes()[at] == b'\\')?;
+            let backslashes = text[..at]
+                .bytes()
+                .rev()
+                .take_while(|&byte| byte == b'\\')
+                .count();
             (backslashes % 2 == 0).then(|| text.split_at(at))
         };
         let inner = &inner[..inner.floor_char_boundary(bytes)];
-        let is_partial = |escape: &str| escape.len() < if escape.starts_with("\\u") { 6 } else { 2 };
-        let inner =
-            split_at_last_escape(inner).filter(|(_, escape)| is_partial(escape)).map_or(inner, |(before, _)| before);
+        let is_partial =
+            |escape: &str| escape.len() < if escape.starts_with("\\u") { 6 } else { 2 };
+        let inner = split_at_last_escape(inner)
+            .filter(|(_, escape)| is_partial(escape))
+            .map_or(inner, |(before, _)| before);
         let is_high_surrogate = |escape: &str| {
-            let unit = escape.strip_prefix("\\u").and_then(|digits| u16::from_str_radix(digits, 16).ok());
+            let unit = escape
+                .strip_prefix("\\u")
+                .and_then(|digits| u16::from_str_radix(digits, 16).ok());
             unit.is_some_and(|unit| (0xD800..0xDC00).contains(&unit))
         };
         let unpaired = split_at_last_escape(inner).filter(|(_, escape)| is_high_surrogate(escape));
-        Head { inner: unpaired.map_or(inner, |(before, _)| before), mark: Some("") }
+        Head {
+            inner: unpaired.map_or(inner, |(before, _)| before),
+            mark: Some(""),
+        }
     }
 
     /// Like `head`, with an ellipsis where it is cut.
     pub fn abridged(self, bytes: usize) -> Head<'a> {
         let Head { inner, mark } = self.head(bytes);
-        Head { inner, mark: mark.and(Some("…")) }
+        Head {
+            inner,
+            mark: mark.and(Some("…")),
+        }
     }
 
     fn unescape(self) -> Text<'a> {

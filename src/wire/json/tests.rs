@@ -81,7 +81,12 @@ proptest! {
 #[test]
 fn any_depth_is_measured_without_overflowing_the_stack() {
     let deep = format!("{{\"a\":{}{}}}", "[".repeat(300_000), "]".repeat(300_000));
-    assert_eq!(parse(&deep, |scanner| scanner.fields(["a"]).map(|_| scanner.deepest())), Ok(300_001));
+    assert_eq!(
+        parse(&deep, |scanner| scanner
+            .fields(["a"])
+            .map(|_| scanner.deepest())),
+        Ok(300_001)
+    );
 }
 
 #[test]

@@ -35,8 +35,13 @@ impl<'a> Value<'a> {
 
     /// A string, still escaped.
     pub fn string(self) -> Option<Str<'a>> {
-        let Kind::String(escapes) = self.kind else { return None };
-        Some(Str { raw: self.raw, escapes })
+        let Kind::String(escapes) = self.kind else {
+            return None;
+        };
+        Some(Str {
+            raw: self.raw,
+            escapes,
+        })
     }
 
     /// A string, decoded.
@@ -51,12 +56,19 @@ impl<'a> Value<'a> {
 
     /// A finite number.
     pub fn number(self) -> Option<f64> {
-        (self.kind == Kind::Number).then(|| self.raw.parse().ok()).flatten().filter(|number: &f64| number.is_finite())
+        (self.kind == Kind::Number)
+            .then(|| self.raw.parse().ok())
+            .flatten()
+            .filter(|number: &f64| number.is_finite())
     }
 
     /// A whole number that is not negative. One that is too large is the largest.
     pub fn count(self) -> Option<u64> {
-        self.raw.parse().ok().or_else(|| self.number().filter(|number| *number >= 0.0).map(|number| number as u64))
+        self.raw.parse().ok().or_else(|| {
+            self.number()
+                .filter(|number| *number >= 0.0)
+                .map(|number| number as u64)
+        })
     }
 
     /// Whether this is `true`.
@@ -76,6 +88,10 @@ impl<'a> Value<'a> {
 
     /// An optional field: `Some(None)` if it is absent, and `None` if it has the wrong type.
     pub fn optional<T>(self, view: impl FnOnce(Self) -> Option<T>) -> Option<Option<T>> {
-        if self.is_absent() { Some(None) } else { view(self).map(Some) }
+        if self.is_absent() {
+            Some(None)
+        } else {
+            view(self).map(Some)
+        }
     }
 }

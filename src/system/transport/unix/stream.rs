@@ -35,11 +35,20 @@ impl Stream {
         local_socket::tokio::Stream::UdSocket(stream): local_socket::tokio::Stream,
     ) -> io::Result<Self> {
         let socket = register(OwnedFd::try_from(stream)?.into(), Interest::READABLE)?;
-        Ok(Self { socket: Some(socket), watches_room: 0, is_broken: false, runtime: Handle::current() })
+        Ok(Self {
+            socket: Some(socket),
+            watches_room: 0,
+            is_broken: false,
+            runtime: Handle::current(),
+        })
     }
 
     /// Reads once, into the spare capacity. `Ok(0)` is the end of the stream.
-    pub fn poll_read(&mut self, buffer: &mut Vec<u8>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+    pub fn poll_read(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<usize>> {
         if self.is_broken {
             match rustix::io::read(self.socket()?, spare_capacity(buffer)) {
                 Err(rustix::io::Errno::AGAIN) => {}
@@ -49,7 +58,9 @@ impl Stream {
         let room = buffer.capacity() - buffer.len();
         loop {
             let mut guard = ready!(self.socket()?.poll_read_ready(cx))?;
-            if let Ok(read) = guard.try_io(|socket| Ok(rustix::io::read(socket, spare_capacity(buffer))?)) {
+            if let Ok(read) =
+                guard.try_io(|socket| Ok(rustix::io::read(socket, spare_capacity(buffer))?))
+            {
                 // That was all there is, which saves a read that would only say so.
                 if read.as_ref().is_ok_and(|bytes| (1..room).contains(bytes)) {
                     guard.clear_ready();
@@ -69,7 +80,9 @@ impl Stream {
     fn try_write(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         if self.watches_room == 0 {
             match self.socket()?.get_ref().write(bytes) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => self.watch(CALM_WRITES, cx)?,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.watch(CALM_WRITES, cx)?
+                }
                 written => return Poll::Ready(written),
             }
         }
@@ -90,20 +103,32 @@ impl Stream {
 
     /// Tells the peer that nothing more will be written. Returns whether it will hear of that.
     pub fn half_close(&self) -> bool {
-        self.socket().and_then(|socket| socket.get_ref().shutdown(Shutdown::Write)).is_ok()
+        self.socket()
+            .and_then(|socket| socket.get_ref().shutdown(Shutdown::Write))
+            .is_ok()
     }
 
     fn socket(&self) -> io::Result<&AsyncFd<UnixStream>> {
-        self.socket.as_ref().ok_or_else(|| ErrorKind::NotConnected.into())
+        self.socket
+            .as_ref()
+            .ok_or_else(|| ErrorKind::NotConnected.into())
     }
 
     fn watch(&mut self, watches_room: u32, cx: &mut Context<'_>) -> io::Result<()> {
-        let interest = if watches_room > 0 { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
+        let interest = if watches_room > 0 {
+            Interest::READABLE | Interest::WRITABLE
+        } else {
+            Interest::READABLE
+        };
         let _inside = self.runtime.enter();
         // The task waits for input on the old registration.
         cx.waker().wake_by_ref();
         self.watches_room = watches_room;
-        self.socket = self.socket.take().map(|old| register(old.into_inner(), interest)).transpose()?;
+        self.socket = self
+            .socket
+            .take()
+            .map(|old| register(old.into_inner(), interest))
+            .transpose()?;
         Ok(())
     }
 }
@@ -124,12 +149,23 @@ mod tests {
         let (ours, mut theirs) = UnixStream::pair().unwrap();
         ours.set_nonblocking(true).unwrap();
         let socket = Some(register(ours, Interest::READABLE).unwrap());
-        let mut stream = Stream { socket, watches_room: 0, is_broken: false, runtime: Handle::current() };
+        let mut stream = Stream {
+            socket,
+            watches_room: 0,
+            is_broken: false,
+            runtime: Handle::current(),
+        };
         theirs.write_all(b"last words").unwrap();
         drop(theirs);
 
-        let (cx, mut buffer) = (&mut Context::from_waker(Waker::noop()), Vec::with_capacity(64));
-        assert!(matches!(stream.poll_write(b"anyone?", cx), Poll::Ready(Err(_))));
+        let (cx, mut buffer) = (
+            &mut Context::from_waker(Waker::noop()),
+            Vec::with_capacity(64),
+        );
+        assert!(matches!(
+            stream.poll_write(b"anyone?", cx),
+            Poll::Ready(Err(_))
+        ));
         assert!(stream.poll_read(&mut buffer, cx).is_ready());
         assert_eq!(buffer, b"last words");
     }

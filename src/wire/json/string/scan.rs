@@ -16,7 +16,8 @@ type Scanned = Result<(usize, Escapes), usize>;
 pub(in crate::wire::json) fn scan(input: &[u8], start: usize) -> Scanned {
     // Keys, names and ids end within a few small vectors, and have no escapes.
     for (index, bytes) in input[start..].as_chunks().0.iter().take(3).enumerate() {
-        let first = dispatch!(Level::baseline(), simd => special_bytes(simd, bytes)).trailing_zeros() as usize;
+        let first = dispatch!(Level::baseline(), simd => special_bytes(simd, bytes))
+            .trailing_zeros() as usize;
         match bytes.get(first) {
             Some(b'"') => return Ok((start + 16 * index + first + 1, Escapes::None)),
             Some(_) => break,
@@ -51,26 +52,37 @@ fn scan_blocks<S: Simd>(simd: S, input: &[u8], start: usize) -> Scanned {
         let bytes = u8x64::from_slice(simd, block);
         let (quotes, backslashes) = (bytes.simd_eq(b'"'), bytes.simd_eq(b'\\'));
         let escaped = escaped_bytes(backslashes.to_bitmask(), &mut starts_escaped);
-        let common = quotes | backslashes | bytes.simd_eq(b'n') | bytes.simd_eq(b't') | bytes.simd_eq(b'r');
+        let common =
+            quotes | backslashes | bytes.simd_eq(b'n') | bytes.simd_eq(b't') | bytes.simd_eq(b'r');
         let mut rare = escaped & !common.to_bitmask();
         let ends = (quotes | bytes.simd_le(0x1F)).to_bitmask() & !escaped;
         let inside = ends.wrapping_sub(1) & !ends;
 
-        escapes = escapes.max(if escaped & inside == 0 { Escapes::None } else { Escapes::Usual });
+        escapes = escapes.max(if escaped & inside == 0 {
+            Escapes::None
+        } else {
+            Escapes::Usual
+        });
         rare &= inside;
         while rare != 0 {
             let letter = at + rare.trailing_zeros() as usize;
             match input[letter..] {
                 [b'b' | b'f', ..] => {}
                 [b'/', ..] => escapes = Escapes::Other,
-                [b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => escapes = Escapes::Other,
+                [b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => {
+                    escapes = Escapes::Other
+                }
                 _ => return Err(letter - 1),
             }
             rare &= rare - 1;
         }
         if ends != 0 {
             let end = at + ends.trailing_zeros() as usize;
-            return if input[end] == b'"' { Ok((end + 1, escapes)) } else { Err(end) };
+            return if input[end] == b'"' {
+                Ok((end + 1, escapes))
+            } else {
+                Err(end)
+            };
         }
     }
     Err(input.len())
