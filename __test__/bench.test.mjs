@@ -1,12 +1,12 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { describe, expect, test } from "vitest";
-import { growth } from "../bench/soak-gauges.mjs";
-import { Traffic } from "../bench/traffic.mjs";
+import { growth } from "../benches/system/soak-gauges.mjs";
+import { Traffic } from "../benches/system/traffic.mjs";
 import { EXECUTABLE, projectPath } from "./support/sandbox.mjs";
 
 const node = (...args) => promisify(execFile)(process.execPath, args, { cwd: projectPath(".") });
-const bench = (...args) => node("bench/bench.mjs", "--quick", "--runtime", process.execPath, ...args);
+const bench = (...args) => node("benches/system/bench.mjs", "--quick", "--runtime", process.execPath, ...args);
 
 describe.runIf(process.platform === "linux")("the benchmark and the soak", () => {
   test("the benchmark compares another broker and client with ours", async () => {
@@ -31,7 +31,7 @@ describe.runIf(process.platform === "linux")("the benchmark and the soak", () =>
   });
 
   test("the soak runs every activity and prints its samples", async () => {
-    const { stdout } = await node("--expose-gc", "bench/soak.mjs", "--minutes", "0.01");
+    const { stdout } = await node("--expose-gc", "benches/system/soak.mjs", "--minutes", "0.01");
     expect(stdout).toMatch(/Broker MiB.*stalled-reader.*No message was lost/s);
   });
 });

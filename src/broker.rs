@@ -5,10 +5,9 @@
 
 mod answer;
 mod asks;
+mod connections;
 mod desk;
-mod directory;
-mod history;
-mod links;
+mod journal;
 pub mod mail;
 mod membership;
 mod pi;
@@ -18,6 +17,7 @@ mod remote;
 mod resume;
 mod send;
 mod session;
+mod sessions;
 mod succession;
 mod supervisor;
 mod survey;
@@ -26,13 +26,13 @@ pub(crate) mod tests;
 
 use uuid::Uuid;
 
-use self::directory::Directory;
-pub use self::history::History;
-pub use self::links::LinkId;
-use self::links::Links;
+pub use self::connections::LinkId;
+use self::connections::Links;
+pub use self::journal::History;
 use self::mail::{Mailbox, Stored};
 use self::resume::Recovery;
 use self::send::Delivery;
+use self::sessions::Directory;
 use self::supervisor::Supervision;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now, Recent};

@@ -4,10 +4,10 @@
 //! validator, so that a mistake costs one call rather than the connection.
 
 mod asks;
+mod bridge;
 mod calls;
 mod copies;
 mod event;
-mod gateway;
 mod inbox;
 mod message_ids;
 mod pending;

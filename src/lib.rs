@@ -16,18 +16,23 @@
 pub mod address;
 pub mod broker;
 pub mod client;
+pub mod driver;
 pub mod error;
+pub mod os;
 pub mod queue;
-pub mod system;
 pub mod time;
 pub mod wire;
 
 #[cfg(feature = "cli")]
+pub mod bridge;
+#[cfg(feature = "cli")]
 pub mod cli;
 #[cfg(feature = "cli")]
-pub mod link;
-#[cfg(feature = "cli")]
 pub mod mcp;
+#[cfg(feature = "cli")]
+pub mod server;
+#[cfg(feature = "cli")]
+pub mod setup;
 // napi registers no exports in a test build, and the addon is tested from JavaScript.
 #[cfg(all(feature = "node", not(test)))]
 pub mod node;

@@ -18,9 +18,9 @@ use serde_json::json;
 
 use self::tools::{Agent, Call};
 use self::transport::{Handovers, Stdio};
+use crate::driver::async_client::Desk;
 use crate::error::{Code, Error};
-use crate::system::environment::Environment;
-use crate::system::line::Desk;
+use crate::os::environment::Environment;
 
 /// How much mail goes to a model at a time. Hosts cut the output of hooks and tools from 10,000 bytes on, and a
 /// message takes more room there than on the wire.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::session::Session;
-use super::{Broker, LinkId, history};
+use super::{Broker, LinkId, journal};
 use crate::address::presence::{Patience, is_idle};
 use crate::address::target::Address;
 use crate::error::{Code, Error};
@@ -378,7 +378,7 @@ impl Broker {
                     .and_then(Draft::into_message),
             ) {
                 history.message(
-                    &history::origin(&Address::of(&from), recipient.group()),
+                    &journal::origin(&Address::of(&from), recipient.group()),
                     &recipient.party,
                     &message,
                     false,

@@ -13,7 +13,7 @@ pub(super) use self::mailbox::Mailbox;
 use self::mailbox::State;
 pub use self::records::{Known, Letter, Postmark, Stored, Write};
 use super::send::{Delivery, Envelope, Setback, check_signature};
-use super::{Broker, LinkId, history};
+use super::{Broker, LinkId, journal};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 
@@ -131,7 +131,7 @@ impl Broker {
                 .error(Code::MailFull, &format!("{state}: {full}")));
         }
         if let Some(history) = &mut self.history {
-            let to = history::party(attendant.map_or(&letter.to.address, |attendant| {
+            let to = journal::party(attendant.map_or(&letter.to.address, |attendant| {
                 &self.directory[attendant].address
             }));
             history.message(

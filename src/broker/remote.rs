@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 use uuid::Uuid;
 
 use super::answer::write_ids;
-use super::links::Room;
+use super::connections::Room;
 use super::mail::Known;
 use super::send::{Envelope, Route, Setback};
-use super::{Broker, Flow, LinkId, history};
+use super::{Broker, Flow, LinkId, journal};
 use crate::address::target::{Address, NOT_FOUND};
 use crate::error::{Code, Error};
 use crate::time::Now;
@@ -127,7 +127,7 @@ impl Broker {
         if let Some(lines) = &mut self.history {
             lines.message(
                 &self.directory[sender].origin,
-                &history::party(&to),
+                &journal::party(&to),
                 &envelope.message,
                 false,
                 now,

@@ -4,7 +4,7 @@ use twox_hash::XxHash3_128;
 use uuid::Uuid;
 
 use super::answer::write_ids;
-use super::links::{MAX_UNREAD_BYTES, Room};
+use super::connections::{MAX_UNREAD_BYTES, Room};
 use super::recipient::Recipient;
 use super::session::Session;
 use super::{Broker, Flow, LinkId};

@@ -6,7 +6,7 @@ use twox_hash::XxHash3_128;
 use uuid::Uuid;
 
 use super::asks::Ask;
-use super::history;
+use super::journal;
 use super::mail::Known;
 use super::resume::Native;
 use super::supervisor::SupervisorLink;
@@ -100,8 +100,8 @@ impl Session {
         };
         Self {
             json: render(&fixed, &presence, record.last_activity),
-            party: history::party(&address),
-            origin: history::origin(
+            party: journal::party(&address),
+            origin: journal::origin(
                 &address,
                 presence.group.as_ref().unwrap_or(&Text::default()),
             ),
@@ -186,8 +186,8 @@ impl Session {
         if moves {
             self.address.name.clone_from(&self.presence.name);
             (self.party, self.origin) = (
-                history::party(&self.address),
-                history::origin(&self.address, self.group()),
+                journal::party(&self.address),
+                journal::origin(&self.address, self.group()),
             );
         }
     }

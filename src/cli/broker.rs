@@ -14,10 +14,11 @@ use super::common::failure::{Failure, Outcome};
 use super::common::{signals, terminal};
 use crate::broker::Settings;
 use crate::error::Error;
-use crate::system::config::Config;
-use crate::system::environment::Environment;
-use crate::system::paths::Paths;
-use crate::system::{files, log, server, spawn};
+use crate::os::environment::Environment;
+use crate::os::paths::Paths;
+use crate::os::{files, log, spawn};
+use crate::server;
+use crate::server::config::Config;
 
 const FLAGS: [&str; 2] = ["--keep-alive", "--detach"];
 

@@ -13,8 +13,8 @@ use super::common::failure::{Failure, Outcome};
 use super::common::options::Context;
 use super::common::terminal;
 
-use crate::system::log;
-use crate::system::paths::Paths;
+use crate::os::log;
+use crate::os::paths::Paths;
 
 const LOG_LINES: usize = 10;
 

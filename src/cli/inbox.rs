@@ -8,9 +8,9 @@ use self::hook::Hook;
 use super::common::failure::Outcome;
 use super::common::options::{Context, Name};
 use super::common::{message, times};
+use crate::driver::async_client::Line;
 use crate::error::Code;
 use crate::mcp::MODEL_BYTES;
-use crate::system::line::Line;
 
 #[derive(clap::Args)]
 #[command(

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::common::failure::Outcome;
 use super::common::options::Context;
 use super::common::{signals, terminal};
-use crate::link::{self, Access, machine_name};
+use crate::bridge::{self, Access, machine_name};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -32,7 +32,7 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
             )),
         };
     };
-    Ok(link::run(
+    Ok(bridge::run(
         &context.env,
         &args.access,
         machine,

@@ -11,7 +11,7 @@ use super::common::options::Context;
 use super::common::terminal::{self, one_line};
 use super::common::{message, times};
 use crate::address::target::name_key;
-use crate::system::line::Row;
+use crate::driver::async_client::Row;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  intercom list\n  intercom list --all --json")]

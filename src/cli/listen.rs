@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::common::failure::Outcome;
 use super::common::options::{Context, Name};
 use super::common::{message, signals, terminal, times};
+use crate::driver::async_client::{Draft, Identity, Line, Message};
 use crate::error::Error;
-use crate::system::line::{Draft, Identity, Line, Message};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -11,9 +11,9 @@ use super::common::failure::{Failure, Outcome};
 use super::common::options::Context;
 use super::common::terminal::{self, BAD, FAINT, GOOD, NAME, WAITING, paint};
 use super::common::times;
-use crate::system::config::Config;
-use crate::system::history::{Entry, Kind, Reader};
-use crate::system::paths::Paths;
+use crate::os::paths::Paths;
+use crate::server::config::Config;
+use crate::server::history::{Entry, Kind, Reader};
 use crate::time::Millis;
 
 /// How often `--follow` looks for more.

@@ -4,8 +4,8 @@ use super::common::failure::Outcome;
 use super::common::input::Content;
 use super::common::options::Context;
 use super::send;
-use crate::system::line::{Desk, Identity, Line, replies};
-use crate::system::paths::Paths;
+use crate::driver::async_client::{Desk, Identity, Line, replies};
+use crate::os::paths::Paths;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -5,7 +5,7 @@ use super::common::failure::Outcome;
 use super::common::message;
 use super::common::options::{Context, Outgoing};
 use super::common::terminal::{self, GOOD, WAITING, one_line, paint};
-use crate::system::line::{Draft, Line, Status};
+use crate::driver::async_client::{Draft, Line, Status};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -7,9 +7,9 @@ use super::common::failure::Outcome;
 use super::common::options::Context;
 use super::common::terminal::{say, write_json};
 use crate::error::Code;
-use crate::system::adoption::host::Extension;
-use crate::system::adoption::package::Package;
-use crate::system::adoption::{plan_setup, plan_undo};
+use crate::setup::host::Extension;
+use crate::setup::package::Package;
+use crate::setup::{plan_setup, plan_undo};
 
 const NO_HOST: &str = "No installed Atomic was found on PATH. Name its builtin/intercom directory with \
     --extension-dir DIR, or switch the broker alone with --broker-only.";

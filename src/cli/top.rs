@@ -14,10 +14,10 @@ use super::common::failure::{Failure, Outcome};
 use super::common::options::Context;
 use super::common::{message, signals, terminal};
 use super::log;
+use crate::driver::async_client::{Line, Row};
 use crate::error::Error;
-use crate::system::history::Reader;
-use crate::system::line::{Line, Row};
-use crate::system::paths::Paths;
+use crate::os::paths::Paths;
+use crate::server::history::Reader;
 
 const REFRESH: Duration = Duration::from_millis(500);
 const JSON_REFRESH: Duration = Duration::from_secs(1);

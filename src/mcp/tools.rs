@@ -10,10 +10,10 @@ use tokio::sync::{Mutex, watch};
 
 use super::MODEL_BYTES;
 use crate::address::group;
+use crate::driver::async_client::{Attachment, Batch, Desk, Draft, Identity, Line, replies};
 use crate::error::{Code, Error};
-use crate::system::environment::Environment;
-use crate::system::line::{Attachment, Batch, Desk, Draft, Identity, Line, replies};
-use crate::system::paths::Paths;
+use crate::os::environment::Environment;
+use crate::os::paths::Paths;
 
 /// Some hosts give a tool call 60 s.
 pub const MAX_WAIT_SECONDS: f64 = 45.0;

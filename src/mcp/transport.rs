@@ -12,7 +12,7 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::io::{Stdin, Stdout};
 use tokio::sync::oneshot;
 
-use crate::system::line::Batch;
+use crate::driver::async_client::Batch;
 use crate::wire::MAX_REQUEST_BYTES;
 
 /// The mail in each result that is on its way out.

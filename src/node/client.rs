@@ -12,8 +12,8 @@ use super::convert::{Result, callback, environment, error_json};
 use super::io_thread;
 use super::spawn::JsLaunch;
 use crate::client::{CallId, Client, Event};
+use crate::driver::{Connection, Destination};
 use crate::error::Error;
-use crate::system::connection::{Connection, Destination};
 use crate::time::Now;
 use crate::wire::write::{Json, ToJson};
 

@@ -9,7 +9,7 @@ use napi_derive::napi;
 
 use crate::address::target::Address;
 use crate::error::Error;
-use crate::system::environment::Environment;
+use crate::os::environment::Environment;
 use crate::wire::Text;
 use crate::wire::write::{ToJson, object};
 

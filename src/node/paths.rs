@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use napi_derive::napi;
 
 use super::convert::environment;
-use crate::system::log;
-use crate::system::paths::Paths;
+use crate::os::log;
+use crate::os::paths::Paths;
 
 #[napi]
 pub const LOG_TAIL_BYTES: u32 = log::MAX_BYTES as u32;

@@ -8,8 +8,8 @@ use napi_derive::napi;
 
 use super::convert::{Result, callback, environment, error_json};
 use crate::error::{Code, Error};
-use crate::system::paths::Paths;
-use crate::system::spawn::{self, Launch};
+use crate::os::paths::Paths;
+use crate::os::spawn::{self, Launch};
 use crate::wire::write::Json;
 
 #[napi]

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::harness::{Peer, Rig, send};
 use crate::broker::Flow;
-use crate::broker::links::{MAX_UNREAD_BYTES, STALL_MS};
+use crate::broker::connections::{MAX_UNREAD_BYTES, STALL_MS};
 use crate::testing::at;
 use crate::wire::{Excess, MIB};
 

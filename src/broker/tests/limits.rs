@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::harness::{Peer, Rig, registration, send, with};
 use crate::broker::Flow;
-use crate::broker::links::{MAX_UNREAD_BYTES, STALL_MS};
+use crate::broker::connections::{MAX_UNREAD_BYTES, STALL_MS};
 use crate::testing::at;
 use crate::wire::{MAX_DEPTH, MAX_SESSION_BYTES, MIB};
 

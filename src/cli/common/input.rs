@@ -8,8 +8,8 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::failure::Failure;
 use super::terminal;
+use crate::driver::async_client::{Attachment, Draft};
 use crate::error::{Code, Error};
-use crate::system::line::{Attachment, Draft};
 use crate::wire::{MAX_REQUEST_BYTES, MIB};
 
 #[derive(clap::Args)]

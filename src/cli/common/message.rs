@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use super::failure::Outcome;
 use super::terminal::{self, BAD, FAINT, NAME, WAITING, paint};
 use super::times;
-use crate::system::line::{Batch, Line, Message};
+use crate::driver::async_client::{Batch, Line, Message};
 
 /// How much mail is taken at a time.
 pub const BATCH_BYTES: u64 = 256 * 1024;

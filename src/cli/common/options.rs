@@ -7,10 +7,10 @@ use super::failure::Failure;
 use super::input::Content;
 use super::terminal;
 use crate::address::group;
+use crate::driver::async_client::{Desk, Draft, Identity, Line};
 use crate::error::Error;
-use crate::system::config::Config;
-use crate::system::environment::Environment;
-use crate::system::line::{Desk, Draft, Identity, Line};
+use crate::os::environment::Environment;
+use crate::server::config::Config;
 use crate::wire::Text;
 
 #[derive(clap::Args, Default)]

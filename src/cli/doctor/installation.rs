@@ -5,13 +5,13 @@ use std::process::Command;
 
 use super::Report;
 use crate::error::Error;
-use crate::system::adoption::host::Extension;
-use crate::system::adoption::package::Package;
-use crate::system::adoption::record::Record;
-use crate::system::adoption::{Plan, launcher, shims};
-use crate::system::config::Config;
-use crate::system::environment::Environment;
-use crate::system::paths::Paths;
+use crate::os::environment::Environment;
+use crate::os::paths::Paths;
+use crate::server::config::Config;
+use crate::setup::host::Extension;
+use crate::setup::package::Package;
+use crate::setup::record::Record;
+use crate::setup::{Plan, launcher, shims};
 
 const RUN_SETUP: &str = "Run `intercom setup`.";
 const REINSTALL: &str = "Run `npm install -g intercom-native` and `intercom setup`.";

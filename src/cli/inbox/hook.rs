@@ -6,8 +6,8 @@ use serde_json::json;
 
 use crate::cli::common::failure::Outcome;
 use crate::cli::common::{message, terminal};
+use crate::driver::async_client::Message;
 use crate::error::{Code, Error};
-use crate::system::line::Message;
 use crate::wire::json::{self, Value};
 
 /// The events whose answer reaches the model. At any other, mail that was printed would be lost.

@@ -6,7 +6,7 @@ use super::{summary, tag};
 use crate::address::target::name_key;
 use crate::cli::common::failure::{Failure, Outcome};
 use crate::cli::common::terminal::{one_line, say};
-use crate::system::history::{Entry, Kind, Party};
+use crate::server::history::{Entry, Kind, Party};
 use crate::wire::Text;
 
 /// A longer label would make the diagram too wide to read.

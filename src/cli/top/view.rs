@@ -14,8 +14,8 @@ use ratatui::widgets::{self, Block, Borders, Cell, Paragraph, Table};
 use crate::cli::common::terminal::{self, BAD, GOOD, one_line};
 use crate::cli::common::times;
 use crate::cli::{list, log};
-use crate::system::history::{Entry, Kind};
-use crate::system::line::Row;
+use crate::driver::async_client::Row;
+use crate::server::history::{Entry, Kind};
 
 /// More than any terminal shows.
 const MAX_MESSAGES: usize = 200;

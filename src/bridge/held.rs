@@ -1,0 +1,135 @@
+//! Batches that wait in JetStream. A machine takes the oldest of its own and then deletes it, so no consumer or
+//! position has to be kept anywhere.
+
+use std::time::Duration;
+
+use async_nats::HeaderMap;
+use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::jetstream::context::{CreateStreamErrorKind, PublishErrorKind};
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::stream::{Config, DiscardPolicy, RawMessageErrorKind};
+use async_nats::jetstream::{Context, ErrorCode};
+
+use super::names::Subjects;
+use super::nats::Server;
+use crate::wire::MIB;
+
+const STREAM: &str = "INTERCOM";
+const MAX_BYTES: usize = 256 * MIB;
+const MAX_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+const NO_JETSTREAM: [ErrorCode; 2] = [
+    ErrorCode::JETSTREAM_NOT_ENABLED,
+    ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT,
+];
+
+/// Why JetStream did not do something.
+pub enum Trouble {
+    /// It is not enabled.
+    Absent,
+    /// It said no.
+    Refused(String),
+    /// It did not answer, and may have done it all the same.
+    Silent(String),
+}
+
+impl Server {
+    /// Stores a batch. Storing one with the same id again changes nothing.
+    pub async fn hold(&self, subject: String, id: &str, batch: Vec<u8>) -> Result<(), Trouble> {
+        let context = self.jetstream().ok_or(Trouble::Absent)?;
+        let mut headers = HeaderMap::new();
+        headers.insert(NATS_MESSAGE_ID, id);
+        let publish = async || {
+            context
+                .publish_with_headers(subject.clone(), headers.clone(), batch.clone().into())
+                .await?
+                .await
+        };
+        let mut stored = publish().await;
+        if stored
+            .as_ref()
+            .is_err_and(|error| error.kind() == PublishErrorKind::StreamNotFound)
+        {
+            self.create_stream(&context).await?;
+            stored = publish().await;
+        }
+        stored.map(drop).map_err(|error| match error.kind() {
+            PublishErrorKind::TimedOut | PublishErrorKind::BrokenPipe => {
+                Trouble::Silent(error.to_string())
+            }
+            _ => Trouble::Refused(error.to_string()),
+        })
+    }
+
+    /// The oldest batch on these subjects. `Err` if it cannot be told whether there is one.
+    pub async fn oldest_held(&self, subjects: &str) -> Result<Option<StreamMessage>, ()> {
+        let Some(context) = self.jetstream() else {
+            return Ok(None);
+        };
+        let stream = context.get_stream_no_info(STREAM).await.map_err(drop)?;
+        let is_nowhere = |code| code == ErrorCode::STREAM_NOT_FOUND || NO_JETSTREAM.contains(&code);
+        stream
+            .get_first_raw_message_by_subject(subjects, 1)
+            .await
+            .map(Some)
+            .or_else(|error| match error.kind() {
+                RawMessageErrorKind::NoMessageFound => Ok(None),
+                RawMessageErrorKind::JetStream(cause) if is_nowhere(cause.error_code()) => Ok(None),
+                _ => Err(()),
+            })
+    }
+
+    /// Deletes the batches on a subject up to this one.
+    pub async fn release_held(&self, subject: &str, sequence: u64) -> Result<(), ()> {
+        let stream = self
+            .jetstream()
+            .ok_or(())?
+            .get_stream_no_info(STREAM)
+            .await
+            .map_err(drop)?;
+        stream
+            .purge()
+            .filter(subject)
+            .sequence(sequence + 1)
+            .await
+            .map(drop)
+            .map_err(drop)
+    }
+
+    async fn create_stream(&self, context: &Context) -> Result<(), Trouble> {
+        let config = |num_replicas| Config {
+            name: STREAM.into(),
+            subjects: vec![Subjects::ALL_HELD.into()],
+            max_bytes: MAX_BYTES as i64,
+            max_age: MAX_AGE,
+            discard: DiscardPolicy::New,
+            num_replicas,
+            ..Config::default()
+        };
+        let info = self.client.server_info();
+        let replicas = if info.cluster.is_some() {
+            info.connect_urls.len().clamp(2, 3)
+        } else {
+            1
+        };
+        context
+            .get_or_create_stream(config(replicas))
+            .await
+            .map(drop)
+            .map_err(|error| match error.kind() {
+                CreateStreamErrorKind::JetStream(cause)
+                    if NO_JETSTREAM.contains(&cause.error_code()) =>
+                {
+                    Trouble::Absent
+                }
+                _ => Trouble::Refused(error.to_string()),
+            })
+    }
+
+    fn jetstream(&self) -> Option<Context> {
+        self.client
+            .server_info()
+            .jetstream
+            .then(|| self.context.clone())
+    }
+}

@@ -1,0 +1,359 @@
+//! A session for front ends in Rust: a [`Connection`] whose calls can be awaited.
+
+mod bridge;
+mod mail;
+mod records;
+pub mod replies;
+mod send;
+
+use std::collections::{HashMap, VecDeque};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, Notify, watch};
+
+pub use self::bridge::LINK_MODEL;
+pub use self::mail::Batch;
+pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, Status, Wait};
+use super::{Connection, Destination};
+use crate::address::target::name_key;
+use crate::client::{Answer, BrokerInfo, CallId, Client, Event};
+use crate::error::{Code, Error};
+use crate::os::clock;
+use crate::os::environment::Environment;
+use crate::os::spawn::Launch;
+use crate::time::Now;
+use crate::wire::native::Unread;
+use crate::wire::write::Json;
+
+/// What a sender without a name of its own is called.
+const ANONYMOUS: &str = "cli";
+const MAX_NAME_BYTES: usize = 256;
+/// How often to start a broker that turns out to be exiting.
+const CONNECT_ATTEMPTS: usize = 3;
+
+/// A name that outlasts processes, and has an inbox.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Desk {
+    /// The name.
+    pub name: String,
+    /// The group that it belongs to, wherever its sessions are.
+    pub group: String,
+}
+
+impl Desk {
+    /// Whether this is its name, however it is typed.
+    pub fn is_called(&self, name: &str) -> bool {
+        name_key(&name.into()) == name_key(&self.name.as_str().into())
+    }
+
+    /// The trimmed name, if it can be a desk's.
+    pub fn check_name(name: &str) -> Result<String, Error> {
+        match name.trim() {
+            "" => Err(Code::InvalidArgument.error("a name cannot be blank")),
+            name if name.len() > MAX_NAME_BYTES => Err(Code::InvalidArgument
+                .error(format!("a name can have {MAX_NAME_BYTES} bytes at most"))),
+            name => Ok(name.into()),
+        }
+    }
+}
+
+/// Who a session is.
+#[derive(Debug, Clone)]
+pub struct Identity {
+    /// Its group.
+    pub group: String,
+    /// The desk at which it works.
+    pub desk: Option<Desk>,
+    /// Set for a session that is listed and can be asked; says what it is, in the place of a model.
+    pub attends_as: Option<&'static str>,
+}
+
+impl Identity {
+    fn of(registration: &Value) -> Self {
+        let group = registration["session"]["group"]
+            .as_str()
+            .unwrap_or_default();
+        Self {
+            group: group.into(),
+            desk: None,
+            attends_as: None,
+        }
+    }
+}
+
+/// A connected session.
+pub struct Line {
+    /// The session's id.
+    pub id: String,
+    /// Who it was when it connected.
+    pub identity: Identity,
+    /// What its broker said of itself, if that is ours.
+    pub broker: Option<BrokerInfo>,
+    /// Where that broker is.
+    pub destination: Arc<Destination>,
+    connection: Arc<Connection>,
+    state: watch::Sender<State>,
+    /// Held while mail is taken, so that each taker gets the letters that it asked for.
+    taking: Mutex<()>,
+}
+
+/// What the connection has reported, and nobody has picked up yet.
+#[derive(Default)]
+struct State {
+    registered: Option<(String, Option<BrokerInfo>)>,
+    results: HashMap<CallId, Result<Answer, Error>>,
+    messages: VecDeque<Message>,
+    unread: Unread,
+    /// Grows whenever there may be more to take.
+    mail_changes: u64,
+    relays: Vec<Json>,
+    has_changed: bool,
+    end: Option<Error>,
+}
+
+impl State {
+    fn absorb(&mut self, event: Event) {
+        match event {
+            Event::Connected {
+                session_id, broker, ..
+            } => self.registered = Some((session_id.to_string(), broker)),
+            Event::Settled(call, result) => _ = self.results.insert(call, result),
+            Event::Message {
+                from,
+                message,
+                mail,
+                ..
+            } => {
+                self.messages.extend(Message::read(&from, &message, mail));
+                self.mail_changes += 1;
+            }
+            Event::Mail(unread) => {
+                (self.unread, self.mail_changes) = (unread, self.mail_changes + 1)
+            }
+            Event::Relay(frame) => self.relays.push(frame),
+            Event::Changed => self.has_changed = true,
+            Event::Closed(cause) => self.end = Some(cause),
+            _ => {}
+        }
+    }
+}
+
+impl Line {
+    /// Starts a broker if none runs, and registers.
+    pub async fn open(env: &Environment, identity: Identity) -> Result<Self, Error> {
+        Self::start_and_connect(env, &registration(&identity), &identity).await
+    }
+
+    /// Starts a broker if none runs, and registers as [`Client::new`] is told to.
+    pub async fn open_as(env: &Environment, registration: &Value) -> Result<Self, Error> {
+        Self::start_and_connect(env, &registration.to_string(), &Identity::of(registration)).await
+    }
+
+    /// Registers with a broker that is running.
+    pub async fn open_at(
+        destination: &Arc<Destination>,
+        registration: &Value,
+    ) -> Result<Self, Error> {
+        Self::connect(
+            destination,
+            &registration.to_string(),
+            &Identity::of(registration),
+        )
+        .await
+    }
+
+    async fn start_and_connect(
+        env: &Environment,
+        registration: &str,
+        identity: &Identity,
+    ) -> Result<Self, Error> {
+        let executable = std::env::current_exe()
+            .map_err(Error::at("find", Path::new("the running executable")))?;
+        let destination = Destination::new(env, Some(Launch::Native(executable)));
+        let mut attempts = 1..CONNECT_ATTEMPTS;
+        loop {
+            destination.ensure_broker()?;
+            match Self::connect(&destination, registration, identity).await {
+                Err(Error {
+                    code: Code::Disconnected | Code::Io(_),
+                    ..
+                }) if attempts.next().is_some() => {}
+                connected => return connected,
+            }
+        }
+    }
+
+    async fn connect(
+        destination: &Arc<Destination>,
+        registration: &str,
+        identity: &Identity,
+    ) -> Result<Self, Error> {
+        let has_events = Arc::new(Notify::new());
+        let notify = Arc::clone(&has_events);
+        let (connection, task) =
+            Connection::open(Arc::clone(destination), registration, move || {
+                notify.notify_one()
+            })?;
+        let (connection, state) = (Arc::new(connection), watch::Sender::new(State::default()));
+        tokio::spawn(task);
+        let (source, sink) = (Arc::downgrade(&connection), state.clone());
+        tokio::spawn(async move {
+            while sink.borrow().end.is_none() {
+                has_events.notified().await;
+                let Some(source) = source.upgrade() else {
+                    return;
+                };
+                for events in std::iter::repeat_with(|| source.take_events())
+                    .take_while(|events| !events.is_empty())
+                {
+                    sink.send_modify(|state| {
+                        events.into_iter().for_each(|event| state.absorb(event))
+                    });
+                    source.call(Client::acknowledge);
+                }
+            }
+        });
+        let (id, broker) = until(&state, |state| state.registered.take()).await?;
+        let (identity, destination) = (identity.clone(), Arc::clone(destination));
+        Ok(Self {
+            id,
+            identity,
+            broker,
+            destination,
+            connection,
+            state,
+            taking: Mutex::default(),
+        })
+    }
+
+    /// False if the broker is the extension's own, or an earlier one of ours.
+    pub fn has_desks(&self) -> bool {
+        self.broker.as_ref().is_some_and(|broker| broker.has_desks)
+    }
+
+    /// Fails unless [`Self::has_desks`].
+    pub fn require_desks(&self, what: &str) -> Result<(), Error> {
+        let problem = format!(
+            "{what} needs this release's broker, and another one is running. `intercom doctor` says which, and what to do."
+        );
+        self.has_desks()
+            .then_some(())
+            .ok_or_else(|| Code::Refused.error(problem))
+    }
+
+    /// The session's group, or every group.
+    pub async fn list(&self, all: bool) -> Result<Vec<Row>, Error> {
+        if all {
+            self.require_desks("Listing every group")?;
+        }
+        let args = json!({"survey": true, "all": all}).to_string();
+        let Answer::Sessions(records) = self.call(|client, now| client.list(&args, now)).await?
+        else {
+            unreachable!("a listing is answered with sessions")
+        };
+        let is_shown =
+            |row: &Row| self.has_desks() || row.id != self.id || self.identity.attends_as.is_some();
+        Ok(records
+            .iter()
+            .filter_map(Row::read)
+            .filter(is_shown)
+            .collect())
+    }
+
+    /// Moves to another group.
+    pub async fn join(&self, group: &str) -> Result<(), Error> {
+        let args = json!({"group": group}).to_string();
+        self.call(|client, now| client.update_presence_acked(&args, now))
+            .await
+            .map(drop)
+    }
+
+    /// Changes any of the session's name, status and model.
+    pub fn update_presence(&self, update: &Value) {
+        _ = self
+            .connection
+            .call(|client, now| client.update_presence(&update.to_string(), now));
+    }
+
+    /// Whether the session is over.
+    pub fn is_closed(&self) -> bool {
+        self.state.borrow().end.is_some()
+    }
+
+    /// Leaves. Returns the messages that came at the last moment, and that no broker holds.
+    pub async fn close(&self) -> Vec<Message> {
+        self.connection.call(Client::disconnect);
+        _ = until(&self.state, |_| None::<()>).await;
+        let mut strays = Vec::new();
+        self.state.send_modify(|state| {
+            strays.extend(state.messages.drain(..).filter(|it| it.mail.is_none()))
+        });
+        strays
+    }
+
+    async fn call(
+        &self,
+        start: impl FnOnce(&mut Client, Now) -> Result<CallId, Error>,
+    ) -> Result<Answer, Error> {
+        self.result(self.connection.call(start)?).await
+    }
+
+    /// Starts a call.
+    pub fn start_call(
+        &self,
+        start: impl FnOnce(&mut Client, Now) -> Result<CallId, Error>,
+    ) -> Result<CallId, Error> {
+        self.connection.call(start)
+    }
+
+    /// Waits for a call's result.
+    pub async fn result(&self, call: CallId) -> Result<Answer, Error> {
+        until(&self.state, |state| state.results.remove(&call)).await?
+    }
+}
+
+/// Waits until `pick` finds something, or the session is over.
+async fn until<T>(
+    state: &watch::Sender<State>,
+    mut pick: impl FnMut(&mut State) -> Option<T>,
+) -> Result<T, Error> {
+    let mut changes = state.subscribe();
+    loop {
+        let mut found = None;
+        state.send_if_modified(|state| {
+            found = pick(state).map(Ok).or_else(|| state.end.clone().map(Err));
+            false
+        });
+        match found {
+            Some(found) => return found,
+            None => _ = changes.changed().await,
+        }
+    }
+}
+
+fn registration(
+    Identity {
+        group,
+        desk,
+        attends_as,
+    }: &Identity,
+) -> String {
+    let (now, cwd) = (
+        clock::now().unix,
+        std::env::current_dir().unwrap_or_default(),
+    );
+    let session = json!({
+        "name": desk.as_ref().map_or(ANONYMOUS, |desk| &desk.name),
+        "group": group,
+        "cwd": cwd.to_string_lossy(),
+        "model": attends_as.unwrap_or("intercom"),
+        "status": if attends_as.is_some() { "listening" } else { "command" },
+        "pid": std::process::id(),
+        "startedAt": now,
+        "lastActivity": now,
+    });
+    json!({"session": session, "hidden": attends_as.is_none(), "desk": desk.as_ref().map(|desk| &desk.group)})
+        .to_string()
+}

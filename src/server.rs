@@ -1,0 +1,235 @@
+//! Runs a [`Broker`] on a real socket, on one thread.
+
+pub mod config;
+mod connection;
+mod heap;
+pub mod history;
+mod socket_lock;
+pub mod store;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::task::Waker;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, sleep_until, timeout};
+use uuid::Uuid;
+
+use self::heap::Heap;
+use self::socket_lock::Tenancy;
+use self::store::Store;
+use crate::broker::{Broker, LinkId, Settings};
+use crate::error::Error;
+use crate::os::clock;
+use crate::os::paths::Paths;
+use crate::os::transport::{self, Listener};
+use crate::time::Millis;
+
+/// How long an exiting broker goes on writing what it has called delivered.
+const FINAL_FLUSH: Duration = Duration::from_secs(1);
+/// The pause after a failed accept, which usually means that descriptors have run out.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+/// Lines of the journal gather for this long, or up to this size, so that its thread is not woken for each.
+const HISTORY_PAUSE: Duration = Duration::from_millis(50);
+const HISTORY_BATCH_BYTES: usize = 64 * 1024;
+
+/// What the tasks of all connections share.
+struct Hub {
+    broker: RefCell<Broker>,
+    /// Each link's task, by the link's index.
+    wakers: RefCell<Vec<Waker>>,
+    store: Store,
+    history: Option<history::Writer>,
+    /// Tells `pace_history` that there are lines.
+    has_history: Notify,
+    heap: Heap,
+    /// The deadline that `keep_time` waits for, and how to tell it of an earlier one.
+    alarm_at: Cell<Option<Millis>>,
+    reschedule: Notify,
+    keep_alive: bool,
+    is_stopping: Cell<bool>,
+}
+
+impl Hub {
+    /// Acts on what the broker has just done. The link in `running` needs no waking.
+    fn follow_up(&self, broker: &mut Broker, running: Option<LinkId>) {
+        let wakers = self.wakers.borrow();
+        while let Some(ready) = broker.poll_ready() {
+            if Some(ready) != running {
+                wakers[ready.index()].wake_by_ref();
+            }
+        }
+        self.store.submit(broker.take_writes());
+        match broker.history().filter(|history| !history.lines.is_empty()) {
+            Some(history) if history.is_urgent || history.lines.len() >= HISTORY_BATCH_BYTES => {
+                self.write_history(broker)
+            }
+            Some(_) => self.has_history.notify_one(),
+            None => {}
+        }
+        if self
+            .next_deadline(broker)
+            .is_some_and(|due| self.alarm_at.get().is_none_or(|set| due < set))
+        {
+            self.reschedule.notify_one();
+        }
+    }
+
+    fn write_history(&self, broker: &mut Broker) {
+        if let Some((writer, history)) = self
+            .history
+            .as_ref()
+            .zip(broker.history().filter(|it| !it.lines.is_empty()))
+        {
+            writer.submit(&mut history.lines);
+            history.is_urgent = false;
+        }
+    }
+
+    fn idle_deadline(&self, broker: &Broker) -> Option<Millis> {
+        broker.idle_deadline().filter(|_| !self.keep_alive)
+    }
+
+    fn next_deadline(&self, broker: &Broker) -> Option<Millis> {
+        self.idle_deadline(broker)
+            .into_iter()
+            .chain(broker.poll_timeout())
+            .min()
+    }
+}
+
+/// Serves until `stop` is ready or, unless `keep_alive`, until no session has been there for a while.
+/// Returns at once if another broker is listening. Must run in a local runtime.
+pub async fn run(
+    paths: &Paths,
+    settings: Settings,
+    keep_alive: bool,
+    stop: impl Future,
+) -> Result<(), Error> {
+    let Some((tenancy, listener)) = Tenancy::take(paths)? else {
+        tracing::info!(
+            "another broker is listening on {}",
+            paths.socket().display()
+        );
+        return Ok(());
+    };
+    let stored = if settings.mail_ms > 0 {
+        store::load(&paths.mail(), clock::now())
+    } else {
+        Ok(Default::default())
+    };
+    if let Err(problem) = &stored {
+        tracing::warn!("{problem}");
+    }
+    let (store, mut outcomes) = Store::start(paths.mail(), stored.is_ok())?;
+    let history = (settings.history_bytes > 0)
+        .then(|| history::Writer::start(paths, settings.history_bytes))
+        .transpose()?;
+    let hub = Rc::new(Hub {
+        history,
+        has_history: Notify::new(),
+        heap: Heap::default(),
+        broker: RefCell::new(Broker::new(
+            settings,
+            stored,
+            Box::new(Uuid::new_v4),
+            clock::now(),
+        )),
+        wakers: RefCell::default(),
+        store,
+        alarm_at: Cell::new(None),
+        reschedule: Notify::new(),
+        keep_alive,
+        is_stopping: Cell::new(false),
+    });
+    tracing::info!(
+        pid = std::process::id(),
+        version = env!("CARGO_PKG_VERSION"),
+        "listening"
+    );
+
+    let mut links = JoinSet::new();
+    let why = tokio::select! {
+        never = accept(&listener, &hub, &mut links) => never,
+        never = pace_history(&hub) => never,
+        never = hub.heap.keep_small() => never,
+        () = keep_time(&hub) => "no sessions",
+        () = report_stored(&hub, &mut outcomes) => "the store has stopped",
+        _ = stop => "signal",
+    };
+    // The next broker reads the store as soon as it has the socket.
+    hub.store.finish();
+    hub.write_history(&mut hub.broker.borrow_mut());
+    hub.history.iter().for_each(history::Writer::finish);
+    drop((tenancy, listener));
+    tracing::info!("exiting: {why}");
+    hub.is_stopping.set(true);
+    hub.wakers.borrow().iter().for_each(Waker::wake_by_ref);
+    if timeout(FINAL_FLUSH, links.join_all()).await.is_err() {
+        tracing::warn!("a session had not read all that was queued for it");
+    }
+    Ok(())
+}
+
+async fn accept(listener: &Listener, hub: &Rc<Hub>, links: &mut JoinSet<()>) -> &'static str {
+    let mut is_failing = false;
+    loop {
+        let accepted = transport::accept(listener).await;
+        while links.try_join_next().is_some() {}
+        match (
+            std::mem::replace(&mut is_failing, accepted.is_err()),
+            accepted,
+        ) {
+            (_, Ok(stream)) => drop(links.spawn_local(connection::serve(Rc::clone(hub), stream))),
+            (was_failing, Err(error)) => {
+                if !was_failing {
+                    tracing::warn!("cannot accept connections: {error}");
+                }
+                sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
+
+/// Returns when the broker has been idle for long enough.
+async fn keep_time(hub: &Hub) {
+    loop {
+        let deadline = {
+            let (mut broker, now) = (hub.broker.borrow_mut(), clock::now());
+            if hub
+                .idle_deadline(&broker)
+                .is_some_and(|deadline| deadline <= now.steady)
+            {
+                return;
+            }
+            broker.handle_timeout(now);
+            hub.alarm_at.set(hub.next_deadline(&broker));
+            hub.follow_up(&mut broker, None);
+            hub.alarm_at.get()
+        };
+        tokio::select! {
+            () = sleep_until(clock::instant(deadline.unwrap_or(Millis::MAX))) => {}
+            () = hub.reschedule.notified() => {}
+        }
+    }
+}
+
+async fn pace_history(hub: &Hub) -> &'static str {
+    loop {
+        hub.has_history.notified().await;
+        hub.write_history(&mut hub.broker.borrow_mut());
+        sleep(HISTORY_PAUSE).await;
+    }
+}
+
+async fn report_stored(hub: &Hub, outcomes: &mut UnboundedReceiver<store::Outcome>) {
+    while let Some((held, outcome)) = outcomes.recv().await {
+        let mut broker = hub.broker.borrow_mut();
+        broker.handle_stored(&held, outcome, clock::now());
+        hub.follow_up(&mut broker, None);
+    }
+}

@@ -1,0 +1,157 @@
+//! One connection's task.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::Hub;
+use crate::broker::{Broker, Flow, LinkId};
+use crate::os::clock::{self, Alarm};
+use crate::os::pump;
+use crate::os::transport::Stream;
+use crate::time::Now;
+use crate::wire::MAX_REQUEST_BYTES;
+use crate::wire::frame::FrameReader;
+
+/// How long a connection without a session gets to read what was queued for it.
+const FLUSH_LIMIT: Duration = Duration::from_secs(60);
+/// How long its further input is discarded. Closing on a client that is still writing would hide the last frames.
+const LINGER: Duration = Duration::from_secs(1);
+
+struct Link {
+    hub: Rc<Hub>,
+    id: LinkId,
+    stream: Stream,
+    reader: FrameReader,
+    alarm: Alarm,
+    /// The peer takes no more output. What it sent before still counts.
+    is_deaf: bool,
+}
+
+pub(super) async fn serve(hub: Rc<Hub>, stream: Stream) {
+    let id = hub.broker.borrow_mut().open();
+    let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    let mut link = Link {
+        hub,
+        id,
+        stream,
+        reader: FrameReader::new(MAX_REQUEST_BYTES),
+        alarm: Alarm::default(),
+        is_deaf: false,
+    };
+    link.set_waker(waker);
+
+    poll_fn(|cx| link.poll_serve(cx)).await;
+    link.reader.clear();
+    let flushed = timeout(FLUSH_LIMIT, poll_fn(|cx| link.poll_flush(cx))).await;
+    link.hub.broker.borrow_mut().release(id);
+    link.set_waker(Waker::noop().clone());
+    if flushed.is_ok() && !link.hub.is_stopping.get() && link.stream.half_close() {
+        _ = timeout(LINGER, poll_fn(|cx| link.poll_discard(cx))).await;
+    }
+}
+
+impl Link {
+    /// Ready once the link brings no more frames.
+    fn poll_serve(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // Sessions are not told of each other's departure when the broker itself goes.
+        if self.hub.is_stopping.get() {
+            return Poll::Ready(());
+        }
+        let hub = Rc::clone(&self.hub);
+        let (mut broker, now) = (hub.broker.borrow_mut(), clock::now());
+        let ended = self.poll_frames(&mut broker, now, cx);
+        if ended.is_ready() {
+            broker.handle_end(self.id, now);
+        }
+        hub.follow_up(&mut broker, Some(self.id));
+        ended
+    }
+
+    fn poll_frames(&mut self, broker: &mut Broker, now: Now, cx: &mut Context<'_>) -> Poll<()> {
+        for _ in 0..=pump::READS_PER_TURN {
+            let flow = self.handle_input(broker, now);
+            let wrote = self.write(broker, now, cx);
+            match flow {
+                Flow::Close => return Poll::Ready(()),
+                Flow::Wait(_) if wrote => continue,
+                Flow::Wait(deadline) => {
+                    self.alarm.wake_by(deadline, cx);
+                    return Poll::Pending;
+                }
+                Flow::Next => match pump::poll_read(&mut self.stream, &mut self.reader, cx) {
+                    Poll::Ready(Ok(1..)) => {}
+                    Poll::Pending if !self.is_deaf => return Poll::Pending,
+                    _ => return Poll::Ready(()),
+                },
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn handle_input(&mut self, broker: &mut Broker, now: Now) -> Flow {
+        loop {
+            let flow = match self.reader.peek() {
+                Ok(Some(payload)) => broker.handle_frame(self.id, payload, now),
+                Ok(None) => return Flow::Next,
+                Err(excess) => broker.handle_excess(self.id, excess, now),
+            };
+            if flow != Flow::Next {
+                return flow;
+            }
+            self.reader.advance();
+        }
+    }
+
+    /// Writes what the socket takes, and returns whether that was anything.
+    fn write(&mut self, broker: &mut Broker, now: Now, cx: &mut Context<'_>) -> bool {
+        let mut wrote = false;
+        loop {
+            let output = broker.output(self.id);
+            let written = if self.is_deaf {
+                None
+            } else {
+                pump::write(&mut self.stream, output, cx).ok()
+            };
+            self.is_deaf = written.is_none();
+            match written.unwrap_or(output.len()) {
+                0 => return wrote,
+                bytes => {
+                    self.hub.heap.count(bytes);
+                    broker.handle_written(self.id, bytes, now);
+                }
+            }
+            wrote = true;
+        }
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let hub = Rc::clone(&self.hub);
+        let mut broker = hub.broker.borrow_mut();
+        self.write(&mut broker, clock::now(), cx);
+        if broker.output(self.id).is_empty() {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn poll_discard(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while let Ok(1..) = ready!(pump::poll_read(&mut self.stream, &mut self.reader, cx)) {
+            self.reader.clear();
+        }
+        Poll::Ready(())
+    }
+
+    fn set_waker(&self, waker: Waker) {
+        let mut wakers = self.hub.wakers.borrow_mut();
+        if wakers.len() <= self.id.index() {
+            wakers.resize(self.id.index() + 1, Waker::noop().clone());
+        }
+        wakers[self.id.index()] = waker;
+    }
+}

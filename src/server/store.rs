@@ -1,0 +1,174 @@
+//! Held mail on disk, in SQLite. It is read once when a broker starts, and written on a thread of its own.
+
+mod sql;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, OpenFlags};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use crate::broker::mail::{Stored, Write};
+use crate::error::{Code, Error};
+use crate::os::{clock, files};
+use crate::time::{Now, RECENT_ENTRIES};
+
+/// The keys of the letters in a batch of writes, and whether the batch was committed.
+pub type Outcome = (Vec<u128>, Result<(), Error>);
+
+/// Reads the store without changing it. One that is damaged, or of a newer format, is an error.
+pub fn load(path: &Path, now: Now) -> Result<Stored, Error> {
+    if !path.exists() {
+        return Ok(Stored::default());
+    }
+    let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+    db.map_err(Into::into)
+        .and_then(|mut db| sql::read(&mut db, now))
+        .map_err(failure("read", path))
+}
+
+/// The writing thread.
+pub struct Store(RefCell<Option<Running>>);
+
+type Running = (mpsc::Sender<Vec<Write>>, JoinHandle<()>);
+
+impl Store {
+    /// Starts the thread. The file is opened, or created, at the first write; unless it `is_checked`, only once
+    /// it can be read.
+    pub fn start(
+        path: PathBuf,
+        is_checked: bool,
+    ) -> Result<(Self, UnboundedReceiver<Outcome>), Error> {
+        let ((batches, inbox), (report, outcomes)) =
+            (mpsc::channel::<Vec<Write>>(), unbounded_channel());
+        let mut writer = Writer {
+            path: path.clone(),
+            db: None,
+            is_checked,
+            backlog: Vec::new(),
+            is_failing: false,
+        };
+        let run = move || {
+            let mut pace = Pace {
+                last_commit: Instant::now(),
+                streak: 0,
+            };
+            while let Ok(first) = inbox.recv() {
+                pace.wait(&first);
+                _ = report.send(writer.commit(first.into_iter().chain(inbox.try_iter().flatten())));
+                pace.last_commit = Instant::now();
+            }
+        };
+        let thread = std::thread::Builder::new()
+            .name("store".into())
+            .spawn(run)
+            .map_err(Error::at("write", &path))?;
+        Ok((Self(RefCell::new(Some((batches, thread)))), outcomes))
+    }
+
+    /// Queues writes. Their outcome follows.
+    pub fn submit(&self, writes: Vec<Write>) {
+        if let Some((batches, _)) = self.0.borrow().as_ref().filter(|_| !writes.is_empty()) {
+            _ = batches.send(writes);
+        }
+    }
+
+    /// Waits until all that was queued is written, and closes the file.
+    pub fn finish(&self) {
+        if let Some((batches, thread)) = self.0.take() {
+            drop(batches);
+            _ = thread.join();
+        }
+    }
+}
+
+/// Has a storm of joins share commits. Mail, and the few sessions of an ordinary moment, are committed at once.
+struct Pace {
+    last_commit: Instant,
+    streak: u32,
+}
+
+impl Pace {
+    const STORM: u32 = 32;
+    const PAUSE: Duration = Duration::from_millis(20);
+
+    fn wait(&mut self, next: &[Write]) {
+        let is_about_sessions = next
+            .iter()
+            .all(|write| matches!(write, Write::Remember(_) | Write::Forget(_)));
+        self.streak = if is_about_sessions && self.last_commit.elapsed() < Self::PAUSE / 4 {
+            self.streak.saturating_add(1)
+        } else {
+            0
+        };
+        if self.streak > Self::STORM {
+            std::thread::sleep(Self::PAUSE);
+        }
+    }
+}
+
+struct Writer {
+    path: PathBuf,
+    db: Option<Connection>,
+    is_checked: bool,
+    /// Writes that failed and that nobody waits for. They go again with the next batch.
+    backlog: Vec<Write>,
+    is_failing: bool,
+}
+
+impl Writer {
+    fn commit(&mut self, writes: impl Iterator<Item = Write>) -> Outcome {
+        let mut batch = std::mem::take(&mut self.backlog);
+        batch.extend(writes);
+        let held = |write: &Write| {
+            if let Write::Hold(letter) = write {
+                Some(letter.postmark.key)
+            } else {
+                None
+            }
+        };
+        let (keys, outcome) = (batch.iter().filter_map(held).collect(), self.write(&batch));
+        if let Err(problem) = &outcome {
+            if !self.is_failing {
+                tracing::warn!("{problem}");
+            }
+            batch.retain(|write| held(write).is_none());
+            self.backlog = batch.split_off(batch.len().saturating_sub(RECENT_ENTRIES));
+        }
+        self.is_failing = outcome.is_err();
+        (keys, outcome)
+    }
+
+    fn write(&mut self, batch: &[Write]) -> Result<(), Error> {
+        // A file that was moved or deleted would take the mail with it.
+        let mut db = match self.db.take().filter(|_| self.path.exists()) {
+            Some(db) => db,
+            None => self.open()?,
+        };
+        let written =
+            sql::write(&mut db, batch, clock::now()).map_err(failure("write", &self.path));
+        self.db = Some(db);
+        written
+    }
+
+    fn open(&mut self) -> Result<Connection, Error> {
+        if !std::mem::take(&mut self.is_checked) {
+            load(&self.path, clock::now())?;
+        }
+        // SQLite would create it for all to read. Its other files take their mode from this one.
+        files::open_guard(&self.path)?;
+        let db = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE);
+        db.map_err(Into::into)
+            .and_then(sql::prepare)
+            .map_err(failure("open", &self.path))
+    }
+}
+
+fn failure(verb: &str, path: &Path) -> impl FnOnce(sql::Failure) -> Error {
+    move |cause| Code::MailFailed.error(format!("Cannot {verb} {}: {cause}", path.display()))
+}

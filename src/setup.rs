@@ -1,0 +1,101 @@
+//! Switching a host over to this package, and back. Both are planned in full before any file is touched.
+
+mod broker_config;
+mod change;
+pub mod host;
+pub mod launcher;
+pub mod package;
+pub mod record;
+pub mod shims;
+
+use std::path::PathBuf;
+
+pub use self::change::Plan;
+use self::host::Extension;
+use self::package::Package;
+use self::record::Record;
+use crate::error::Error;
+use crate::os::environment::Environment;
+use crate::os::paths::Paths;
+use crate::server::config::Config;
+
+/// In every file that setup generates. A file without it is never overwritten or removed.
+const MARK: &str = "Added by `intercom setup`";
+
+/// The changes that point config.json at our broker and, unless `broker_only`, `extension` at our modules.
+pub fn plan_setup(
+    env: &Environment,
+    package: &Package,
+    extension: Option<&Extension>,
+    broker_only: bool,
+) -> Result<Plan, Error> {
+    let paths = Paths::of(env);
+    let config = Config::read(&Config::path_in_force(env))?;
+    let mut plan = Plan::default();
+    let mut record = match Record::read(&paths)? {
+        Some(record) => record,
+        None => {
+            if let Some(bytes) = &config.bytes {
+                plan.write_private(
+                    record::backup_path(&paths),
+                    bytes.clone(),
+                    "config.json as it was",
+                )?;
+            }
+            Record::new(paths.config().exists())
+        }
+    };
+    let switched = extension.filter(|_| !broker_only);
+    record
+        .extensions
+        .extend(switched.map(|extension| extension.dir.clone()));
+
+    // The record goes first, so that whatever is written after it can be undone.
+    record.plan_write(&paths, &mut plan)?;
+    launcher::plan_write(&paths, package, &mut plan)?;
+    broker_config::plan_point(
+        &paths,
+        &config,
+        extension.map(Extension::has_id_prefixes),
+        &mut plan,
+    )?;
+    if let Some(extension) = switched {
+        shims::plan_write(extension, package.root()?, &mut plan)?;
+    }
+    Ok(plan)
+}
+
+/// The changes that take back every setup of this agent directory, and any of `extension`.
+pub fn plan_undo(env: &Environment, extension: Option<&Extension>) -> Result<Plan, Error> {
+    let paths = Paths::of(env);
+    let record = Record::read(&paths)?;
+    let mut dirs: Vec<&PathBuf> = record
+        .iter()
+        .flat_map(|record| &record.extensions)
+        .collect();
+    dirs.extend(
+        extension
+            .map(|extension| &extension.dir)
+            .filter(|dir| !dirs.contains(dir)),
+    );
+
+    let mut plan = Plan::default();
+    for dir in dirs {
+        shims::plan_remove(dir, &mut plan)?;
+    }
+    if let Some(record) = &record {
+        broker_config::plan_restore(&paths, record, &mut plan)?;
+        for file in [
+            launcher::path(&paths),
+            record::path(&paths),
+            record::backup_path(&paths),
+        ] {
+            plan.remove(file)?;
+        }
+    }
+    Ok(plan)
+}
+
+fn is_generated(contents: &[u8]) -> bool {
+    String::from_utf8_lossy(contents).contains(MARK)
+}

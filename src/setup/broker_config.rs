@@ -1,0 +1,124 @@
+//! Setup's keys in config.json. All else in the file keeps its place and spelling.
+
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstInputValue, CstRootNode};
+use serde_json::{Value, json};
+
+use super::record::{self, Record};
+use super::{Plan, launcher};
+use crate::error::{Code, Error};
+use crate::os::paths::Paths;
+use crate::server::config::Config;
+
+const OWN_KEYS: [&str; 3] = ["brokerCommand", "brokerArgs", "idPrefixes"];
+
+/// `in_force` may be pi's file. That stays as it is, and its keys move to the new one that will hide it.
+pub fn plan_point(
+    paths: &Paths,
+    in_force: &Config,
+    id_prefixes: Option<bool>,
+    plan: &mut Plan,
+) -> Result<(), Error> {
+    let mut keys = vec![
+        (
+            "brokerCommand",
+            Some(json!(launcher::path(paths).to_string_lossy())),
+        ),
+        ("brokerArgs", Some(json!(["broker"]))),
+    ];
+    if let Some(wanted) = id_prefixes.filter(|&wanted| wanted != in_force.settings().id_prefixes) {
+        keys.push(("idPrefixes", Some(json!(wanted))));
+    }
+    let text = with_keys(in_force, &keys)?;
+    if let Some(problem) = Config::parse(&in_force.path, Some(text.clone().into()))?
+        .extension_problems()
+        .first()
+    {
+        return Err(problem.code.error(format!(
+            "{problem}. The extension ignores the whole file until that is fixed."
+        )));
+    }
+    let settings: Vec<_> = keys
+        .iter()
+        .filter_map(|(key, value)| Some(format!("{key}: {}", value.as_ref()?)))
+        .collect();
+    plan.write_private(paths.config(), text.into(), &settings.join(", "))
+}
+
+/// Brings back the old file, or just the old values if the user has changed other keys since.
+pub fn plan_restore(paths: &Paths, record: &Record, plan: &mut Plan) -> Result<(), Error> {
+    let (now, before) = (
+        Config::read(&paths.config())?,
+        Config::read(&record::backup_path(paths))?,
+    );
+    let other_keys = |config: &Config| {
+        let mut values = config.values.clone();
+        values.retain(|key, _| !OWN_KEYS.contains(&key.as_str()));
+        values
+    };
+    if now
+        .values
+        .get("brokerCommand")
+        .and_then(Value::as_str)
+        .is_none_or(|command| !launcher::is_named_by(command))
+    {
+        return Ok(());
+    }
+    if other_keys(&now) != other_keys(&before) {
+        let text = with_keys(
+            &now,
+            &OWN_KEYS.map(|key| (key, before.values.get(key).cloned())),
+        )?;
+        return plan.write_private(
+            paths.config(),
+            text.into(),
+            "the broker's keys as they were",
+        );
+    }
+    match before.bytes.filter(|_| record.had_config) {
+        Some(bytes) => plan.write_private(paths.config(), bytes, "as it was"),
+        None => plan.remove(paths.config()),
+    }
+}
+
+/// The config's text with each key set, or removed for `None`.
+fn with_keys(config: &Config, keys: &[(&str, Option<Value>)]) -> Result<String, Error> {
+    let text = if config.text.trim().is_empty() {
+        "{}\n"
+    } else {
+        &config.text
+    };
+    let root = CstRootNode::parse(text, &ParseOptions::default()).map_err(|error| {
+        Code::InvalidArgument.error(format!("{}: {error}", config.path.display()))
+    })?;
+    let object = root.object_value_or_set();
+    for (key, value) in keys
+        .iter()
+        .filter(|(key, value)| config.values.get(*key) != value.as_ref())
+    {
+        let mut found = object.properties();
+        found.retain(|property| property.decoded_name().is_some_and(|name| name == *key));
+        // Of a repeated key, the last counts.
+        match (value.as_ref().map(to_input), found.last()) {
+            (Some(value), Some(last)) => last.set_value(value),
+            (Some(value), None) => drop(object.append(key, value)),
+            (None, _) => found.into_iter().for_each(|property| property.remove()),
+        }
+    }
+    Ok(root.to_string())
+}
+
+fn to_input(value: &Value) -> CstInputValue {
+    match value {
+        Value::Null => CstInputValue::Null,
+        Value::Bool(flag) => CstInputValue::Bool(*flag),
+        Value::Number(number) => CstInputValue::Number(number.to_string()),
+        Value::String(text) => CstInputValue::String(text.clone()),
+        Value::Array(items) => CstInputValue::Array(items.iter().map(to_input).collect()),
+        Value::Object(keys) => CstInputValue::Object(
+            keys.iter()
+                .map(|(key, value)| (key.clone(), to_input(value)))
+                .collect(),
+        ),
+    }
+}

@@ -1,0 +1,64 @@
+//! The script that config.json names as `brokerCommand`.
+//!
+//! It lives in the agent directory, so it outlasts the package and can say what to do when that has gone.
+
+use std::path::{Path, PathBuf};
+
+use super::package::Package;
+use super::{MARK, Plan};
+use crate::error::Error;
+use crate::os::paths::Paths;
+
+/// The script's file name.
+pub const NAME: &str = if cfg!(windows) {
+    "intercom-native-broker.cmd"
+} else {
+    "intercom-native-broker"
+};
+
+/// Where the script is. Absolute, as the extension runs it from a directory of its own.
+pub fn path(paths: &Paths) -> PathBuf {
+    let path = paths.dir().join(NAME);
+    std::path::absolute(&path).unwrap_or(path)
+}
+
+/// Whether a `brokerCommand` is such a script.
+pub fn is_named_by(command: &str) -> bool {
+    Path::new(command).ends_with(NAME)
+}
+
+/// Plans to write the script for this package.
+pub fn plan_write(paths: &Paths, package: &Package, plan: &mut Plan) -> Result<(), Error> {
+    let executable = package.executable.display().to_string();
+    let advice = format!(
+        "intercom-native is no longer at {executable}. Run `npm install -g intercom-native` and `intercom setup`, \
+         or remove brokerCommand and brokerArgs from {}.",
+        path(paths).with_file_name("config.json").display(),
+    );
+    // pi names its directory in its own variable, which Atomic's would override.
+    let dir = std::path::absolute(paths.agent_dir())
+        .unwrap_or_default()
+        .display()
+        .to_string();
+    let script = if cfg!(windows) {
+        let [executable, advice, dir] =
+            [&executable, &advice, &dir].map(|text| format!("\"{}\"", text.replace('%', "%%")));
+        let lines = [
+            &format!("@rem {MARK}."),
+            "@chcp 65001 >nul",
+            &format!("@if /i \"%PI_CODING_AGENT_DIR%\"=={dir} set ATOMIC_CODING_AGENT_DIR="),
+            &format!("@if not exist {executable} (echo {advice} 1>&2 & exit /b 127)"),
+            &format!("@{executable} broker --detach\r\n"),
+        ];
+        lines.join("\r\n")
+    } else {
+        let [executable, advice, dir] =
+            [&executable, &advice, &dir].map(|text| format!("'{}'", text.replace('\'', r"'\''")));
+        format!(
+            "#!/bin/sh\n# {MARK}.\n[ \"$PI_CODING_AGENT_DIR\" -ef {dir} ] && unset ATOMIC_CODING_AGENT_DIR\n\
+             [ -f {executable} ] && exec {executable} broker --detach\n\
+             printf '%s\\n' {advice} >&2\nexit 127\n"
+        )
+    };
+    plan.write(path(paths), script, 0o700, &format!("runs {executable}"))
+}
