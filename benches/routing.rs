@@ -1,7 +1,7 @@
 //! One send by name through the broker's rules, with history on and without sockets.
 
 use criterion::Criterion;
-use intercom_native::broker::{Broker, Flow, LinkId, Settings};
+use intercom_native::broker::{Broker, ConnectionId, Flow, Settings};
 use intercom_native::time::Now;
 use serde_json::json;
 use uuid::Uuid;
@@ -14,9 +14,9 @@ const NOW: Now = Now {
 /// Does what a driver does with the broker's output, and returns how much there was.
 fn drain(broker: &mut Broker) -> usize {
     let mut bytes = 0;
-    while let Some(link) = broker.poll_ready() {
-        while let size @ 1.. = broker.output(link).len() {
-            broker.handle_written(link, size, NOW);
+    while let Some(connection) = broker.poll_ready() {
+        while let size @ 1.. = broker.output(connection).len() {
+            broker.handle_written(connection, size, NOW);
             bytes += size;
         }
     }
@@ -28,18 +28,18 @@ fn drain(broker: &mut Broker) -> usize {
     bytes
 }
 
-fn join(broker: &mut Broker, name: &str) -> LinkId {
+fn join(broker: &mut Broker, name: &str) -> ConnectionId {
     let session = json!({"name": name, "cwd": "/", "model": "m", "pid": 1, "startedAt": 1, "lastActivity": 1});
-    let link = broker.open();
+    let connection = broker.open();
     broker.handle_frame(
-        link,
+        connection,
         json!({"type": "register", "session": session})
             .to_string()
             .as_bytes(),
         NOW,
     );
     drain(broker);
-    link
+    connection
 }
 
 fn main() {
@@ -51,7 +51,7 @@ fn main() {
             Box::new(Uuid::new_v4),
             NOW,
         );
-        let links: Vec<_> = (0..sessions)
+        let connections: Vec<_> = (0..sessions)
             .map(|index| join(&mut broker, &format!("worker-{index}")))
             .collect();
         broker.handle_timeout(Now {
@@ -70,7 +70,7 @@ fn main() {
                 count += 1;
                 frame[id_at..id_at + 19]
                     .copy_from_slice(itoa::Buffer::new().format(count).as_bytes());
-                assert_eq!(broker.handle_frame(links[0], &frame, NOW), Flow::Next);
+                assert_eq!(broker.handle_frame(connections[0], &frame, NOW), Flow::Next);
                 assert!(
                     drain(&mut broker) > frame.len(),
                     "the message was not forwarded"

@@ -1,12 +1,12 @@
 // The first send of a tick is written at once. Those after it share a write, as each write wakes the broker.
-import type { Link } from "./native";
+import type { NativeClient } from "./native";
 
 /** The links that have sent in this tick, and whether frames wait on them. */
-const bursts = new Map<Link, boolean>();
+const bursts = new Map<NativeClient, boolean>();
 const now = Promise.resolve();
 let flushesAtExit = false;
 
-export function sendOver(link: Link, args: string, toSupervisor: boolean): number {
+export function sendOver(link: NativeClient, args: string, toSupervisor: boolean): number {
   const inBurst = bursts.has(link);
   const call = link.send(args, toSupervisor, inBurst);
   if (bursts.size === 0) now.then(flush);

@@ -17,13 +17,13 @@ import { resolveHomeGroup } from "./address";
 import { sendOver } from "./burst";
 import { type Deferred, deferred, toError, variables } from "./convert";
 import { ensureBroker, launchFor } from "./launch";
-import { type Link, type LinkEvent, native, type Variables } from "./native";
+import { type NativeClient, type ClientEvent, native, type Variables } from "./native";
 
-type MessageEvent = Extract<LinkEvent, { 0: "message" }>;
+type MessageEvent = Extract<ClientEvent, { 0: "message" }>;
 
 /** One link's life. The ids change only as its events are dispatched, so listeners see them in step. */
 interface Session {
-  link: Link;
+  link: NativeClient;
   id: string | null;
   supervisorId: string | null;
   calls: Map<number, Deferred<unknown>>;
@@ -86,7 +86,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
       source: source ?? undefined,
     });
     const env = environments.get(this) ?? variables();
-    const link = new native.Link(env, launchFor(env), registration, () => this.#dispatchAll(opened));
+    const link = new native.NativeClient(env, launchFor(env), registration, () => this.#dispatchAll(opened));
     const opened: Session = { link, id: null, supervisorId: null, calls: new Map(), connected: deferred(), mail: [] };
     this.#session = opened;
     await opened.connected.promise;
@@ -151,7 +151,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   }
 
   /** Not `async`: two sends that Rust gives one call number must return the same promise. */
-  #call<T>(start: (link: Link) => number): Promise<T> {
+  #call<T>(start: (link: NativeClient) => number): Promise<T> {
     const session = this.#session;
     try {
       if (session?.left) throw toError({ code: "NOT_CONNECTED", message: "Client disconnecting" });
@@ -166,7 +166,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   }
 
   #dispatchAll(session: Session): void {
-    for (const event of JSON.parse(session.link.takeEvents()) as LinkEvent[]) {
+    for (const event of JSON.parse(session.link.takeEvents()) as ClientEvent[]) {
       guarded(() => this.#dispatch(session, event));
     }
     session.link.acknowledge();
@@ -181,7 +181,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
     }
   }
 
-  #dispatch(session: Session, event: LinkEvent): void {
+  #dispatch(session: Session, event: ClientEvent): void {
     switch (event[0]) {
       case "message":
         if (event[4] !== null) session.mail.push(event);

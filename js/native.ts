@@ -14,7 +14,7 @@ export interface ErrorData {
   message: string;
 }
 
-export type LinkEvent =
+export type ClientEvent =
   | ["connected", sessionId: string, supervisorSessionId: string | null]
   | ["resolved", call: number, answer: unknown]
   | ["rejected", call: number, error: ErrorData]
@@ -23,7 +23,7 @@ export type LinkEvent =
   | ["session_left" | "supervisor", sessionId: string]
   | ["error" | "closed", error: ErrorData];
 
-export interface Link {
+export interface NativeClient {
   list(args: string): number;
   /** In a burst, the frame may wait for `flush`. */
   send(args: string, toSupervisor: boolean, inBurst: boolean): number;
@@ -97,7 +97,7 @@ export interface Launch {
 export type Done = (error: string | null) => void;
 
 interface Addon {
-  Link: new (env: Variables, launch: Launch, registration: string, onEvents: () => void) => Link;
+  NativeClient: new (env: Variables, launch: Launch, registration: string, onEvents: () => void) => NativeClient;
   Queue: new () => Queue;
   Ledger: new () => Ledger;
   Tracker: new (askTimeoutMs: number | undefined, idPrefixes: boolean) => Tracker;

@@ -28,10 +28,10 @@ use self::format::{Instance, Stamp};
 use self::names::Subjects;
 pub use self::names::machine_name;
 pub use self::nats::Access;
-use self::nats::Server;
+use self::nats::Nats;
 use self::presence::Machine;
-use self::proxies::StandIns;
-use crate::driver::async_client::{LINK_MODEL, Line};
+use self::proxies::Proxies;
+use crate::driver::async_client::{AsyncClient, LINK_MODEL};
 use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::os::environment::Environment;
@@ -41,15 +41,15 @@ const NAME_WAIT: Duration = Duration::from_secs(1);
 
 /// What joins one group.
 struct Bridge<'a> {
-    server: &'a Server,
+    server: &'a Nats,
     instance: &'a Instance,
     machine: &'a str,
     group: &'a str,
     subjects: Subjects,
-    gateway: Line,
+    gateway: AsyncClient,
     /// The other machines that are up.
     machines: RefCell<BTreeMap<String, Machine>>,
-    stand_ins: Mutex<StandIns>,
+    stand_ins: Mutex<Proxies>,
     /// The machines for which nothing of ours waits in JetStream.
     in_step: RefCell<BTreeSet<String>>,
     /// That of the latest batch.
@@ -116,8 +116,8 @@ pub async fn run(
 }
 
 /// Connects. The subscription brings the inquiries of later links that want the same name.
-async fn claim_name(access: &Access, machine: &str) -> Result<(Server, Subscriber), Error> {
-    let server = Server::connect(access, machine).await?;
+async fn claim_name(access: &Access, machine: &str) -> Result<(Nats, Subscriber), Error> {
+    let server = Nats::connect(access, machine).await?;
     if is_taken(&server, machine).await {
         return Err(name_in_use(machine));
     }
@@ -125,7 +125,7 @@ async fn claim_name(access: &Access, machine: &str) -> Result<(Server, Subscribe
     Ok((server, inquiries))
 }
 
-async fn is_taken(server: &Server, machine: &str) -> bool {
+async fn is_taken(server: &Nats, machine: &str) -> bool {
     server
         .client
         .send_request(
@@ -144,7 +144,7 @@ fn name_in_use(machine: &str) -> Error {
 
 impl<'a> Bridge<'a> {
     async fn open(
-        server: &'a Server,
+        server: &'a Nats,
         env: &Environment,
         instance: &'a Instance,
         machine: &'a str,
@@ -154,12 +154,12 @@ impl<'a> Bridge<'a> {
             "name": format!("@{machine}"), "group": group, "cwd": "", "model": LINK_MODEL, "status": "connected",
             "pid": std::process::id(), "startedAt": instance.0, "lastActivity": instance.0,
         });
-        let gateway = Line::open_as(
+        let gateway = AsyncClient::open_as(
             env,
             &json!({"session": session, "hidden": true, "gateway": true}),
         )
         .await?;
-        gateway.require_desks("A link")?;
+        gateway.require_named_mailboxes("A link")?;
         let (subjects, (machines, stand_ins, in_step)) =
             (Subjects::new(group, machine), Default::default());
         let stamp = RefCell::new((uuid::Uuid::new_v4().to_string(), 0));

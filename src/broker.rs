@@ -1,6 +1,6 @@
 //! The broker as a state machine: frames in, bytes to write out.
 //!
-//! A driver opens a link for each connection, hands over its frames one at a time, and writes out whatever
+//! A driver opens a connection for each connection, hands over its frames one at a time, and writes out whatever
 //! [`Broker::poll_ready`] points to.
 
 mod answer;
@@ -26,19 +26,19 @@ pub(crate) mod tests;
 
 use uuid::Uuid;
 
-pub use self::connections::LinkId;
-use self::connections::Links;
+pub use self::connections::ConnectionId;
+use self::connections::Connections;
 pub use self::journal::History;
 use self::mail::{Mailbox, Stored};
 use self::resume::Recovery;
 use self::send::Delivery;
-use self::sessions::Directory;
+use self::sessions::Sessions;
 use self::supervisor::Supervision;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now, Recent};
 use crate::wire::request::{NativeRequest, Request};
 use crate::wire::write::typed;
-use crate::wire::{Excess, MIB, json};
+use crate::wire::{LimitError, MIB, json};
 
 /// How long a broker without sessions waits for one.
 pub const IDLE_EXIT_MS: Millis = 5000;
@@ -78,20 +78,20 @@ impl Default for Settings {
 pub enum Flow {
     /// Go on to the next frame.
     Next,
-    /// Nothing happened. Hand the same frame over again when the link is next ready, or at this time.
+    /// Nothing happened. Hand the same frame over again when the connection is next ready, or at this time.
     Wait(Option<Millis>),
     /// Read no more. Write what is queued, then close.
     Close,
 }
 
 /// Why a connection is closed.
-type Fault = Box<dyn std::error::Error>;
+type ProtocolError = Box<dyn std::error::Error>;
 
 /// All routing state.
 pub struct Broker {
     settings: Settings,
-    links: Links,
-    directory: Directory,
+    connections: Connections,
+    sessions: Sessions,
     supervision: Supervision,
     /// What was delivered, by sender and message id.
     deliveries: Recent<u128, Delivery>,
@@ -122,8 +122,8 @@ impl Broker {
             history: (settings.history_bytes > 0).then(History::default),
             alarm: None,
             settings,
-            links: Links::default(),
-            directory: Directory::default(),
+            connections: Connections::default(),
+            sessions: Sessions::default(),
             supervision: Supervision::default(),
             deliveries: Recent::default(),
             last_departure: now.steady,
@@ -134,53 +134,58 @@ impl Broker {
     }
 
     /// A new connection.
-    pub fn open(&mut self) -> LinkId {
-        self.links.open()
+    pub fn open(&mut self) -> ConnectionId {
+        self.connections.open()
     }
 
-    /// One payload from a link.
-    pub fn handle_frame(&mut self, link: LinkId, payload: &[u8], now: Now) -> Flow {
-        if let Some(wait) = self.links.held_back(link, now) {
+    /// One payload from a connection.
+    pub fn handle_frame(&mut self, connection: ConnectionId, payload: &[u8], now: Now) -> Flow {
+        if let Some(wait) = self.connections.held_back(connection, now) {
             return wait;
         }
         let flow = self
-            .dispatch(link, &json::decode(payload), now)
-            .unwrap_or_else(|fault| self.expel(link, &fault, now));
-        self.links.note(link, flow, now);
+            .dispatch(connection, &json::decode(payload), now)
+            .unwrap_or_else(|fault| self.expel(connection, &fault, now));
+        self.connections.note(connection, flow, now);
         flow
     }
 
-    /// A link announced a frame that is too large to read.
-    pub fn handle_excess(&mut self, link: LinkId, excess: Excess, now: Now) -> Flow {
-        let fault = self.refuse(link, &excess.into(), now);
-        self.expel(link, &fault, now)
+    /// A connection announced a frame that is too large to read.
+    pub fn handle_oversized(
+        &mut self,
+        connection: ConnectionId,
+        excess: LimitError,
+        now: Now,
+    ) -> Flow {
+        let fault = self.refuse(connection, &excess.into(), now);
+        self.expel(connection, &fault, now)
     }
 
-    /// A link will bring no more frames.
-    pub fn handle_end(&mut self, link: LinkId, now: Now) {
-        self.leave(link, false, now);
+    /// A connection will bring no more frames.
+    pub fn handle_end(&mut self, connection: ConnectionId, now: Now) {
+        self.leave(connection, false, now);
     }
 
-    /// Forgets a link that has ended, and whatever was still queued for it.
-    pub fn release(&mut self, link: LinkId) {
-        self.links.release(link);
+    /// Forgets a connection that has ended, and whatever was still queued for it.
+    pub fn release(&mut self, connection: ConnectionId) {
+        self.connections.release(connection);
     }
 
-    /// The next link that has new output, or whose wait is over.
-    pub fn poll_ready(&mut self) -> Option<LinkId> {
-        self.links.poll_ready()
+    /// The next connection that has new output, or whose wait is over.
+    pub fn poll_ready(&mut self) -> Option<ConnectionId> {
+        self.connections.poll_ready()
     }
 
-    /// The bytes to write to a link next; empty if there are none.
-    pub fn output(&self, link: LinkId) -> &[u8] {
-        self.links.output(link)
+    /// The bytes to write to a connection next; empty if there are none.
+    pub fn output(&self, connection: ConnectionId) -> &[u8] {
+        self.connections.output(connection)
     }
 
     /// This many bytes of `output` have been written.
-    pub fn handle_written(&mut self, link: LinkId, bytes: usize, now: Now) {
-        self.links.advance(link, bytes, now);
-        if self.links.output(link).is_empty() {
-            self.mail_written(link, now);
+    pub fn handle_written(&mut self, connection: ConnectionId, bytes: usize, now: Now) {
+        self.connections.advance(connection, bytes, now);
+        if self.connections.output(connection).is_empty() {
+            self.mail_written(connection, now);
         }
     }
 
@@ -188,18 +193,18 @@ impl Broker {
     pub fn poll_timeout(&self) -> Option<Millis> {
         self.alarm
             .into_iter()
-            .chain(self.links.publishes_at())
+            .chain(self.connections.publishes_at())
             .min()
     }
 
     /// Sends the broadcasts, and ends the asks and the mail, whose time is up.
     pub fn handle_timeout(&mut self, now: Now) {
         if self
-            .links
+            .connections
             .publishes_at()
             .is_some_and(|due| due <= now.steady)
         {
-            self.links.publish(now);
+            self.connections.publish(now);
         }
         if self.alarm.take_if(|alarm| *alarm <= now.steady).is_some() {
             self.review_asks(now);
@@ -209,73 +214,78 @@ impl Broker {
 
     /// When to exit, unless a session registers first.
     pub fn idle_deadline(&self) -> Option<Millis> {
-        self.directory
+        self.sessions
             .is_empty()
             .then_some(self.last_departure + IDLE_EXIT_MS)
     }
 
-    fn dispatch(&mut self, link: LinkId, payload: &str, now: Now) -> Result<Flow, Fault> {
+    fn dispatch(
+        &mut self,
+        connection: ConnectionId,
+        payload: &str,
+        now: Now,
+    ) -> Result<Flow, ProtocolError> {
         let request = Request::parse(payload)?;
         if let Request::Health { request_id } = request {
-            self.links
-                .answer(link, crate::wire::pi::health_ok(request_id), now);
+            self.connections
+                .answer(connection, crate::wire::pi::health_ok(request_id), now);
             return Ok(Flow::Next);
         }
-        let Some(session) = self.directory.get(link) else {
+        let Some(session) = self.sessions.get(connection) else {
             let Request::Register(register) = request else {
                 return Err("Received a frame before register".into());
             };
-            return self.register(link, &register, now);
+            return self.register(connection, &register, now);
         };
         let (is_native, is_rewinding) = (session.native.is_some(), session.is_rewinding());
         match request {
             Request::Register(_) => return Err("Received a second register".into()),
             Request::Health { .. } => {}
-            Request::Unregister => self.leave(link, true, now),
+            Request::Unregister => self.leave(connection, true, now),
             Request::Native(_) if !is_native => return Err("Unknown client message type".into()),
             Request::Pi(_) if is_native => return Err("Unknown client message type".into()),
-            Request::Pi(request) => self.handle_pi(link, request, now),
+            Request::Pi(request) => self.handle_pi(connection, request, now),
             Request::Native(NativeRequest::Ping) => {}
             Request::Native(NativeRequest::Relayed(ticket, refusal)) => {
-                self.settle_relay(link, &ticket, refusal.map(Error::named), now)
+                self.settle_relay(connection, &ticket, refusal.map(Error::named), now)
             }
             Request::Native(NativeRequest::EndAsk([asker, id], why)) => {
-                self.break_ask(link, &asker, &id, &Error::named(why), now)
+                self.break_ask(connection, &asker, &id, &Error::named(why), now)
             }
             Request::Native(NativeRequest::Receipt(sender, seq)) => {
-                self.pass_receipt(link, &sender, seq, now)
+                self.pass_receipt(connection, &sender, seq, now)
             }
             Request::Native(NativeRequest::Collected(mail)) => {
-                self.mail_collected(link, &mail, now)
+                self.mail_collected(connection, &mail, now)
             }
             Request::CancelAsk { message_id } => {
                 if !is_native {
-                    self.links.mark_as_pi(link);
+                    self.connections.mark_as_pi(connection);
                 }
-                self.cancel_ask(link, &message_id);
+                self.cancel_ask(connection, &message_id);
             }
             Request::Native(NativeRequest::Replay(presence)) => {
-                self.begin_replay(link, presence, now)?
+                self.begin_replay(connection, presence, now)?
             }
             _ if is_rewinding => {}
-            Request::Native(NativeRequest::CaughtUp) => self.caught_up(link, now),
-            Request::Send(send) => return Ok(self.send(link, send, now)),
-            Request::Native(NativeRequest::Take(take)) => self.take_mail(link, &take, now),
-            Request::List(list) => return Ok(self.list(link, &list, now)),
+            Request::Native(NativeRequest::CaughtUp) => self.caught_up(connection, now),
+            Request::Send(send) => return Ok(self.send(connection, send, now)),
+            Request::Native(NativeRequest::Take(take)) => self.take_mail(connection, &take, now),
+            Request::List(list) => return Ok(self.list(connection, &list, now)),
             Request::Presence {
                 request_id,
                 update,
                 pi_fields,
             } => {
-                self.directory[link].set_pi_fields(pi_fields);
-                self.presence(link, request_id, update, now)?;
+                self.sessions[connection].set_pi_fields(pi_fields);
+                self.presence(connection, request_id, update, now)?;
             }
             Request::Authorize {
                 request_id,
                 child_name,
                 capability,
             } => {
-                self.authorize(link, request_id, &child_name.trim(), capability, now)?;
+                self.authorize(connection, request_id, &child_name.trim(), capability, now)?;
             }
         }
         Ok(Flow::Next)
@@ -288,17 +298,17 @@ impl Broker {
         self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
     }
 
-    /// Tells a link why it is about to be closed, in the one frame that its client can take at this point.
-    fn refuse(&mut self, link: LinkId, why: &Error, now: Now) -> Fault {
-        let takes_error = self.directory.contains(link) || self.links.is_pi(link);
+    /// Tells a connection why it is about to be closed, in the one frame that its client can take at this point.
+    fn refuse(&mut self, connection: ConnectionId, why: &Error, now: Now) -> ProtocolError {
+        let takes_error = self.sessions.contains(connection) || self.connections.is_pi(connection);
         let (kind, key) = if takes_error {
             ("error", "error")
         } else {
             ("registration_failed", "reason")
         };
         let code = (why.code == Code::IdInUse).then(|| why.code.name());
-        self.links.answer(
-            link,
+        self.connections.answer(
+            connection,
             typed(kind, |frame| {
                 _ = frame.add(key, &why.message).add("code", code)
             }),
@@ -307,13 +317,16 @@ impl Broker {
         why.clone().into()
     }
 
-    fn expel(&mut self, link: LinkId, fault: &Fault, now: Now) -> Flow {
-        let session = self.directory.get(link).map(|session| &session.address.id);
+    fn expel(&mut self, connection: ConnectionId, fault: &ProtocolError, now: Now) -> Flow {
+        let session = self
+            .sessions
+            .get(connection)
+            .map(|session| &session.address.id);
         tracing::warn!(
             session = session.map(tracing::field::display),
             "closed a connection: {fault}"
         );
-        self.leave(link, false, now);
+        self.leave(connection, false, now);
         Flow::Close
     }
 }

@@ -26,7 +26,7 @@ use self::inbox::Inbox;
 use self::message_ids::MessageIds;
 pub use self::pending::CallId;
 use self::pending::{Awaited, Pending};
-use self::resume::Standing;
+use self::resume::ResumeState;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
@@ -58,7 +58,7 @@ pub struct Client {
     phase: Phase,
     /// Of the present link.
     stage: Stage,
-    standing: Standing,
+    standing: ResumeState,
     output: FrameQueue,
     events: Vec<Event>,
     pending: Pending,
@@ -86,7 +86,7 @@ impl Client {
         mut new_id: Box<dyn FnMut() -> Uuid + Send>,
         now: Now,
     ) -> Result<Self, Error> {
-        let standing = Standing::new(registration, new_id().to_string().into())?;
+        let standing = ResumeState::new(registration, new_id().to_string().into())?;
         let [source] = json::fields(registration, ["source"])?;
         let mut output = FrameQueue::default();
         output.push(standing.register_frame(None));
@@ -133,7 +133,7 @@ impl Client {
 
     /// One payload from the broker.
     pub fn handle_frame(&mut self, payload: &[u8], now: Now) {
-        if self.is_closed() || self.needs_link() {
+        if self.is_closed() || self.needs_connection() {
             return;
         }
         match Reply::parse(&json::decode(payload), self.stage) {

@@ -183,7 +183,7 @@ async fn drive(state: Arc<Mutex<State>>, destination: Arc<Destination>, notify: 
             match connected {
                 Ok(stream) => {
                     state.stream = Some(stream);
-                    state.client.handle_new_link(clock::now());
+                    state.client.handle_new_connection(clock::now());
                 }
                 Err(error) => state.client.handle_end(Some(error), clock::now()),
             }
@@ -201,7 +201,7 @@ async fn drive(state: Arc<Mutex<State>>, destination: Arc<Destination>, notify: 
         state.write(cx);
 
         is_retry &= !state.client.is_open();
-        if connecting.is_none() && state.client.needs_link() {
+        if connecting.is_none() && state.client.needs_connection() {
             // Whoever deleted the directory wants no broker in it.
             if destination.restart.is_some() && destination.paths.dir().is_dir() {
                 connecting = Some(Box::pin(reconnect(

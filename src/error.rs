@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use crate::wire::json::SyntaxError;
-use crate::wire::{Excess, Text};
+use crate::wire::{LimitError, Text};
 
 /// A failure, with the reference's wording where it has one.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -146,8 +146,8 @@ impl Error {
     }
 }
 
-impl From<Excess> for Error {
-    fn from(excess: Excess) -> Self {
+impl From<LimitError> for Error {
+    fn from(excess: LimitError) -> Self {
         Code::TooLarge.error(excess.to_string())
     }
 }

@@ -18,7 +18,7 @@ use serde_json::json;
 
 use self::tools::{Agent, Call};
 use self::transport::{Handovers, Stdio};
-use crate::driver::async_client::Desk;
+use crate::driver::async_client::NamedMailbox;
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
 
@@ -36,7 +36,7 @@ struct Server {
 }
 
 /// Serves on stdin and stdout until the first closes, or `stop` is ready.
-pub async fn serve(env: Environment, desk: Desk, stop: impl Future) -> Result<(), Error> {
+pub async fn serve(env: Environment, desk: NamedMailbox, stop: impl Future) -> Result<(), Error> {
     let (agent, handovers) = (Arc::new(Agent::new(env, desk)), Handovers::default());
     // The tools try again, and tell the model why they cannot.
     if let Err(problem) = agent.line().await {

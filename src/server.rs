@@ -19,9 +19,9 @@ use tokio::time::{sleep, sleep_until, timeout};
 use uuid::Uuid;
 
 use self::heap::Heap;
-use self::socket_lock::Tenancy;
+use self::socket_lock::SocketLock;
 use self::store::Store;
-use crate::broker::{Broker, LinkId, Settings};
+use crate::broker::{Broker, ConnectionId, Settings};
 use crate::error::Error;
 use crate::os::clock;
 use crate::os::paths::Paths;
@@ -38,9 +38,9 @@ const HISTORY_PAUSE: Duration = Duration::from_millis(50);
 const HISTORY_BATCH_BYTES: usize = 64 * 1024;
 
 /// What the tasks of all connections share.
-struct Hub {
+struct Shared {
     broker: RefCell<Broker>,
-    /// Each link's task, by the link's index.
+    /// Each connection's task, by the connection's index.
     wakers: RefCell<Vec<Waker>>,
     store: Store,
     history: Option<history::Writer>,
@@ -54,9 +54,9 @@ struct Hub {
     is_stopping: Cell<bool>,
 }
 
-impl Hub {
-    /// Acts on what the broker has just done. The link in `running` needs no waking.
-    fn follow_up(&self, broker: &mut Broker, running: Option<LinkId>) {
+impl Shared {
+    /// Acts on what the broker has just done. The connection in `running` needs no waking.
+    fn follow_up(&self, broker: &mut Broker, running: Option<ConnectionId>) {
         let wakers = self.wakers.borrow();
         while let Some(ready) = broker.poll_ready() {
             if Some(ready) != running {
@@ -110,7 +110,7 @@ pub async fn run(
     keep_alive: bool,
     stop: impl Future,
 ) -> Result<(), Error> {
-    let Some((tenancy, listener)) = Tenancy::take(paths)? else {
+    let Some((socket_lock, listener)) = SocketLock::take(paths)? else {
         tracing::info!(
             "another broker is listening on {}",
             paths.socket().display()
@@ -129,7 +129,7 @@ pub async fn run(
     let history = (settings.history_bytes > 0)
         .then(|| history::Writer::start(paths, settings.history_bytes))
         .transpose()?;
-    let hub = Rc::new(Hub {
+    let shared = Rc::new(Shared {
         history,
         has_history: Notify::new(),
         heap: Heap::default(),
@@ -152,39 +152,45 @@ pub async fn run(
         "listening"
     );
 
-    let mut links = JoinSet::new();
+    let mut connections = JoinSet::new();
     let why = tokio::select! {
-        never = accept(&listener, &hub, &mut links) => never,
-        never = pace_history(&hub) => never,
-        never = hub.heap.keep_small() => never,
-        () = keep_time(&hub) => "no sessions",
-        () = report_stored(&hub, &mut outcomes) => "the store has stopped",
+        never = accept(&listener, &shared, &mut connections) => never,
+        never = pace_history(&shared) => never,
+        never = shared.heap.keep_small() => never,
+        () = keep_time(&shared) => "no sessions",
+        () = report_stored(&shared, &mut outcomes) => "the store has stopped",
         _ = stop => "signal",
     };
     // The next broker reads the store as soon as it has the socket.
-    hub.store.finish();
-    hub.write_history(&mut hub.broker.borrow_mut());
-    hub.history.iter().for_each(history::Writer::finish);
-    drop((tenancy, listener));
+    shared.store.finish();
+    shared.write_history(&mut shared.broker.borrow_mut());
+    shared.history.iter().for_each(history::Writer::finish);
+    drop((socket_lock, listener));
     tracing::info!("exiting: {why}");
-    hub.is_stopping.set(true);
-    hub.wakers.borrow().iter().for_each(Waker::wake_by_ref);
-    if timeout(FINAL_FLUSH, links.join_all()).await.is_err() {
+    shared.is_stopping.set(true);
+    shared.wakers.borrow().iter().for_each(Waker::wake_by_ref);
+    if timeout(FINAL_FLUSH, connections.join_all()).await.is_err() {
         tracing::warn!("a session had not read all that was queued for it");
     }
     Ok(())
 }
 
-async fn accept(listener: &Listener, hub: &Rc<Hub>, links: &mut JoinSet<()>) -> &'static str {
+async fn accept(
+    listener: &Listener,
+    shared: &Rc<Shared>,
+    connections: &mut JoinSet<()>,
+) -> &'static str {
     let mut is_failing = false;
     loop {
         let accepted = transport::accept(listener).await;
-        while links.try_join_next().is_some() {}
+        while connections.try_join_next().is_some() {}
         match (
             std::mem::replace(&mut is_failing, accepted.is_err()),
             accepted,
         ) {
-            (_, Ok(stream)) => drop(links.spawn_local(connection::serve(Rc::clone(hub), stream))),
+            (_, Ok(stream)) => {
+                drop(connections.spawn_local(connection::serve(Rc::clone(shared), stream)))
+            }
             (was_failing, Err(error)) => {
                 if !was_failing {
                     tracing::warn!("cannot accept connections: {error}");
@@ -196,40 +202,40 @@ async fn accept(listener: &Listener, hub: &Rc<Hub>, links: &mut JoinSet<()>) -> 
 }
 
 /// Returns when the broker has been idle for long enough.
-async fn keep_time(hub: &Hub) {
+async fn keep_time(shared: &Shared) {
     loop {
         let deadline = {
-            let (mut broker, now) = (hub.broker.borrow_mut(), clock::now());
-            if hub
+            let (mut broker, now) = (shared.broker.borrow_mut(), clock::now());
+            if shared
                 .idle_deadline(&broker)
                 .is_some_and(|deadline| deadline <= now.steady)
             {
                 return;
             }
             broker.handle_timeout(now);
-            hub.alarm_at.set(hub.next_deadline(&broker));
-            hub.follow_up(&mut broker, None);
-            hub.alarm_at.get()
+            shared.alarm_at.set(shared.next_deadline(&broker));
+            shared.follow_up(&mut broker, None);
+            shared.alarm_at.get()
         };
         tokio::select! {
             () = sleep_until(clock::instant(deadline.unwrap_or(Millis::MAX))) => {}
-            () = hub.reschedule.notified() => {}
+            () = shared.reschedule.notified() => {}
         }
     }
 }
 
-async fn pace_history(hub: &Hub) -> &'static str {
+async fn pace_history(shared: &Shared) -> &'static str {
     loop {
-        hub.has_history.notified().await;
-        hub.write_history(&mut hub.broker.borrow_mut());
+        shared.has_history.notified().await;
+        shared.write_history(&mut shared.broker.borrow_mut());
         sleep(HISTORY_PAUSE).await;
     }
 }
 
-async fn report_stored(hub: &Hub, outcomes: &mut UnboundedReceiver<store::Outcome>) {
+async fn report_stored(shared: &Shared, outcomes: &mut UnboundedReceiver<store::Outcome>) {
     while let Some((held, outcome)) = outcomes.recv().await {
-        let mut broker = hub.broker.borrow_mut();
+        let mut broker = shared.broker.borrow_mut();
         broker.handle_stored(&held, outcome, clock::now());
-        hub.follow_up(&mut broker, None);
+        shared.follow_up(&mut broker, None);
     }
 }

@@ -1,4 +1,4 @@
-//! The real broker and client state machines on a fake clock and network, with crashes and cut links at random.
+//! The real broker and client state machines on a fake clock and network, with crashes and cut connections at random.
 
 mod script;
 mod world;

@@ -25,7 +25,7 @@ pub const MAX_DEPTH: usize = 512;
 
 /// Input past one of the limits above.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Excess {
+pub enum LimitError {
     /// Too many bytes.
     #[error("{what} is too large: {bytes} bytes, and the limit is {} MiB", limit / MIB)]
     Size {
@@ -41,7 +41,7 @@ pub enum Excess {
     Depth(&'static str),
 }
 
-impl Excess {
+impl LimitError {
     /// Fails if `bytes` is over `limit`.
     pub fn check_size(what: &'static str, bytes: usize, limit: usize) -> Result<(), Self> {
         if bytes > limit {

@@ -3,8 +3,8 @@
 #![no_main]
 
 use intercom_fuzz::{Pipe, Source, at, ids, require_json, trace};
-use intercom_native::broker::mail::{Letter, Stored, Write};
-use intercom_native::broker::{Broker, Flow, LinkId, Settings};
+use intercom_native::broker::mail::{Record, Stored, Write};
+use intercom_native::broker::{Broker, ConnectionId, Flow, Settings};
 use intercom_native::error::Code;
 use intercom_native::time::Millis;
 use intercom_native::wire::reply::{Reply, Stage};
@@ -71,8 +71,8 @@ const DIALECTS: &[(&str, &[&str])] = &[
     (PI_REGISTER, PI),
 ];
 
-struct Link {
-    id: LinkId,
+struct Connection {
+    id: ConnectionId,
     dialect: &'static [&'static str],
     up: Pipe,
     down: Pipe,
@@ -86,7 +86,7 @@ struct World<'a> {
     source: Source<'a>,
     settings: Settings,
     broker: Broker,
-    links: [Option<Link>; 6],
+    connections: [Option<Connection>; 6],
     stored: Stored,
     clock: Millis,
 }
@@ -107,7 +107,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         source,
         settings,
         broker,
-        links: Default::default(),
+        connections: Default::default(),
         stored: Stored::default(),
         clock: 0,
     };
@@ -120,7 +120,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
         world.follow_up();
     }
-    (0..world.links.len()).for_each(|slot| world.end(slot, true));
+    (0..world.connections.len()).for_each(|slot| world.end(slot, true));
     world.follow_up();
     assert!(
         world.broker.idle_deadline().is_some(),
@@ -130,14 +130,17 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
 impl World<'_> {
     fn step(&mut self) {
-        let (slot, action) = (self.source.below(self.links.len()), self.source.below(32));
+        let (slot, action) = (
+            self.source.below(self.connections.len()),
+            self.source.below(32),
+        );
         let source = &mut self.source;
-        match (action, &mut self.links[slot]) {
+        match (action, &mut self.connections[slot]) {
             (22..25, _) => {
                 self.clock += source.pause();
                 trace(format_args!("clock {}", self.clock), b"");
                 self.broker.handle_timeout(at(self.clock));
-                (0..self.links.len()).for_each(|slot| self.serve(slot));
+                (0..self.connections.len()).for_each(|slot| self.serve(slot));
             }
             (25..28, _) => self.commit(),
             (31, _) if source.one_in(2) => self.restart(),
@@ -151,18 +154,18 @@ impl World<'_> {
                 let bytes = source.cut();
                 self.read(slot, bytes);
             }
-            (_, Some(link)) => {
+            (_, Some(connection)) => {
                 match action {
-                    31 if source.one_in(2) => link.up.write(source.raw()),
-                    31 => link.up.write_frame(source.raw()),
+                    31 if source.one_in(2) => connection.up.write(source.raw()),
+                    31 => connection.up.write_frame(source.raw()),
                     _ => {
                         let templates = match action {
                             ..10 => COMMON,
                             21 => source.pick(&[NATIVE, PI, GATEWAY, RARE, RARE]),
-                            _ => link.dialect,
+                            _ => connection.dialect,
                         };
                         let template = source.pick(templates);
-                        link.up.write_frame(&source.payload(template));
+                        connection.up.write_frame(&source.payload(template));
                     }
                 }
                 self.deliver(slot);
@@ -205,7 +208,7 @@ impl World<'_> {
         let (mut up, down) = (Pipe::new(MAX_REQUEST_BYTES), Pipe::new(MAX_REPLY_BYTES));
         register.inspect(|register| up.write_frame(register));
         let (id, is_slow) = (self.broker.open(), self.source.one_in(4));
-        self.links[slot] = Some(Link {
+        self.connections[slot] = Some(Connection {
             id,
             dialect,
             up,
@@ -217,11 +220,11 @@ impl World<'_> {
         self.deliver(slot);
     }
 
-    /// Moves a link's bytes to the broker in pieces. The last may stay behind until the next time.
+    /// Moves a connection's bytes to the broker in pieces. The last may stay behind until the next time.
     fn deliver(&mut self, slot: usize) {
-        while self.links[slot]
+        while self.connections[slot]
             .as_mut()
-            .is_some_and(|link| link.up.deliver(self.source.cut()))
+            .is_some_and(|connection| connection.up.deliver(self.source.cut()))
         {
             self.serve(slot);
             if self.source.one_in(16) {
@@ -230,17 +233,21 @@ impl World<'_> {
         }
     }
 
-    /// Hands the broker a link's frames until it has to wait.
+    /// Hands the broker a connection's frames until it has to wait.
     fn serve(&mut self, slot: usize) {
-        while let Some(link) = &self.links[slot] {
-            let (id, now) = (link.id, at(self.clock));
-            let flow = match link.up.peek().map(|payload| payload.map(<[u8]>::to_vec)) {
+        while let Some(connection) = &self.connections[slot] {
+            let (id, now) = (connection.id, at(self.clock));
+            let flow = match connection
+                .up
+                .peek()
+                .map(|payload| payload.map(<[u8]>::to_vec))
+            {
                 Ok(None) => return,
                 Ok(Some(payload)) => self.handle_frame(slot, &payload),
-                Err(excess) => self.broker.handle_excess(id, excess, now),
+                Err(excess) => self.broker.handle_oversized(id, excess, now),
             };
             match flow {
-                Flow::Next => self.links[slot].as_mut().unwrap().up.advance(),
+                Flow::Next => self.connections[slot].as_mut().unwrap().up.advance(),
                 Flow::Wait(until) => {
                     return assert!(
                         until.is_none_or(|time| time > now.steady),
@@ -255,25 +262,30 @@ impl World<'_> {
     fn handle_frame(&mut self, slot: usize, payload: &[u8]) -> Flow {
         let text = json::decode(payload);
         let request = Request::parse(&text).ok();
-        // These change what the link may be sent, so what it was sent before is judged first.
+        // These change what the connection may be sent, so what it was sent before is judged first.
         if let Some(
             Request::Register(_) | Request::Unregister | Request::Pi(_) | Request::CancelAsk { .. },
         ) = request
         {
             self.read(slot, usize::MAX);
         }
-        let link = self.links[slot].as_mut().unwrap();
+        let connection = self.connections[slot].as_mut().unwrap();
         trace(format_args!("{slot} writes"), payload);
-        let flow = self.broker.handle_frame(link.id, payload, at(self.clock));
-        match (request, link.stage) {
+        let flow = self
+            .broker
+            .handle_frame(connection.id, payload, at(self.clock));
+        match (request, connection.stage) {
             _ if matches!(flow, Flow::Wait(_)) => {}
             (Some(Request::Register(register)), Stage::Registering) => {
-                link.is_pi |= !register.session_id.is_absent() || !register.scope_id.is_absent();
+                connection.is_pi |=
+                    !register.session_id.is_absent() || !register.scope_id.is_absent();
             }
-            (Some(Request::Pi(_) | Request::CancelAsk { .. }), Stage::Plain) => link.is_pi = true,
+            (Some(Request::Pi(_) | Request::CancelAsk { .. }), Stage::Plain) => {
+                connection.is_pi = true
+            }
             (Some(Request::Unregister), _) => {
                 self.read(slot, usize::MAX);
-                self.links[slot].as_mut().unwrap().stage = Stage::Registering;
+                self.connections[slot].as_mut().unwrap().stage = Stage::Registering;
             }
             _ => {}
         }
@@ -282,53 +294,57 @@ impl World<'_> {
 
     /// Has a client read up to this many bytes, and judges its frames.
     fn read(&mut self, slot: usize, mut bytes: usize) {
-        let Some(link) = &mut self.links[slot] else {
+        let Some(connection) = &mut self.connections[slot] else {
             return;
         };
         while bytes > 0
-            && let output @ [_, ..] = self.broker.output(link.id)
+            && let output @ [_, ..] = self.broker.output(connection.id)
         {
             let count = output.len().min(bytes);
-            link.down.write(&output[..count]);
-            self.broker.handle_written(link.id, count, at(self.clock));
+            connection.down.write(&output[..count]);
+            self.broker
+                .handle_written(connection.id, count, at(self.clock));
             bytes -= count;
         }
-        link.down.deliver(usize::MAX);
-        while let Some(payload) = link.down.peek().expect("a client can read the frame") {
+        connection.down.deliver(usize::MAX);
+        while let Some(payload) = connection.down.peek().expect("a client can read the frame") {
             trace(format_args!("    {slot} reads"), payload);
             let text = require_json(payload);
             assert!(
-                !link.is_pi || text.len() <= pi::MAX_FRAME_BYTES,
+                !connection.is_pi || text.len() <= pi::MAX_FRAME_BYTES,
                 "{} bytes for pi: {text:.300}",
                 text.len()
             );
-            match Reply::parse(text, link.stage) {
+            match Reply::parse(text, connection.stage) {
                 Ok(Reply::Registered { broker, .. }) => {
-                    link.stage = if broker.is_absent() {
+                    connection.stage = if broker.is_absent() {
                         Stage::Plain
                     } else {
                         Stage::Native
                     };
                 }
                 Ok(Reply::Ignored) => {
-                    assert!(link.is_pi, "an old client got a frame of pi's: {text:.300}")
+                    assert!(
+                        connection.is_pi,
+                        "an old client got a frame of pi's: {text:.300}"
+                    )
                 }
                 Ok(_) => {}
-                Err(_) if link.is_pi || text.starts_with(r#"{"type":"health_ok""#) => {}
+                Err(_) if connection.is_pi || text.starts_with(r#"{"type":"health_ok""#) => {}
                 Err(problem) => panic!("{problem}: {text:.2000}"),
             }
             self.source
                 .learn(text, ["sessionId", "capability", "mail", "ticket"]);
-            link.down.advance();
+            connection.down.advance();
         }
         assert!(
-            bytes == 0 || link.down.is_drained(),
+            bytes == 0 || connection.down.is_drained(),
             "the output ends inside a frame"
         );
     }
 
     fn end(&mut self, slot: usize, flushes: bool) {
-        let Some(Link { id, .. }) = self.links[slot] else {
+        let Some(Connection { id, .. }) = self.connections[slot] else {
             return;
         };
         trace(format_args!("{slot} ends"), b"");
@@ -337,7 +353,7 @@ impl World<'_> {
             self.read(slot, usize::MAX);
         }
         self.broker.release(id);
-        self.links[slot] = None;
+        self.connections[slot] = None;
     }
 
     /// What the server does after every event.
@@ -345,12 +361,16 @@ impl World<'_> {
         let mut turns = 0..100_000;
         while let Some(ready) = self.broker.poll_ready() {
             turns.next().expect("the broker comes to rest");
-            let slot = self
-                .links
-                .iter()
-                .position(|link| link.as_ref().is_some_and(|link| link.id == ready));
+            let slot = self.connections.iter().position(|connection| {
+                connection
+                    .as_ref()
+                    .is_some_and(|connection| connection.id == ready)
+            });
             let slot = slot.expect("only an open link is ready");
-            if self.links[slot].as_ref().is_some_and(|link| !link.is_slow) {
+            if self.connections[slot]
+                .as_ref()
+                .is_some_and(|connection| !connection.is_slow)
+            {
                 self.read(slot, usize::MAX);
             }
             self.serve(slot);
@@ -391,32 +411,32 @@ impl World<'_> {
                 }
                 Write::Forget(id) => known.retain(|other| other.address.id != id),
                 Write::Hold(letter) => {
-                    held.push(letter.postmark.key);
+                    held.push(letter.dedup_key.key);
                     let [from, message] =
                         [&letter.from, &letter.message].map(|it| require_json(it.as_bytes()));
-                    let loaded = Letter::new(
-                        letter.postmark,
+                    let loaded = Record::new(
+                        letter.dedup_key,
                         letter.to.clone(),
                         from,
                         message,
                         letter.expires,
                     );
-                    letters.retain(|other| other.postmark.key != letter.postmark.key);
+                    letters.retain(|other| other.dedup_key.key != letter.dedup_key.key);
                     letters.extend(
                         Some(loaded.expect("a stored letter can be loaded")).filter(|_| !fails),
                     );
                 }
-                Write::Renew(postmark, expires) => {
+                Write::Renew(dedup_key, expires) => {
                     letters
                         .iter_mut()
-                        .filter(|it| it.postmark == postmark)
+                        .filter(|it| it.dedup_key == dedup_key)
                         .for_each(|it| it.expires = expires);
                 }
-                Write::Collect(postmark, _) => {
-                    letters.retain(|letter| letter.postmark != postmark);
-                    collected.push((postmark.key, postmark.signature));
+                Write::Collect(dedup_key, _) => {
+                    letters.retain(|letter| letter.dedup_key != dedup_key);
+                    collected.push((dedup_key.key, dedup_key.signature));
                 }
-                Write::Discard(postmark) => letters.retain(|letter| letter.postmark != postmark),
+                Write::Discard(dedup_key) => letters.retain(|letter| letter.dedup_key != dedup_key),
             }
         }
         let outcome = if fails {
@@ -440,6 +460,6 @@ impl World<'_> {
             ids(self.clock),
             at(self.clock),
         );
-        self.links = Default::default();
+        self.connections = Default::default();
     }
 }

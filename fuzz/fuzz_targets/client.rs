@@ -106,7 +106,7 @@ impl World<'_> {
         let action = source.below(40);
         trace(format_args!("action {action} at {}", self.clock), b"");
         match action {
-            0..16 if client.needs_link() => client.handle_new_link(now),
+            0..16 if client.needs_connection() => client.handle_new_connection(now),
             0..16 => {
                 let templates = match (std::mem::replace(&mut self.is_welcomed, true), action) {
                     (false, 0..15) => WELCOMES,

@@ -1,6 +1,6 @@
 //! A byte stream into a `FrameReader`.
 
-use intercom_native::wire::Excess;
+use intercom_native::wire::LimitError;
 use intercom_native::wire::frame::FrameReader;
 
 /// Feeds a reader in pieces, and holds each of its answers to what the uncut stream says.
@@ -50,7 +50,7 @@ impl Pipe {
     }
 
     /// As `FrameReader::peek`.
-    pub fn peek(&self) -> Result<Option<&[u8]>, Excess> {
+    pub fn peek(&self) -> Result<Option<&[u8]>, LimitError> {
         let expected = match self.announced() {
             Some(bytes) if bytes > self.limit => Err(()),
             Some(bytes) => Ok(self.stream[self.start + 4..self.arrived].get(..bytes)),

@@ -81,7 +81,7 @@ pub struct Roster {
 
 /// A message on its way.
 #[derive(Serialize, Deserialize)]
-pub struct Parcel {
+pub struct Envelope {
     pub from: Peer,
     /// Whether the sender is in its machine's roster.
     pub listed: bool,

@@ -11,7 +11,7 @@ use async_nats::jetstream::stream::{Config, DiscardPolicy, RawMessageErrorKind};
 use async_nats::jetstream::{Context, ErrorCode};
 
 use super::names::Subjects;
-use super::nats::Server;
+use super::nats::Nats;
 use crate::wire::MIB;
 
 const STREAM: &str = "INTERCOM";
@@ -24,7 +24,7 @@ const NO_JETSTREAM: [ErrorCode; 2] = [
 ];
 
 /// Why JetStream did not do something.
-pub enum Trouble {
+pub enum JetStreamError {
     /// It is not enabled.
     Absent,
     /// It said no.
@@ -33,10 +33,15 @@ pub enum Trouble {
     Silent(String),
 }
 
-impl Server {
+impl Nats {
     /// Stores a batch. Storing one with the same id again changes nothing.
-    pub async fn hold(&self, subject: String, id: &str, batch: Vec<u8>) -> Result<(), Trouble> {
-        let context = self.jetstream().ok_or(Trouble::Absent)?;
+    pub async fn hold(
+        &self,
+        subject: String,
+        id: &str,
+        batch: Vec<u8>,
+    ) -> Result<(), JetStreamError> {
+        let context = self.jetstream().ok_or(JetStreamError::Absent)?;
         let mut headers = HeaderMap::new();
         headers.insert(NATS_MESSAGE_ID, id);
         let publish = async || {
@@ -55,9 +60,9 @@ impl Server {
         }
         stored.map(drop).map_err(|error| match error.kind() {
             PublishErrorKind::TimedOut | PublishErrorKind::BrokenPipe => {
-                Trouble::Silent(error.to_string())
+                JetStreamError::Silent(error.to_string())
             }
-            _ => Trouble::Refused(error.to_string()),
+            _ => JetStreamError::Refused(error.to_string()),
         })
     }
 
@@ -96,7 +101,7 @@ impl Server {
             .map_err(drop)
     }
 
-    async fn create_stream(&self, context: &Context) -> Result<(), Trouble> {
+    async fn create_stream(&self, context: &Context) -> Result<(), JetStreamError> {
         let config = |num_replicas| Config {
             name: STREAM.into(),
             subjects: vec![Subjects::ALL_HELD.into()],
@@ -120,9 +125,9 @@ impl Server {
                 CreateStreamErrorKind::JetStream(cause)
                     if NO_JETSTREAM.contains(&cause.error_code()) =>
                 {
-                    Trouble::Absent
+                    JetStreamError::Absent
                 }
-                _ => Trouble::Refused(error.to_string()),
+                _ => JetStreamError::Refused(error.to_string()),
             })
     }
 

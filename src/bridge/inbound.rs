@@ -10,7 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::Bridge;
-use super::format::{Batch, Parcel, Peer, Refusal, encode};
+use super::format::{Batch, Envelope, Peer, Refusal, encode};
 use super::names::Subjects;
 use super::outbound::Item;
 use crate::client::{Answer, SendResult};
@@ -33,7 +33,7 @@ struct Progress(Recent<String, u64>);
 
 impl Progress {
     /// Notes a batch, and returns whether no later one has come before it.
-    fn advance(&mut self, batch: &Batch<Parcel>) -> bool {
+    fn advance(&mut self, batch: &Batch<Envelope>) -> bool {
         let (Some((link, number)), now) = (&batch.stamp, clock::now()) else {
             return true;
         };
@@ -72,7 +72,7 @@ impl Bridge<'_> {
         }
     }
 
-    fn read(&self, subject: &str, payload: &[u8]) -> Option<(String, Batch<Parcel>)> {
+    fn read(&self, subject: &str, payload: &[u8]) -> Option<(String, Batch<Envelope>)> {
         Subjects::source(subject)
             .filter(|machine| machine != self.machine)
             .zip(serde_json::from_slice(payload).ok())
@@ -116,11 +116,11 @@ impl Bridge<'_> {
     async fn deliver(
         &self,
         machine: &str,
-        parcels: &[Parcel],
+        parcels: &[Envelope],
         is_live: bool,
     ) -> Vec<Option<Error>> {
         let mut calls = Vec::new();
-        for Parcel {
+        for Envelope {
             from,
             listed,
             to,
@@ -161,7 +161,7 @@ impl Bridge<'_> {
 }
 
 /// The reply that tells a sender that its held message was refused in the end.
-fn notice_of(parcel: &Parcel, why: &Error) -> Option<Parcel> {
+fn notice_of(parcel: &Envelope, why: &Error) -> Option<Envelope> {
     let [id, reply_error] = json::fields(parcel.message.get(), ["id", "replyError"]).ok()?;
     let id = id
         .lossy()
@@ -175,7 +175,7 @@ fn notice_of(parcel: &Parcel, why: &Error) -> Option<Parcel> {
         id: parcel.to.clone(),
         ..Peer::default()
     };
-    Some(Parcel {
+    Some(Envelope {
         from,
         listed: false,
         to: parcel.from.id.clone(),

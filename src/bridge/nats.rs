@@ -60,7 +60,7 @@ pub struct Access {
     tlskey: Option<PathBuf>,
 }
 
-pub struct Server {
+pub struct Nats {
     pub client: Client,
     pub context: jetstream::Context,
     address: String,
@@ -104,7 +104,7 @@ impl Access {
     }
 }
 
-impl Server {
+impl Nats {
     pub async fn connect(access: &Access, machine: &str) -> Result<Self, Error> {
         let rule = "--nats needs a URL like nats://host:4222, with any of / ? # , in a secret percent-encoded";
         let servers = parse_urls(&access.urls).ok_or_else(|| Code::InvalidArgument.error(rule))?;

@@ -12,8 +12,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 
 use super::Bridge;
-use super::format::{Batch, Parcel, Peer, Refusal, Stamp, encode};
-use super::held::Trouble;
+use super::format::{Batch, Envelope, Peer, Refusal, Stamp, encode};
+use super::held::JetStreamError;
 use super::names::Target;
 use crate::address::target::NOT_FOUND;
 use crate::driver::async_client::Row;
@@ -43,7 +43,7 @@ pub struct Item {
 
 impl Item {
     /// One that nobody waits for.
-    pub fn notice(parcel: &Parcel) -> Self {
+    pub fn notice(parcel: &Envelope) -> Self {
         let parcel = to_raw_value(parcel).expect("a parcel is plain data");
         Self {
             ticket: None,
@@ -63,7 +63,7 @@ type Lanes = RefCell<BTreeMap<String, VecDeque<Item>>>;
 struct Setback {
     /// It may have arrived.
     is_in_doubt: bool,
-    jetstream: Option<Trouble>,
+    jetstream: Option<JetStreamError>,
 }
 
 impl Bridge<'_> {
@@ -101,7 +101,7 @@ impl Bridge<'_> {
         else {
             return self.refuse(ticket, &Code::NotFound.error(NOT_FOUND));
         };
-        let parcel = Parcel {
+        let parcel = Envelope {
             from: Peer::of(&Row::read(&Json::of(from))?),
             listed: listed.is_true(),
             to: target.local.into(),
@@ -186,7 +186,7 @@ impl Bridge<'_> {
                     if items.is_empty() || self.hold(machine, &stamp, &items, &mut setback).await {
                         return false;
                     }
-                    if matches!(setback.jetstream, Some(Trouble::Absent)) && !may_return {
+                    if matches!(setback.jetstream, Some(JetStreamError::Absent)) && !may_return {
                         break;
                     }
                 }
@@ -247,7 +247,7 @@ impl Bridge<'_> {
             .hold(subject, &id, payload(false, stamp, items))
             .await
             .err();
-        setback.is_in_doubt |= matches!(setback.jetstream, Some(Trouble::Silent(_)));
+        setback.is_in_doubt |= matches!(setback.jetstream, Some(JetStreamError::Silent(_)));
         if setback.jetstream.is_none() {
             let held = format!(
                 "The machine \"{machine}\" does not answer. The message is held in JetStream for up to 7 days, and \
@@ -277,7 +277,7 @@ impl Bridge<'_> {
                     Code::NotFound,
                     format!("{NOT_FOUND}. {silent}, and that name has not been seen there"),
                 ),
-                Some(Trouble::Refused(cause) | Trouble::Silent(cause)) => (
+                Some(JetStreamError::Refused(cause) | JetStreamError::Silent(cause)) => (
                     Code::Unreachable,
                     format!("{silent}, and JetStream could not hold the message: {cause}"),
                 ),

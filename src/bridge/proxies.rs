@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Bridge;
 use super::format::Peer;
 use super::names::stand_in_id;
-use crate::driver::async_client::Line;
+use crate::driver::async_client::AsyncClient;
 use crate::error::{Code, Error};
 use crate::os::clock;
 
@@ -22,10 +22,10 @@ const HIDDEN_FOR: Duration = Duration::from_secs(5);
 
 /// By machine, remote id, and whether it is listed. Senders that are in no roster get hidden ones.
 #[derive(Default)]
-pub struct StandIns(BTreeMap<(String, String, bool), StandIn>);
+pub struct Proxies(BTreeMap<(String, String, bool), Proxy>);
 
-struct StandIn {
-    line: Arc<Line>,
+struct Proxy {
+    line: Arc<AsyncClient>,
     peer: Peer,
     /// When it last sent, or was last found in a roster.
     needed_at: Instant,
@@ -38,7 +38,7 @@ impl Bridge<'_> {
         machine: &str,
         peer: &Peer,
         is_listed: bool,
-    ) -> Result<Arc<Line>, Error> {
+    ) -> Result<Arc<AsyncClient>, Error> {
         let (mut stand_ins, peer) = (self.stand_ins.lock().await, peer.clone().bounded());
         let is_listed = is_listed
             || stand_ins
@@ -83,11 +83,11 @@ impl Bridge<'_> {
 
     async fn ensure(
         &self,
-        stand_ins: &mut StandIns,
+        stand_ins: &mut Proxies,
         machine: &str,
         peer: &Peer,
         is_listed: bool,
-    ) -> Result<Arc<Line>, Error> {
+    ) -> Result<Arc<AsyncClient>, Error> {
         let key = (machine.into(), peer.id.clone(), is_listed);
         let name = || {
             peer.name
@@ -135,10 +135,10 @@ impl Bridge<'_> {
         // The broker drops repeats by this token, so it is the same for each stand-in of one session.
         let token = format!("remote {}@{machine}", peer.id);
         let registration = json!({"session": session, "hidden": !is_listed, "remote": stand_in_id(&peer.id, machine), "supervisorOwnerToken": token});
-        let line = Arc::new(Line::open_at(&self.gateway.destination, &registration).await?);
+        let line = Arc::new(AsyncClient::open_at(&self.gateway.destination, &registration).await?);
         stand_ins.0.insert(
             key,
-            StandIn {
+            Proxy {
                 line: Arc::clone(&line),
                 peer: peer.clone(),
                 needed_at: Instant::now(),
@@ -148,10 +148,10 @@ impl Bridge<'_> {
     }
 }
 
-impl StandIns {
+impl Proxies {
     /// One that a delivery still uses stays.
-    fn close_where(&mut self, test: impl Fn(&(String, String, bool), &StandIn) -> bool) {
-        for (_, StandIn { line, .. }) in self.0.extract_if(.., |key, it| {
+    fn close_where(&mut self, test: impl Fn(&(String, String, bool), &Proxy) -> bool) {
+        for (_, Proxy { line, .. }) in self.0.extract_if(.., |key, it| {
             Arc::strong_count(&it.line) == 1 && test(key, it)
         }) {
             tokio::spawn(async move { line.close().await });

@@ -1,7 +1,7 @@
 //! Telling a sender what became of its message, in the form that its client takes.
 
 use super::send::Route;
-use super::{Broker, LinkId};
+use super::{Broker, ConnectionId};
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::json::Str;
@@ -19,7 +19,7 @@ pub fn write_ids(frame: &mut Fields<'_>, message_id: Option<Str<'_>>, attempt_id
 impl Broker {
     pub(super) fn answer_delivered(
         &mut self,
-        sender: LinkId,
+        sender: ConnectionId,
         ids: impl Fn(&mut Fields<'_>),
         route: Option<Route>,
         is_ask: bool,
@@ -31,30 +31,30 @@ impl Broker {
                 to, is_numbered, ..
             }) = route
             {
-                let to = self.directory.address_of(to);
+                let to = self.sessions.address_of(to);
                 frame
                     .add("name", to.name.as_ref().filter(|_| is_ask))
                     .add("to", &to.id)
                     .add("numbered", is_numbered);
             }
         });
-        self.links.answer(sender, answer, now);
+        self.connections.answer(sender, answer, now);
     }
 
     pub(super) fn answer_refused(
         &mut self,
-        sender: LinkId,
+        sender: ConnectionId,
         ids: impl Fn(&mut Fields<'_>),
         why: &Error,
         now: Now,
     ) {
         // pi takes held mail as a kind of delivery. The reference's client would read that as plain success.
-        let frame = if why.code == Code::Queued && self.links.is_pi(sender) {
+        let frame = if why.code == Code::Queued && self.connections.is_pi(sender) {
             Json::of(typed("delivered", |frame| {
                 ids(frame.add("delivery", "queued"))
             }))
         } else {
-            let code = self.directory[sender]
+            let code = self.sessions[sender]
                 .native
                 .as_ref()
                 .map(|_| why.code.name());
@@ -62,6 +62,6 @@ impl Broker {
                 ids(frame.add("reason", &why.message).add("code", code))
             }))
         };
-        self.links.answer(sender, frame, now);
+        self.connections.answer(sender, frame, now);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::session::Session;
-use super::{Broker, LinkId, journal};
+use super::{Broker, ConnectionId, journal};
 use crate::address::presence::{Patience, is_idle};
 use crate::address::target::Address;
 use crate::error::{Code, Error};
@@ -32,13 +32,13 @@ pub struct Ask {
 impl Broker {
     pub(super) fn open_ask(
         &mut self,
-        asker: LinkId,
+        asker: ConnectionId,
         id: &Text<'_>,
         to: Address,
         wait: Wait,
         now: Now,
     ) {
-        let early_replies = self.directory[asker]
+        let early_replies = self.sessions[asker]
             .native
             .as_ref()
             .and_then(|native| native.early_replies.as_ref());
@@ -46,9 +46,9 @@ impl Broker {
             return;
         }
         let asked = self
-            .directory
+            .sessions
             .find(&to.id)
-            .map(|asked| &self.directory[asked]);
+            .map(|asked| &self.sessions[asked]);
         let had_turn =
             asked.is_some_and(|asked| asked.status().is_some() && !is_idle(asked.status()));
         let (
@@ -69,7 +69,7 @@ impl Broker {
             had_turn,
             overdue_at: None,
         };
-        self.directory[asker].asks.insert(id.owned(), ask);
+        self.sessions[asker].asks.insert(id.owned(), ask);
         self.schedule(if is_absent {
             now.steady
         } else {
@@ -78,8 +78,8 @@ impl Broker {
     }
 
     /// `asker` has been sent a reply to this message by this session.
-    pub(super) fn close_ask(&mut self, asker: LinkId, id: &Text<'_>, replier: &Text<'_>) {
-        let asker = &mut self.directory[asker];
+    pub(super) fn close_ask(&mut self, asker: ConnectionId, id: &Text<'_>, replier: &Text<'_>) {
+        let asker = &mut self.sessions[asker];
         if asker
             .asks
             .get(id.as_bytes())
@@ -95,13 +95,13 @@ impl Broker {
         }
     }
 
-    pub(super) fn cancel_ask(&mut self, asker: LinkId, id: &Text<'_>) {
-        self.directory[asker].asks.remove(id.as_bytes());
+    pub(super) fn cancel_ask(&mut self, asker: ConnectionId, id: &Text<'_>) {
+        self.sessions[asker].asks.remove(id.as_bytes());
     }
 
     /// Whom a session waits for, as a survey shows it.
-    pub(super) fn waits_of(&self, asker: LinkId, now: Now) -> Vec<Json> {
-        let mut open: Vec<_> = self.directory[asker]
+    pub(super) fn waits_of(&self, asker: ConnectionId, now: Now) -> Vec<Json> {
+        let mut open: Vec<_> = self.sessions[asker]
             .asks
             .iter()
             .filter(|(_, ask)| now.steady < ask.expires)
@@ -131,14 +131,14 @@ impl Broker {
     /// the same message replies to.
     pub(super) fn check_ring(
         &self,
-        asker: LinkId,
-        asked: LinkId,
+        asker: ConnectionId,
+        asked: ConnectionId,
         answered: Option<&Text<'_>>,
         now: Now,
     ) -> Result<(), Error> {
         // What is known about a session that is catching up may be out of date. Its rings are found afterwards.
-        let counts = |link: LinkId| !self.directory[link].is_catching_up();
-        if self.directory[asked].asks.is_empty() || !counts(asker) || !counts(asked) {
+        let counts = |connection: ConnectionId| !self.sessions[connection].is_catching_up();
+        if self.sessions[asked].asks.is_empty() || !counts(asker) || !counts(asked) {
             return Ok(());
         }
         let (mut reached_from, mut frontier) =
@@ -147,10 +147,10 @@ impl Broker {
             .pop_front()
             .filter(|_| !reached_from.contains_key(&asker))
         {
-            for (id, ask) in &self.directory[waiter].asks {
+            for (id, ask) in &self.sessions[waiter].asks {
                 let next = Some(ask).filter(|ask| ask.blocking && now.steady < ask.expires);
                 let next = next
-                    .and_then(|ask| self.directory.find(&ask.to.id))
+                    .and_then(|ask| self.sessions.find(&ask.to.id))
                     .filter(|&next| counts(next));
                 let is_answered = waiter == asked && next == Some(asker) && Some(id) == answered;
                 if let Some(next) =
@@ -164,9 +164,9 @@ impl Broker {
         let Some(&last) = reached_from.get(&asker) else {
             return Ok(());
         };
-        let label = |link: LinkId| self.directory[link].address.label().clone();
-        let others = std::iter::successors(Some(last), |link| {
-            Some(reached_from[link]).filter(|&link| link != asker)
+        let label = |connection: ConnectionId| self.sessions[connection].address.label().clone();
+        let others = std::iter::successors(Some(last), |connection| {
+            Some(reached_from[connection]).filter(|&connection| connection != asker)
         });
         let mut ring: Vec<_> = [asker]
             .into_iter()
@@ -186,13 +186,13 @@ impl Broker {
         Err(Code::Deadlock.error(Text::concat(&parts)))
     }
 
-    pub(super) fn break_rings_through(&mut self, asker: LinkId, now: Now) {
-        let open = self.directory[asker]
+    pub(super) fn break_rings_through(&mut self, asker: ConnectionId, now: Now) {
+        let open = self.sessions[asker]
             .asks
             .iter()
             .filter(|(_, ask)| ask.blocking && now.steady < ask.expires);
         let ring = |ask: &Ask| {
-            self.check_ring(asker, self.directory.find(&ask.to.id)?, None, now)
+            self.check_ring(asker, self.sessions.find(&ask.to.id)?, None, now)
                 .err()
         };
         let doomed: Vec<_> = open
@@ -206,11 +206,11 @@ impl Broker {
     /// Applies a session's new status to the asks that it made, and to those that it got.
     pub(super) fn asks_after_status(
         &mut self,
-        link: LinkId,
+        connection: ConnectionId,
         old_status: Option<&Text<'_>>,
         now: Now,
     ) {
-        let session = &mut self.directory[link];
+        let session = &mut self.sessions[connection];
         if old_status == session.status() {
             return;
         }
@@ -232,7 +232,7 @@ impl Broker {
             now.steady + limit,
         );
         for ask in self
-            .directory
+            .sessions
             .all_mut()
             .flat_map(|(_, asker)| asker.asks.values_mut())
             .filter(|ask| ask.to.id == id)
@@ -267,7 +267,7 @@ impl Broker {
 
     /// Ends every ask that can get no answer or is overdue, and forgets those that have expired.
     pub(super) fn review_asks(&mut self, now: Now) {
-        self.directory
+        self.sessions
             .all_mut()
             .for_each(|(_, asker)| asker.asks.retain(|_, ask| now.steady < ask.expires));
         let verdicts: Vec<_> = self
@@ -283,18 +283,18 @@ impl Broker {
     }
 
     /// When to look at an ask again, or why it ends.
-    fn judge(&self, asker: LinkId, ask: &Ask, now: Now) -> Result<Millis, Error> {
+    fn judge(&self, asker: ConnectionId, ask: &Ask, now: Now) -> Result<Millis, Error> {
         let Some(asked) = self
-            .directory
+            .sessions
             .find(&ask.to.id)
-            .map(|asked| &self.directory[asked])
+            .map(|asked| &self.sessions[asked])
         else {
             return self
                 .recovery
                 .ends_at(now)
                 .ok_or_else(|| ask.to.left_unanswered());
         };
-        let asker = &self.directory[asker];
+        let asker = &self.sessions[asker];
         if asker.group() != asked.group()
             && asker
                 .supervisor
@@ -317,38 +317,41 @@ impl Broker {
         }
     }
 
-    fn all_asks(&self) -> impl Iterator<Item = (LinkId, &Text<'static>, &Ask)> {
-        self.directory
-            .all()
-            .flat_map(|(link, asker)| asker.asks.iter().map(move |(id, ask)| (link, id, ask)))
+    fn all_asks(&self) -> impl Iterator<Item = (ConnectionId, &Text<'static>, &Ask)> {
+        self.sessions.all().flat_map(|(connection, asker)| {
+            asker
+                .asks
+                .iter()
+                .map(move |(id, ask)| (connection, id, ask))
+        })
     }
 
     pub(super) fn end_ask(
         &mut self,
-        asker: LinkId,
+        asker: ConnectionId,
         id: &Text<'_>,
         last_record: Option<&Json>,
         why: &Error,
         now: Now,
     ) {
-        let Some(ask) = self.directory[asker].asks.remove(id.as_bytes()) else {
+        let Some(ask) = self.sessions[asker].asks.remove(id.as_bytes()) else {
             return;
         };
         let record = last_record.or_else(|| {
-            self.directory
+            self.sessions
                 .find(&ask.to.id)
-                .map(|asked| &self.directory[asked].json)
+                .map(|asked| &self.sessions[asked].json)
         });
         let from = record
             .cloned()
-            .unwrap_or_else(|| stand_in(&ask.to, &"".into(), self.directory[asker].group()));
+            .unwrap_or_else(|| stand_in(&ask.to, &"".into(), self.sessions[asker].group()));
         self.fail_message(asker, id, &from, why, now);
     }
 
     /// Answers a message in its recipient's name, which is the one form that every client takes as a failed reply.
     pub(super) fn fail_message(
         &mut self,
-        sender: LinkId,
+        sender: ConnectionId,
         id: &Text<'_>,
         from: &Json,
         why: &Error,
@@ -368,7 +371,7 @@ impl Broker {
                 object(|content| _ = content.add("text", &why.message)),
             );
         }));
-        let recipient = &self.directory[sender];
+        let recipient = &self.sessions[sender];
         if let Some(history) = &mut self.history {
             let [from, message] = [from, &message].map(|record| json::decode(record.as_bytes()));
             let from = json::parse(&from, record::Session::scan).ok().flatten();
@@ -390,7 +393,7 @@ impl Broker {
             _ if recipient.is_remote => self.relay_notice(sender, from, &message, now),
             Some(desk) => self.post_notice(desk, from, &message, now),
             None => {
-                _ = self.links.push(
+                _ = self.connections.push(
                     sender,
                     typed("message", |frame| {
                         _ = frame.add("from", from).add("message", &message)

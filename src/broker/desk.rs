@@ -9,7 +9,7 @@ use uuid::{Builder, Uuid};
 use super::mail::Known;
 use super::send::Envelope;
 use super::session::Session;
-use super::{Broker, LinkId};
+use super::{Broker, ConnectionId};
 use crate::address::target::{self, Address};
 use crate::wire::Text;
 
@@ -67,40 +67,40 @@ impl Session {
 }
 
 impl Broker {
-    pub(super) fn attendant(&self, desk: DeskKey) -> Option<LinkId> {
-        self.directory
+    pub(super) fn attendant(&self, desk: DeskKey) -> Option<ConnectionId> {
+        self.sessions
             .at_desk(desk)
             .iter()
             .copied()
-            .find(|&link| !self.directory[link].is_hidden)
+            .find(|&connection| !self.sessions[connection].is_hidden)
     }
 
     /// The attendant of a letter's recipient, if that is a desk.
-    pub(super) fn attendant_of(&self, recipient: &Known) -> Option<LinkId> {
+    pub(super) fn attendant_of(&self, recipient: &Known) -> Option<ConnectionId> {
         self.attendant(recipient.desk_key()?)
     }
 
     /// The session in whose name a message goes out. An asker takes a reply only from the session that it asked.
-    pub(super) fn author(&self, envelope: &Envelope<'_>) -> LinkId {
+    pub(super) fn author(&self, envelope: &Envelope<'_>) -> ConnectionId {
         let desk = envelope
             .message
             .body
             .reply_to
-            .and_then(|_| self.directory[envelope.sender].desk_key());
+            .and_then(|_| self.sessions[envelope.sender].desk_key());
         desk.and_then(|desk| self.attendant(desk))
             .unwrap_or(envelope.sender)
     }
 
     /// The hidden session that waits for this reply.
-    pub(super) fn hidden_asker(&self, envelope: &Envelope<'_>) -> Option<LinkId> {
+    pub(super) fn hidden_asker(&self, envelope: &Envelope<'_>) -> Option<ConnectionId> {
         let (ask, to) = (envelope.message.body.reply_to?.text(), envelope.to.text());
-        self.directory.hidden().find(|&link| {
-            let asker = &self.directory[link];
+        self.sessions.hidden().find(|&connection| {
+            let asker = &self.sessions[connection];
             let may_wait = asker.asks.contains_key(ask.as_bytes())
                 || (asker.is_catching_up() && asker.address.id == to);
             may_wait
                 && !asker.is_remote
-                && asker.group() == self.directory[envelope.sender].group()
+                && asker.group() == self.sessions[envelope.sender].group()
                 && target::resolve(
                     [((), &asker.address)].into_iter(),
                     &to,

@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 pub(super) use self::mailbox::Mailbox;
 use self::mailbox::State;
-pub use self::records::{Known, Letter, Postmark, Stored, Write};
+pub use self::records::{DedupKey, Known, Record, Stored, Write};
 use super::send::{Delivery, Envelope, Setback, check_signature};
-use super::{Broker, LinkId, journal};
+use super::{Broker, ConnectionId, journal};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 
@@ -51,7 +51,7 @@ impl Broker {
                 self.offer(*key, now);
             }
         }
-        self.links.unpark();
+        self.connections.unpark();
     }
 
     pub(super) fn open_mailbox(&mut self, stored: Result<Stored, Error>, now: Now) {
@@ -89,15 +89,15 @@ impl Broker {
         signature: u64,
         now: Now,
     ) -> Result<(), Error> {
-        let (sender, attendant) = (&self.directory[envelope.sender], self.attendant_of(&to));
-        let postmark = Postmark {
+        let (sender, attendant) = (&self.sessions[envelope.sender], self.attendant_of(&to));
+        let dedup_key = DedupKey {
             key,
             signature,
             sender: sender.sender_key,
         };
-        let author = &self.directory[self.author(envelope)];
-        let letter = Letter::of(
-            postmark,
+        let author = &self.sessions[self.author(envelope)];
+        let letter = Record::of(
+            dedup_key,
             to,
             author.json.clone(),
             author.address.id.clone(),
@@ -132,7 +132,7 @@ impl Broker {
         }
         if let Some(history) = &mut self.history {
             let to = journal::party(attendant.map_or(&letter.to.address, |attendant| {
-                &self.directory[attendant].address
+                &self.sessions[attendant].address
             }));
             history.message(
                 &sender.origin,
@@ -154,23 +154,23 @@ impl Broker {
         key: u128,
         signature: u64,
         now: Now,
-    ) -> Result<Option<LinkId>, Setback> {
+    ) -> Result<Option<ConnectionId>, Setback> {
         if let Some(failure) = self.mailbox.failures.remove(&key) {
             return Err(failure.into());
         }
         let (letter, state) = &self.mailbox.letters[&key];
-        check_signature(&envelope.message, letter.postmark.signature == signature)?;
+        check_signature(&envelope.message, letter.dedup_key.signature == signature)?;
         match (
             state,
             self.attendant_of(&letter.to),
             self.recovery.ends_at(now),
         ) {
-            (State::Committing, ..) => {
-                Err(Setback::Deferred(self.links.park(envelope.sender, None)))
-            }
+            (State::Committing, ..) => Err(Setback::Deferred(
+                self.connections.park(envelope.sender, None),
+            )),
             (_, Some(attendant), _) => Ok(Some(attendant)),
             (_, None, Some(end)) if letter.is_ask => Err(Setback::Deferred(
-                self.links.park(envelope.sender, Some(end)),
+                self.connections.park(envelope.sender, Some(end)),
             )),
             (_, None, None) if letter.is_ask => Err(letter.to.address.left_unanswered().into()),
             (State::Handed, ..) => Ok(None),
@@ -190,8 +190,8 @@ impl Broker {
         }
     }
 
-    fn post(&mut self, letter: Letter, now: Now) {
-        let (key, letter) = (letter.postmark.key, Arc::new(letter));
+    fn post(&mut self, letter: Record, now: Now) {
+        let (key, letter) = (letter.dedup_key.key, Arc::new(letter));
         self.mailbox.writes.push(Write::Hold(Arc::clone(&letter)));
         self.mailbox.insert(letter, State::Committing);
         if self.settings.mail_ms == 0 {

@@ -2,7 +2,7 @@
 
 use super::mail::Known;
 use super::session::{Change, Session};
-use super::{Broker, Fault, Flow, LinkId, pi, resume};
+use super::{Broker, ConnectionId, Flow, ProtocolError, pi, resume};
 use crate::address::group;
 use crate::address::presence::Presence;
 use crate::error::{Code, Error};
@@ -17,19 +17,19 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 impl Broker {
     pub(super) fn register(
         &mut self,
-        link: LinkId,
+        connection: ConnectionId,
         register: &Register<'_>,
         now: Now,
-    ) -> Result<Flow, Fault> {
+    ) -> Result<Flow, ProtocolError> {
         if !register.session_id.is_absent() || !register.scope_id.is_absent() {
-            self.links.mark_as_pi(link);
+            self.connections.mark_as_pi(connection);
         }
         let session = self
             .admit(register, now)
-            .map_err(|why| self.refuse(link, &why, now))?;
+            .map_err(|why| self.refuse(connection, &why, now))?;
         if let Some(wait) = self
-            .await_vacancy(link, &session, now)
-            .map_err(|why| self.refuse(link, &why, now))?
+            .await_vacancy(connection, &session, now)
+            .map_err(|why| self.refuse(connection, &why, now))?
         {
             return Ok(wait);
         }
@@ -47,24 +47,24 @@ impl Broker {
             );
             frame.add("native", session.native.as_ref().map(|_| &about));
         });
-        self.links.answer(link, registered, now);
+        self.connections.answer(connection, registered, now);
         drop(about);
         self.history
             .iter_mut()
             .for_each(|history| history.movement("joined", &session, now));
         if session.is_remote {
-            self.links.spare_broadcasts(link);
+            self.connections.spare_broadcasts(connection);
         }
-        self.directory.insert(link, session);
+        self.sessions.insert(connection, session);
         match register
             .native
             .as_ref()
             .and_then(|hello| hello.resume.as_ref())
         {
-            Some(resume) => self.resume(link, resume, now),
-            None => self.announce(link, "session_joined", |_| true, now),
+            Some(resume) => self.resume(connection, resume, now),
+            None => self.announce(connection, "session_joined", |_| true, now),
         }
-        self.arrive(link, now);
+        self.arrive(connection, now);
         Ok(Flow::Next)
     }
 
@@ -111,13 +111,13 @@ impl Broker {
         Ok(session)
     }
 
-    /// A session that did not say goodbye may only have lost its link.
-    pub(super) fn leave(&mut self, link: LinkId, said_goodbye: bool, now: Now) {
-        let Some(session) = self.directory.remove(link) else {
+    /// A session that did not say goodbye may only have lost its connection.
+    pub(super) fn leave(&mut self, connection: ConnectionId, said_goodbye: bool, now: Now) {
+        let Some(session) = self.sessions.remove(connection) else {
             return;
         };
         self.last_departure = now.steady;
-        self.links.wake_waiters(link, false);
+        self.connections.wake_waiters(connection, false);
         if !session.is_hidden {
             self.broadcast(
                 session.group(),
@@ -130,7 +130,7 @@ impl Broker {
             self.tell_gateway(session.group(), now);
         }
         if session.is_gateway {
-            self.abandon_relays(link, now);
+            self.abandon_relays(connection, now);
         }
         if let Some(history) = &mut self.history {
             history.movement("left", &session, now);
@@ -141,24 +141,28 @@ impl Broker {
             self.recovery.note_departure(session.uuid, now);
             self.part_from_senders(&session, said_goodbye, now);
         }
-        self.depart(link, &session, now);
+        self.depart(connection, &session, now);
     }
 
-    pub(super) fn list(&mut self, link: LinkId, list: &List<'_>, now: Now) -> Flow {
+    pub(super) fn list(&mut self, connection: ConnectionId, list: &List<'_>, now: Now) -> Flow {
         if let Some(settled) = self.recovery.settles_at(now) {
             return Flow::Wait(Some(settled));
         }
-        let group = group::normalize(list.group.as_ref().or(Some(self.directory[link].group())));
+        let group = group::normalize(
+            list.group
+                .as_ref()
+                .or(Some(self.sessions[connection].group())),
+        );
         let records = self
-            .directory
+            .sessions
             .members(&group)
-            .map(|member| &self.directory[member].json);
-        let rewritten = match (self.links.is_pi(link), list.survey) {
+            .map(|member| &self.sessions[member].json);
+        let rewritten = match (self.connections.is_pi(connection), list.survey) {
             (true, _) => Some(crate::wire::pi::listing(
                 records.clone(),
-                &self.directory[link].json,
+                &self.sessions[connection].json,
             )),
-            (false, true) => Some(self.survey(link, Some(&group).filter(|_| !list.all), now)),
+            (false, true) => Some(self.survey(connection, Some(&group).filter(|_| !list.all), now)),
             (false, false) => None,
         };
         let sessions: Vec<&Json> = rewritten
@@ -169,28 +173,28 @@ impl Broker {
                 .add("requestId", list.request_id)
                 .add("sessions", &sessions[..])
         });
-        self.links.answer(link, listing, now);
+        self.connections.answer(connection, listing, now);
         Flow::Next
     }
 
     pub(super) fn presence(
         &mut self,
-        link: LinkId,
+        connection: ConnectionId,
         request_id: Option<Str<'_>>,
         update: PresenceFields<'_>,
         now: Now,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ProtocolError> {
         let change = Presence::check(update)
-            .and_then(|update| Ok(self.directory[link].prepare(update, now)?));
+            .and_then(|update| Ok(self.sessions[connection].prepare(update, now)?));
         let (kind, key, value) = match (
-            change.map(|change| self.apply_presence(link, change, now)),
+            change.map(|change| self.apply_presence(connection, change, now)),
             request_id,
         ) {
             (Ok(()), None) => return Ok(()),
             (Ok(()), Some(_)) => (
                 "presence_ack",
                 "group",
-                self.directory[link].group().clone(),
+                self.sessions[connection].group().clone(),
             ),
             (Err(error), Some(_)) => ("presence_failed", "reason", error.message),
             (
@@ -202,12 +206,12 @@ impl Broker {
                 ),
                 None,
             ) => {
-                return Err(self.refuse(link, &error, now));
+                return Err(self.refuse(connection, &error, now));
             }
             (Err(error), None) => return Err(error.into()),
         };
-        self.links.answer(
-            link,
+        self.connections.answer(
+            connection,
             typed(kind, |frame| {
                 _ = frame.add("requestId", request_id).add(key, &value)
             }),
@@ -216,8 +220,8 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn apply_presence(&mut self, link: LinkId, change: Change, now: Now) {
-        let old = &self.directory[link];
+    pub(super) fn apply_presence(&mut self, connection: ConnectionId, change: Change, now: Now) {
+        let old = &self.sessions[connection];
         let (old_group, old_status, moves) = (
             old.group().clone(),
             old.status().cloned(),
@@ -228,10 +232,10 @@ impl Broker {
             .iter_mut()
             .filter(|_| changes_group)
             .for_each(|history| history.movement("left", old, now));
-        self.directory.apply(link, change);
-        let session = &self.directory[link];
+        self.sessions.apply(connection, change);
+        let session = &self.sessions[connection];
         if !changes_group {
-            self.announce(link, "presence_update", |_| true, now);
+            self.announce(connection, "presence_update", |_| true, now);
         } else {
             self.history
                 .iter_mut()
@@ -243,31 +247,36 @@ impl Broker {
                 session_left(&session.address.id),
                 now,
             );
-            self.announce(link, "session_joined", |_| true, now);
+            self.announce(connection, "session_joined", |_| true, now);
             self.review_asks(now);
             self.tell_gateway(&old_group, now);
         }
-        self.asks_after_status(link, old_status.as_ref(), now);
+        self.asks_after_status(connection, old_status.as_ref(), now);
         if moves {
-            self.arrive(link, now);
+            self.arrive(connection, now);
         }
     }
 
     /// Sends a session's record to those of the rest of its group that `wants` picks.
     pub(super) fn announce(
         &mut self,
-        link: LinkId,
+        connection: ConnectionId,
         kind: &'static str,
-        wants: impl Fn(LinkId) -> bool,
+        wants: impl Fn(ConnectionId) -> bool,
         now: Now,
     ) {
-        let session = &self.directory[link];
+        let session = &self.sessions[connection];
         if session.is_hidden {
             return;
         }
         let frame = Json::of(typed(kind, |frame| _ = frame.add("session", &session.json)));
         let (group, is_local) = (session.group().clone(), !session.is_remote);
-        self.broadcast(&group, |member| member != link && wants(member), frame, now);
+        self.broadcast(
+            &group,
+            |member| member != connection && wants(member),
+            frame,
+            now,
+        );
         if is_local {
             self.tell_gateway(&group, now);
         }
@@ -276,13 +285,13 @@ impl Broker {
     fn broadcast(
         &mut self,
         group: &Text<'_>,
-        wants: impl Fn(LinkId) -> bool,
+        wants: impl Fn(ConnectionId) -> bool,
         frame: Json,
         now: Now,
     ) {
-        let members = self.directory.members(group);
+        let members = self.sessions.members(group);
         let size = members.len();
-        self.links
+        self.connections
             .broadcast(members.filter(|&member| wants(member)), size, &frame, now);
     }
 }

@@ -3,7 +3,7 @@
 use twox_hash::XxHash3_128;
 
 use super::send::{Envelope, message_key};
-use super::{Broker, LinkId};
+use super::{Broker, ConnectionId};
 use crate::error::{Code, Error};
 use crate::time::{Now, Recent};
 use crate::wire::Text;
@@ -52,22 +52,26 @@ pub fn chosen_id(register: &Register<'_>) -> Result<Option<Text<'static>>, Error
 }
 
 impl Broker {
-    pub(super) fn handle_pi(&mut self, link: LinkId, request: PiRequest<'_>, now: Now) {
-        self.links.mark_as_pi(link);
+    pub(super) fn handle_pi(&mut self, connection: ConnectionId, request: PiRequest<'_>, now: Now) {
+        self.connections.mark_as_pi(connection);
         match request {
             PiRequest::Receipt {
                 message_id,
                 receipt,
-            } => self.pass_pi_receipt(link, &message_id, receipt, now),
-            PiRequest::Cancel(message_id) => self.cancel_message(link, message_id, now),
+            } => self.pass_pi_receipt(connection, &message_id, receipt, now),
+            PiRequest::Cancel(message_id) => self.cancel_message(connection, message_id, now),
         }
     }
 
     /// Fails if the recipient's client would hang up on this frame.
-    pub(super) fn check_fit(&self, recipient: LinkId, frame: impl ToJson) -> Result<(), Error> {
-        if self.links.is_pi(recipient) && pi::fit(&Json::of(frame)).is_none() {
+    pub(super) fn check_fit(
+        &self,
+        recipient: ConnectionId,
+        frame: impl ToJson,
+    ) -> Result<(), Error> {
+        if self.connections.is_pi(recipient) && pi::fit(&Json::of(frame)).is_none() {
             let problem = "runs pi-intercom, which takes no message larger than 1 MiB";
-            return Err(self.directory[recipient]
+            return Err(self.sessions[recipient]
                 .address
                 .error(Code::TooLarge, problem));
         }
@@ -75,8 +79,13 @@ impl Broker {
     }
 
     /// A message is about to go to a live session.
-    pub(super) fn note_pi_route(&mut self, envelope: &Envelope<'_>, recipient: LinkId, now: Now) {
-        if !self.links.is_pi(recipient) || self.directory[envelope.sender].native.is_some() {
+    pub(super) fn note_pi_route(
+        &mut self,
+        envelope: &Envelope<'_>,
+        recipient: ConnectionId,
+        now: Now,
+    ) {
+        if !self.connections.is_pi(recipient) || self.sessions[envelope.sender].native.is_some() {
             return;
         }
         let Envelope {
@@ -93,41 +102,41 @@ impl Broker {
         }
         self.pi_routes.insert(
             &message.id.text(),
-            [sender, recipient].map(|end| &self.directory[end].address.id),
+            [sender, recipient].map(|end| &self.sessions[end].address.id),
             now,
         );
     }
 
     fn pass_pi_receipt(
         &mut self,
-        link: LinkId,
+        connection: ConnectionId,
         message_id: &Text<'_>,
         receipt: Value<'_>,
         now: Now,
     ) {
-        let recipient = &self.directory[link];
+        let recipient = &self.sessions[connection];
         let route = self
             .pi_routes
             .get(message_id, now)
             .filter(|[_, to]| *to == recipient.address.id);
         let sender = route
-            .and_then(|[from, _]| self.directory.find(&from))
-            .filter(|&from| self.links.is_pi(from));
+            .and_then(|[from, _]| self.sessions.find(&from))
+            .filter(|&from| self.connections.is_pi(from));
         if let Some(sender) = sender {
             let frame = typed("message_receipt", |frame| {
                 _ = frame.add("from", &recipient.json).add("receipt", receipt)
             });
-            self.links.notify(sender, frame, now);
+            self.connections.notify(sender, frame, now);
         }
     }
 
-    fn cancel_message(&mut self, sender: LinkId, id: Str<'_>, now: Now) {
+    fn cancel_message(&mut self, sender: ConnectionId, id: Str<'_>, now: Now) {
         let recipient = self.pi_recipient(sender, id, now);
         if let Some(recipient) = recipient {
             self.send_control(sender, recipient, id, None, now);
         }
-        let is_cancelled = recipient.is_some()
-            || self.withdraw_mail(message_key(id, &self.directory[sender]), now);
+        let is_cancelled =
+            recipient.is_some() || self.withdraw_mail(message_key(id, &self.sessions[sender]), now);
         let reason = "Only held mail, or a message of this session to another pi-intercom session, can be cancelled";
         let answer = typed(
             if is_cancelled {
@@ -141,24 +150,29 @@ impl Broker {
                     .add("reason", (!is_cancelled).then_some(reason));
             },
         );
-        self.links.answer(sender, answer, now);
+        self.connections.answer(sender, answer, now);
         if is_cancelled {
             self.cancel_ask(sender, &id.text());
         }
     }
 
     /// The live pi session that got this message from this sender.
-    fn pi_recipient(&mut self, sender: LinkId, message_id: Str<'_>, now: Now) -> Option<LinkId> {
+    fn pi_recipient(
+        &mut self,
+        sender: ConnectionId,
+        message_id: Str<'_>,
+        now: Now,
+    ) -> Option<ConnectionId> {
         let [from, to] = self.pi_routes.get(&message_id.text(), now)?;
-        self.directory
+        self.sessions
             .find(&to)
-            .filter(|_| from == self.directory[sender].address.id)
+            .filter(|_| from == self.sessions[sender].address.id)
     }
 
     fn send_control(
         &mut self,
-        sender: LinkId,
-        recipient: LinkId,
+        sender: ConnectionId,
+        recipient: ConnectionId,
         id: Str<'_>,
         successor: Option<Str<'_>>,
         now: Now,
@@ -178,10 +192,10 @@ impl Broker {
                 .add("supersededBy", successor)
                 .add("timestamp", now.unix);
         });
-        let from = &self.directory[sender].json;
+        let from = &self.sessions[sender].json;
         let frame = typed("message_control", |frame| {
             _ = frame.add("from", from).add("control", &control)
         });
-        self.links.notify(recipient, frame, now);
+        self.connections.notify(recipient, frame, now);
     }
 }

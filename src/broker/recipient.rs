@@ -4,14 +4,14 @@ use super::desk::DeskKey;
 use super::mail::Known;
 use super::remote::Remote;
 use super::send::{Envelope, Setback};
-use super::{Broker, LinkId};
+use super::{Broker, ConnectionId};
 use crate::address::target::{Unresolved, nearest_name};
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::Text;
 
 pub enum Recipient {
-    Live(LinkId),
+    Live(ConnectionId),
     /// A session that has left, or a desk. The message becomes its mail.
     Mailbox(Known),
     Remote(Remote),
@@ -45,7 +45,7 @@ impl Broker {
                 Some(end),
             ) => {
                 return Err(Setback::Deferred(
-                    self.links.park(envelope.sender, Some(end)),
+                    self.connections.park(envelope.sender, Some(end)),
                 ));
             }
             (Err(why), _) if why.code == Code::NotFound && !envelope.to_supervisor => {
@@ -75,8 +75,8 @@ impl Broker {
                             }
                             None if to.as_bytes().contains(&b'@')
                                 && self
-                                    .directory
-                                    .gateway(self.directory[envelope.sender].group())
+                                    .sessions
+                                    .gateway(self.sessions[envelope.sender].group())
                                     .is_some() =>
                             {
                                 return Ok(Recipient::Remote(Remote {
@@ -101,7 +101,7 @@ impl Broker {
                 .error("Cannot message the current session")
                 .into());
         }
-        let session = &self.directory[live];
+        let session = &self.sessions[live];
         if session.is_remote && !(session.is_hidden && envelope.message.body.is_ask()) {
             return Ok(Recipient::Remote(Remote {
                 target: session.address.id.clone(),
@@ -126,24 +126,27 @@ impl Broker {
     }
 
     /// The attendant, in the sender's group, of the desk at which the session with this id once worked.
-    fn attendant_for_id(&self, sender: LinkId, id: &Text<'_>) -> Option<LinkId> {
+    fn attendant_for_id(&self, sender: ConnectionId, id: &Text<'_>) -> Option<ConnectionId> {
         let attendant = self.attendant(DeskKey::of(&id.trim())?)?;
-        (self.directory[attendant].group() == self.directory[sender].group()).then_some(attendant)
+        (self.sessions[attendant].group() == self.sessions[sender].group()).then_some(attendant)
     }
 
-    fn supervisor_of(&self, &Envelope { sender, to, .. }: &Envelope<'_>) -> Result<LinkId, Error> {
-        let tie = self.directory[sender].supervisor.as_ref();
+    fn supervisor_of(
+        &self,
+        &Envelope { sender, to, .. }: &Envelope<'_>,
+    ) -> Result<ConnectionId, Error> {
+        let tie = self.sessions[sender].supervisor.as_ref();
         let tie =
             tie.ok_or_else(|| Code::NotAuthorized.error("Supervisor channel is not authorized"))?;
         if !tie.is_named_by(&to.text().trim()) {
             return Err(Code::NotAuthorized
                 .error("Supervisor target does not match the authorized relationship"));
         }
-        let found = tie.checked_id().and_then(|id| self.directory.find(id));
+        let found = tie.checked_id().and_then(|id| self.sessions.find(id));
         found.ok_or_else(|| self.explain(sender, &Unresolved::NotFound, &to.text()))
     }
 
-    fn peer_for(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<LinkId, Error> {
+    fn peer_for(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<ConnectionId, Error> {
         let (sender, to) = (envelope.sender, envelope.to.text());
         let guests = envelope
             .message
@@ -151,26 +154,31 @@ impl Broker {
             .reply_to
             .map(|id| self.crossed_from(id, sender, now))
             .unwrap_or_default();
-        let group = self.directory[sender].group();
+        let group = self.sessions[sender].group();
         let found = self
-            .directory
+            .sessions
             .resolve(&to, group, &guests, self.settings.id_prefixes);
         let recipient = found.map_err(|problem| self.explain(sender, &problem, &to))?;
-        if self.directory[recipient].group() != group && !guests.contains(&recipient) {
+        if self.sessions[recipient].group() != group && !guests.contains(&recipient) {
             return Err(Code::OtherGroup.error("Target session is in a different intercom group"));
         }
         Ok(recipient)
     }
 
     /// The reference's refusal. Our own client also gets what the sender needs to put it right.
-    fn explain(&self, sender: LinkId, problem: &Unresolved<LinkId>, to: &Text<'_>) -> Error {
-        let address = |&link: &LinkId| &self.directory[link].address;
+    fn explain(
+        &self,
+        sender: ConnectionId,
+        problem: &Unresolved<ConnectionId>,
+        to: &Text<'_>,
+    ) -> Error {
+        let address = |&connection: &ConnectionId| &self.sessions[connection].address;
         let hint = match problem {
-            _ if self.directory[sender].native.is_none() => None,
+            _ if self.sessions[sender].native.is_none() => None,
             Unresolved::NotFound => {
                 let peers = self
-                    .directory
-                    .members(self.directory[sender].group())
+                    .sessions
+                    .members(self.sessions[sender].group())
                     .filter(|&peer| peer != sender);
                 let nearest =
                     nearest_name(peers.filter_map(|peer| address(&peer).name.as_ref()), to);

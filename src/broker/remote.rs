@@ -12,7 +12,7 @@ use super::answer::write_ids;
 use super::connections::Room;
 use super::mail::Known;
 use super::send::{Envelope, Route, Setback};
-use super::{Broker, Flow, LinkId, journal};
+use super::{Broker, ConnectionId, Flow, journal};
 use crate::address::target::{Address, NOT_FOUND};
 use crate::error::{Code, Error};
 use crate::time::Now;
@@ -27,7 +27,7 @@ const ELSEWHERE: &str = "(another machine)";
 pub struct Remote {
     /// Its id or name, with `@machine`.
     pub target: Text<'static>,
-    pub stand_in: Option<LinkId>,
+    pub stand_in: Option<ConnectionId>,
     /// Whether it has ever been seen, so that a message may wait for it.
     pub is_known: bool,
 }
@@ -37,7 +37,7 @@ pub struct Remote {
 pub struct Relays(BTreeMap<u128, Relay>);
 
 struct Relay {
-    gateway: LinkId,
+    gateway: ConnectionId,
     sender: Uuid,
     ids: Json,
     target: Text<'static>,
@@ -67,8 +67,9 @@ impl Known {
 impl Broker {
     /// Tells a group's gateway that one of its local sessions has come, changed or gone.
     pub(super) fn tell_gateway(&mut self, group: &Text<'_>, now: Now) {
-        if let Some(gateway) = self.directory.gateway(group) {
-            self.links.notify(gateway, typed("changed", |_| ()), now);
+        if let Some(gateway) = self.sessions.gateway(group) {
+            self.connections
+                .notify(gateway, typed("changed", |_| ()), now);
         }
     }
 
@@ -85,12 +86,12 @@ impl Broker {
                 name: None,
             },
         );
-        if self.directory[sender].is_remote {
+        if self.sessions[sender].is_remote {
             return Err(Code::NotFound.error(NOT_FOUND).into());
         }
-        let Some(gateway) = self.directory.gateway(self.directory[sender].group()) else {
+        let Some(gateway) = self.sessions.gateway(self.sessions[sender].group()) else {
             return Err(match self.recovery.ends_at(now) {
-                Some(end) => Setback::Deferred(self.links.park(sender, Some(end))),
+                Some(end) => Setback::Deferred(self.connections.park(sender, Some(end))),
                 None => to
                     .error(
                         Code::Unreachable,
@@ -99,7 +100,7 @@ impl Broker {
                     .into(),
             });
         };
-        match self.links.room(sender, gateway, now) {
+        match self.connections.room(sender, gateway, now) {
             Room::Free => {}
             Room::Soon(flow) => return Ok(flow),
             Room::Stalled => {
@@ -110,7 +111,7 @@ impl Broker {
         }
         let (ticket, author) = (
             (self.new_id)().as_u128(),
-            &self.directory[self.author(envelope)],
+            &self.sessions[self.author(envelope)],
         );
         let frame = relay_frame(
             Some(ticket),
@@ -119,14 +120,14 @@ impl Broker {
             &remote,
             envelope.message.json,
         );
-        self.links.push(gateway, frame, now);
+        self.connections.push(gateway, frame, now);
 
         let to = remote
             .stand_in
-            .map_or(to, |stand_in| self.directory[stand_in].address.clone());
+            .map_or(to, |stand_in| self.sessions[stand_in].address.clone());
         if let Some(lines) = &mut self.history {
             lines.message(
-                &self.directory[sender].origin,
+                &self.sessions[sender].origin,
                 &journal::party(&to),
                 &envelope.message,
                 false,
@@ -137,7 +138,7 @@ impl Broker {
         let ask = asked.map(|asked| {
             (
                 envelope.message.id.text().owned(),
-                self.directory[asked].uuid,
+                self.sessions[asked].uuid,
             )
         });
         if ask.is_some() {
@@ -148,7 +149,7 @@ impl Broker {
         }));
         let relay = Relay {
             gateway,
-            sender: self.directory[sender].uuid,
+            sender: self.sessions[sender].uuid,
             ids,
             target: to.label().clone(),
             ask,
@@ -158,15 +159,21 @@ impl Broker {
     }
 
     /// Sends one of the broker's own messages to the session that a stand-in stands for.
-    pub(super) fn relay_notice(&mut self, stand_in: LinkId, from: &Json, message: &Json, now: Now) {
-        let session = &self.directory[stand_in];
+    pub(super) fn relay_notice(
+        &mut self,
+        stand_in: ConnectionId,
+        from: &Json,
+        message: &Json,
+        now: Now,
+    ) {
+        let session = &self.sessions[stand_in];
         let remote = Remote {
             target: session.address.id.clone(),
             stand_in: None,
             is_known: true,
         };
-        if let Some(gateway) = self.directory.gateway(session.group()) {
-            self.links.push(
+        if let Some(gateway) = self.sessions.gateway(session.group()) {
+            self.connections.push(
                 gateway,
                 relay_frame(None, from, false, &remote, message),
                 now,
@@ -177,7 +184,7 @@ impl Broker {
     /// A gateway reports what became of a message.
     pub(super) fn settle_relay(
         &mut self,
-        gateway: LinkId,
+        gateway: ConnectionId,
         ticket: &Text<'_>,
         refusal: Option<Error>,
         now: Now,
@@ -193,7 +200,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn abandon_relays(&mut self, gateway: LinkId, now: Now) {
+    pub(super) fn abandon_relays(&mut self, gateway: ConnectionId, now: Now) {
         let open: Vec<_> = self
             .relays
             .0
@@ -208,16 +215,16 @@ impl Broker {
     /// A gateway ends an ask of its group that can get no answer from another machine.
     pub(super) fn break_ask(
         &mut self,
-        gateway: LinkId,
+        gateway: ConnectionId,
         asker: &Text<'_>,
         id: &Text<'_>,
         why: &Error,
         now: Now,
     ) {
-        let is_served = |&asker: &LinkId| {
-            self.directory.gateway(self.directory[asker].group()) == Some(gateway)
+        let is_served = |&asker: &ConnectionId| {
+            self.sessions.gateway(self.sessions[asker].group()) == Some(gateway)
         };
-        if let Some(asker) = self.directory.find(asker).filter(is_served) {
+        if let Some(asker) = self.sessions.find(asker).filter(is_served) {
             self.end_ask(asker, id, None, why, now);
         }
     }
@@ -234,19 +241,19 @@ impl Broker {
         refusal: Option<Error>,
         now: Now,
     ) {
-        let Some(sender) = self.directory.find_uuid(sender) else {
+        let Some(sender) = self.sessions.find_uuid(sender) else {
             return;
         };
         let Some(why) = refusal else {
             let route = ask
-                .filter(|_| self.directory[sender].native.is_some())
+                .filter(|_| self.sessions[sender].native.is_some())
                 .map(|(_, asked)| Route::unnumbered(asked));
             return self.answer_delivered(sender, |frame| _ = frame.extend(&ids), route, true, now);
         };
         ask.inspect(|(id, _)| self.cancel_ask(sender, id));
         if let Some(history) = self.history.as_mut().filter(|_| why.code != Code::Queued) {
             let target = Json::of(target).into_string();
-            history.refusal(&self.directory[sender], Str::of(&target), None, &why, now);
+            history.refusal(&self.sessions[sender], Str::of(&target), None, &why, now);
         }
         self.answer_refused(sender, |frame| _ = frame.extend(&ids), &why, now);
     }

@@ -1,4 +1,4 @@
-//! Sessions that come back after losing their link, usually because the last broker crashed.
+//! Sessions that come back after losing their connection, usually because the last broker crashed.
 //!
 //! No broker stores live state. Each of our clients brings its own back, and then sends again whatever it cannot
 //! be sure of.
@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use sha2::{Digest as _, Sha256};
 use uuid::{Builder, Uuid};
 
-use super::receipts::Owed;
-use super::{Broker, Fault, LinkId};
+use super::receipts::AckState;
+use super::{Broker, ConnectionId, ProtocolError};
 use crate::address::presence::Presence;
 use crate::address::target::Address;
 use crate::time::{Millis, Now, Recent};
@@ -26,7 +26,7 @@ const RECOVERY_MS: Millis = 3000;
 /// What the broker keeps for a session of our own client.
 pub struct Native {
     /// The recipients that owe it receipts.
-    pub owed: BTreeMap<Uuid, Owed>,
+    pub owed: BTreeMap<Uuid, AckState>,
     /// How many `rewind` frames it has not answered yet.
     pub rewinds: u32,
     /// Its latest call that was refused.
@@ -82,63 +82,63 @@ pub fn id_for(key: &Text<'_>) -> Uuid {
 }
 
 impl Broker {
-    pub(super) fn resume(&mut self, link: LinkId, resume: &Resume<'_>, now: Now) {
+    pub(super) fn resume(&mut self, connection: ConnectionId, resume: &Resume<'_>, now: Now) {
         self.recovery.last_resume = Some(now.steady);
         // A session that came through the same crash never saw this one leave.
         let was_missed = self
             .recovery
             .departed
-            .remove(&self.directory[link].uuid)
+            .remove(&self.sessions[connection].uuid)
             .is_some();
-        let has_resumed = |member: &LinkId| {
-            self.directory[*member]
+        let has_resumed = |member: &ConnectionId| {
+            self.sessions[*member]
                 .native
                 .as_ref()
                 .is_some_and(|own| own.has_resumed)
         };
         let unaware: BTreeSet<_> = self
-            .directory
-            .members(self.directory[link].group())
+            .sessions
+            .members(self.sessions[connection].group())
             .filter(has_resumed)
             .collect();
         self.announce(
-            link,
+            connection,
             "session_joined",
             |member| was_missed || !unaware.contains(&member),
             now,
         );
 
         for (capability, child_name) in &resume.grants {
-            self.regrant(link, capability, child_name, now);
+            self.regrant(connection, capability, child_name, now);
         }
         for message_id in &resume.crossings {
-            self.record_crossing(message_id, link, now);
+            self.record_crossing(message_id, connection, now);
         }
         for ask in &resume.asks {
             let to = Address {
                 id: ask.to.owned(),
                 name: ask.name.as_ref().map(Text::owned),
             };
-            self.open_ask(link, &ask.id, to, ask.wait, now);
+            self.open_ask(connection, &ask.id, to, ask.wait, now);
         }
-        for sender in self.senders_to(self.directory[link].uuid) {
+        for sender in self.senders_to(self.sessions[connection].uuid) {
             // An empty receipt says that it is back, however long its listener takes over the copies.
-            self.send_receipt(link, sender, 0, now);
+            self.send_receipt(connection, sender, 0, now);
             self.rewind(sender, true, now);
         }
     }
 
     /// Ignores a session's calls until it has started again from its oldest unanswered one, or from its copies.
-    pub(super) fn rewind(&mut self, link: LinkId, copies: bool, now: Now) {
-        let Some(native) = &mut self.directory[link].native else {
+    pub(super) fn rewind(&mut self, connection: ConnectionId, copies: bool, now: Now) {
+        let Some(native) = &mut self.sessions[connection].native else {
             return;
         };
         native.rewinds += 1;
         if copies {
             native.early_replies.get_or_insert_default();
         }
-        self.links.push(
-            link,
+        self.connections.push(
+            connection,
             typed("rewind", |frame| _ = frame.add("copies", copies)),
             now,
         );
@@ -146,11 +146,11 @@ impl Broker {
 
     pub(super) fn begin_replay(
         &mut self,
-        link: LinkId,
+        connection: ConnectionId,
         presence: PresenceFields<'_>,
         now: Now,
-    ) -> Result<(), Fault> {
-        let session = &mut self.directory[link];
+    ) -> Result<(), ProtocolError> {
+        let session = &mut self.sessions[connection];
         if let Some(native) = &mut session.native {
             native.rewinds = native.rewinds.saturating_sub(1);
         }
@@ -158,19 +158,19 @@ impl Broker {
         let presence = Presence::check(presence)?;
         if !session.has(&presence) {
             let change = session.prepare(presence, now)?;
-            self.apply_presence(link, change, now);
+            self.apply_presence(connection, change, now);
         }
         Ok(())
     }
 
-    pub(super) fn caught_up(&mut self, link: LinkId, now: Now) {
-        if self.directory[link]
+    pub(super) fn caught_up(&mut self, connection: ConnectionId, now: Now) {
+        if self.sessions[connection]
             .native
             .as_mut()
             .and_then(|native| native.early_replies.take())
             .is_some()
         {
-            self.break_rings_through(link, now);
+            self.break_rings_through(connection, now);
         }
     }
 }

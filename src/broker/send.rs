@@ -7,7 +7,7 @@ use super::answer::write_ids;
 use super::connections::{MAX_UNREAD_BYTES, Room};
 use super::recipient::Recipient;
 use super::session::Session;
-use super::{Broker, Flow, LinkId};
+use super::{Broker, ConnectionId, Flow};
 use crate::address::target::Address;
 use crate::error::{Code, Error};
 use crate::time::Now;
@@ -16,12 +16,12 @@ use crate::wire::native::{Extras, Wait};
 use crate::wire::record::{INVALID_MESSAGE, Message};
 use crate::wire::request::Send;
 use crate::wire::write::{Fields, Json, ToJson, typed};
-use crate::wire::{Excess, MIB, Text};
+use crate::wire::{LimitError, MIB, Text};
 
 /// Why a send has not been delivered.
 pub enum Setback {
     Refused(Error),
-    /// It gets no answer now: it waits, a link has it, or its sender starts again.
+    /// It gets no answer now: it waits, a connection has it, or its sender starts again.
     Deferred(Flow),
 }
 
@@ -41,7 +41,7 @@ pub struct Delivery {
 
 #[derive(Clone, Copy)]
 pub struct Route {
-    /// Tells the same call, sent again after a lost link, from a later one with the same message id.
+    /// Tells the same call, sent again after a lost connection, from a later one with the same message id.
     call: u64,
     pub to: Uuid,
     pub is_numbered: bool,
@@ -60,7 +60,7 @@ impl Route {
 
 /// A well-formed send.
 pub struct Envelope<'a> {
-    pub sender: LinkId,
+    pub sender: ConnectionId,
     pub to: Str<'a>,
     pub to_supervisor: bool,
     pub message: Message<'a>,
@@ -71,7 +71,7 @@ pub struct Envelope<'a> {
 }
 
 impl Broker {
-    pub(super) fn send(&mut self, sender: LinkId, send: Send<'_>, now: Now) -> Flow {
+    pub(super) fn send(&mut self, sender: ConnectionId, send: Send<'_>, now: Now) -> Flow {
         let (message_id, attempt_id, is_ask) = (
             send.message.id.string(),
             send.attempt_id.string(),
@@ -79,7 +79,7 @@ impl Broker {
         );
         let ids = |frame: &mut Fields<'_>| write_ids(frame, message_id, attempt_id);
         let seq = attempt_id
-            .filter(|_| self.directory[sender].native.is_some())
+            .filter(|_| self.sessions[sender].native.is_some())
             .and_then(|attempt| attempt.text().parse());
         let (target, envelope) = (send.to.string(), check(sender, send, seq));
         match envelope
@@ -91,7 +91,7 @@ impl Broker {
             Err(Setback::Deferred(flow)) => return flow,
             Err(Setback::Refused(why)) => {
                 if why.code != Code::Queued {
-                    let session = &mut self.directory[sender];
+                    let session = &mut self.sessions[sender];
                     session
                         .native
                         .iter_mut()
@@ -126,9 +126,9 @@ impl Broker {
             self.resend(envelope, recipient, now)?;
             return Err(Setback::Deferred(Flow::Next));
         }
-        let key = message_key(message.id, &self.directory[sender]);
+        let key = message_key(message.id, &self.sessions[sender]);
         let signature = message.body.signature(to, to_supervisor);
-        let call = seq.map(|seq| seq ^ self.directory[sender].uuid.as_u64_pair().1);
+        let call = seq.map(|seq| seq ^ self.sessions[sender].uuid.as_u64_pair().1);
         if let Some(earlier) = self.deliveries.get(&key, now).copied() {
             check_signature(message, earlier.signature == signature)?;
             return self.route_again(envelope, earlier, call, now);
@@ -139,7 +139,7 @@ impl Broker {
 
         let recipient = self.recipient_for(envelope, now)?;
         // Were the refusal's answer lost, that send would come again, and might then succeed behind this one.
-        let last_refused = self.directory[sender]
+        let last_refused = self.sessions[sender]
             .native
             .as_ref()
             .and_then(|native| native.last_refused);
@@ -167,9 +167,9 @@ impl Broker {
         }
         self.check_fit(
             recipient,
-            message_frame(&self.directory[self.author(envelope)].json, envelope, None),
+            message_frame(&self.sessions[self.author(envelope)].json, envelope, None),
         )?;
-        match self.links.room(sender, recipient, now) {
+        match self.connections.room(sender, recipient, now) {
             Room::Free => {}
             Room::Soon(flow) => return Err(Setback::Deferred(flow)),
             Room::Stalled => {
@@ -186,8 +186,8 @@ impl Broker {
         let is_numbered = self.forward(envelope, recipient, now);
         if let Some(history) = &mut self.history {
             history.message(
-                &self.directory[sender].origin,
-                &self.directory[recipient].party,
+                &self.sessions[sender].origin,
+                &self.sessions[recipient].party,
                 message,
                 false,
                 now,
@@ -214,14 +214,14 @@ impl Broker {
             }
             self.track(
                 envelope,
-                self.directory.address_of(route.to).into_owned(),
+                self.sessions.address_of(route.to).into_owned(),
                 now,
             );
             return Ok(Some(route));
         }
         // A desk may have had this ask from a broker that crashed before it said so.
         if envelope.extras.wait.is_some()
-            && self.directory[envelope.sender].is_catching_up()
+            && self.sessions[envelope.sender].is_catching_up()
             && let Recipient::Mailbox(desk) = self.recipient_for(envelope, now)?
             && let Some(attendant) = self.attendant_of(&desk)
         {
@@ -247,32 +247,32 @@ impl Broker {
     fn accept(
         &mut self,
         envelope: &Envelope<'_>,
-        recipient: LinkId,
+        recipient: ConnectionId,
         call: Option<u64>,
         is_numbered: bool,
         now: Now,
     ) -> Option<Route> {
         if envelope.to_supervisor || envelope.message.body.is_ask() {
-            self.track(envelope, self.directory[recipient].address.clone(), now);
+            self.track(envelope, self.sessions[recipient].address.clone(), now);
         }
         call.map(|call| Route {
             call,
-            to: self.directory[recipient].uuid,
+            to: self.sessions[recipient].uuid,
             is_numbered,
         })
     }
 
     /// Queues the message, and returns whether it is numbered.
-    fn forward(&mut self, envelope: &Envelope<'_>, recipient: LinkId, now: Now) -> bool {
+    fn forward(&mut self, envelope: &Envelope<'_>, recipient: ConnectionId, now: Now) -> bool {
         let (sender, author) = (envelope.sender, self.author(envelope));
         // A recipient counts numbers by the id that a message is from.
         let seq = envelope
             .seq
-            .filter(|_| self.directory[recipient].native.is_some() && author == sender);
-        if seq.is_none_or(|seq| self.note_numbered(sender, self.directory[recipient].uuid, seq)) {
-            self.links.push(
+            .filter(|_| self.sessions[recipient].native.is_some() && author == sender);
+        if seq.is_none_or(|seq| self.note_numbered(sender, self.sessions[recipient].uuid, seq)) {
+            self.connections.push(
                 recipient,
-                message_frame(&self.directory[author].json, envelope, seq),
+                message_frame(&self.sessions[author].json, envelope, seq),
                 now,
             );
         }
@@ -280,7 +280,7 @@ impl Broker {
             self.close_ask(
                 recipient,
                 &ask.text(),
-                &self.directory[author].address.id.clone(),
+                &self.sessions[author].address.id.clone(),
             );
         }
         seq.is_some()
@@ -294,13 +294,13 @@ impl Broker {
         now: Now,
     ) -> Result<(), Setback> {
         match (
-            self.directory.find_uuid(recipient),
+            self.sessions.find_uuid(recipient),
             self.recovery.settles_at(now),
         ) {
             (Some(recipient), _) => _ = self.forward(envelope, recipient, now),
             (None, Some(settled)) => {
                 return Err(Setback::Deferred(
-                    self.links.park(envelope.sender, Some(settled)),
+                    self.connections.park(envelope.sender, Some(settled)),
                 ));
             }
             (None, None) => self.part(envelope.sender, recipient, false, now),
@@ -320,7 +320,7 @@ impl Broker {
     }
 
     fn wait_of(&self, envelope: &Envelope<'_>) -> Option<Wait> {
-        let is_native = self.directory[envelope.sender].native.is_some();
+        let is_native = self.sessions[envelope.sender].native.is_some();
         if is_native {
             envelope.extras.wait
         } else {
@@ -346,7 +346,7 @@ fn message_frame(from: &Json, envelope: &Envelope<'_>, seq: Option<u64>) -> impl
     })
 }
 
-fn check(sender: LinkId, send: Send<'_>, seq: Option<u64>) -> Result<Envelope<'_>, Error> {
+fn check(sender: ConnectionId, send: Send<'_>, seq: Option<u64>) -> Result<Envelope<'_>, Error> {
     let invalid = |reason| Code::InvalidArgument.error(reason);
     send.attempt_id
         .optional(Value::string)
@@ -359,7 +359,7 @@ fn check(sender: LinkId, send: Send<'_>, seq: Option<u64>) -> Result<Envelope<'_
     if send.has_channel {
         return Err(invalid("Invalid channel"));
     }
-    Excess::check_depth("Message", send.depth)?;
+    LimitError::check_depth("Message", send.depth)?;
     Ok(Envelope {
         sender,
         to,

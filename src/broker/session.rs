@@ -17,7 +17,7 @@ use crate::time::Now;
 use crate::wire::json::{self, Str, Value};
 use crate::wire::request::Register;
 use crate::wire::write::{Fields, Json, ToJson, object};
-use crate::wire::{Excess, MAX_SESSION_BYTES, Text, pi};
+use crate::wire::{LimitError, MAX_SESSION_BYTES, Text, pi};
 
 pub struct Session {
     /// Its id, unless its client chose one.
@@ -36,7 +36,7 @@ pub struct Session {
     pub native: Option<Native>,
     /// Whether it stays out of listings, broadcasts and the history.
     pub is_hidden: bool,
-    /// Whether it is a link's gateway, or stands for a session on another machine.
+    /// Whether it is a connection's gateway, or stands for a session on another machine.
     pub is_gateway: bool,
     pub is_remote: bool,
     /// The desk at which it works.
@@ -165,16 +165,16 @@ impl Session {
     }
 
     /// What `update` would make of this session.
-    pub fn prepare(&self, update: Presence, now: Now) -> Result<Change, Excess> {
+    pub fn prepare(&self, update: Presence, now: Now) -> Result<Change, LimitError> {
         let presence = update.over(&self.presence);
         let json = render(&self.fixed, &presence, now.unix);
         // A record that was just within the limit has gained an id and a group, and must still be able to change.
         let limit = MAX_SESSION_BYTES.max(self.json.as_bytes().len());
-        Excess::check_size("Session", json.as_bytes().len(), limit)?;
+        LimitError::check_size("Session", json.as_bytes().len(), limit)?;
         Ok(Change { presence, json })
     }
 
-    /// Whether the change leaves the session where the directory has it.
+    /// Whether the change leaves the session where the sessions has it.
     pub fn keeps_address(&self, change: &Change) -> bool {
         (&self.presence.name, &self.presence.group)
             == (&change.presence.name, &change.presence.group)

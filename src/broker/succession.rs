@@ -1,11 +1,11 @@
 //! A newcomer that wants the id, desk or gateway that a session has.
 //!
-//! That session's process may be dead already: the end of a link is seen only after its last frame, and a frame can
+//! That session's process may be dead already: the end of a connection is seen only after its last frame, and a frame can
 //! wait for seconds. So the newcomer waits too before it is refused, and a restart never fails on what is left of
 //! the process before it.
 
 use super::session::Session;
-use super::{Broker, Flow, LinkId};
+use super::{Broker, ConnectionId, Flow};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
@@ -20,21 +20,21 @@ impl Broker {
     /// `None` if nobody is in the session's way.
     pub(super) fn await_vacancy(
         &self,
-        link: LinkId,
+        connection: ConnectionId,
         session: &Session,
         now: Now,
     ) -> Result<Option<Flow>, Error> {
         let Some((rival, refusal)) = self.rival(session) else {
             return Ok(None);
         };
-        let limit = if self.links.waiting_since(rival).is_some() {
+        let limit = if self.connections.waiting_since(rival).is_some() {
             PATIENCE_MS
         } else {
             GRACE_MS
         };
         match self
-            .links
-            .waiting_since(link)
+            .connections
+            .waiting_since(connection)
             .map_or(0, |since| now.steady - since)
             < limit
         {
@@ -43,9 +43,9 @@ impl Broker {
         }
     }
 
-    fn rival(&self, session: &Session) -> Option<(LinkId, Error)> {
+    fn rival(&self, session: &Session) -> Option<(ConnectionId, Error)> {
         let id = &session.address.id;
-        if let Some(rival) = self.directory.find(id) {
+        if let Some(rival) = self.sessions.find(id) {
             return Some((
                 rival,
                 Code::IdInUse.error(format!("Session ID {id} is in use by a connected session")),
@@ -58,12 +58,12 @@ impl Broker {
         {
             let problem = format!(
                 "is already listening, from {}. Choose another name",
-                self.directory[rival].cwd
+                self.sessions[rival].cwd
             );
             return Some((rival, session.address.error(Code::IdInUse, &problem)));
         }
         let rival = self
-            .directory
+            .sessions
             .gateway(session.group())
             .filter(|_| session.is_gateway)?;
         let problem = Text::concat(&[

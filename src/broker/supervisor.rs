@@ -5,7 +5,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use hmac::{Hmac, KeyInit as _, Mac as _};
 use sha2::Sha256;
 
-use super::{Broker, Fault, LinkId};
+use super::{Broker, ConnectionId, ProtocolError};
 use crate::time::{Millis, Now, Recent};
 use crate::wire::Text;
 use crate::wire::json::Str;
@@ -64,13 +64,13 @@ impl Default for Supervision {
 impl Broker {
     pub(super) fn authorize(
         &mut self,
-        link: LinkId,
+        connection: ConnectionId,
         request_id: Str<'_>,
         child_name: &Text<'_>,
         restored: Option<Text<'_>>,
         now: Now,
-    ) -> Result<(), Fault> {
-        let session = &self.directory[link];
+    ) -> Result<(), ProtocolError> {
+        let session = &self.sessions[connection];
         let token = session
             .owner_token
             .as_ref()
@@ -89,39 +89,45 @@ impl Broker {
                 .add("supervisorSessionId", &session.address.id)
                 .add("childName", child_name);
         });
-        self.links.answer(link, authorized, now);
-        self.grant(link, capability, child_name, now);
+        self.connections.answer(connection, authorized, now);
+        self.grant(connection, capability, child_name, now);
         Ok(())
     }
 
     /// Restores a capability that a resuming session had, if it is that session's.
     pub(super) fn regrant(
         &mut self,
-        link: LinkId,
+        connection: ConnectionId,
         capability: &Text<'_>,
         child_name: &Text<'_>,
         now: Now,
     ) {
-        if self.directory[link]
+        if self.sessions[connection]
             .owner_token
             .as_ref()
             .is_some_and(|token| verifies(capability, token, child_name))
         {
-            self.grant(link, capability.owned(), child_name, now);
+            self.grant(connection, capability.owned(), child_name, now);
         }
     }
 
     /// Points a capability, and the children that hold it, at this session.
-    fn grant(&mut self, link: LinkId, capability: Text<'static>, child_name: &Text<'_>, now: Now) {
+    fn grant(
+        &mut self,
+        connection: ConnectionId,
+        capability: Text<'static>,
+        child_name: &Text<'_>,
+        now: Now,
+    ) {
         let child_name = match self.supervision.grants.remove(&capability) {
             Some(earlier) => earlier.child_name,
             None => (child_name != "*").then(|| child_name.owned()),
         };
         let mut grant = Grant {
-            supervisor: self.directory[link].address.id.clone(),
+            supervisor: self.sessions[connection].address.id.clone(),
             child_name,
         };
-        for (child_link, child) in self.directory.all_mut() {
+        for (child_link, child) in self.sessions.all_mut() {
             let Some(tie) = child
                 .supervisor
                 .as_mut()
@@ -133,7 +139,7 @@ impl Broker {
             if tie.checked_id().is_some_and(|id| *id != grant.supervisor) {
                 tie.id = grant.supervisor.clone();
                 if child.native.is_some() {
-                    self.links.push(
+                    self.connections.push(
                         child_link,
                         typed("supervisor", |frame| {
                             _ = frame.add("supervisorSessionId", &tie.id)
@@ -144,10 +150,10 @@ impl Broker {
             }
         }
         self.supervision.grants.insert(capability, grant, now);
-        self.links.unpark();
+        self.connections.unpark();
     }
 
-    /// The link that a registering child gets for its capability. One that resumes gives the id that it knew.
+    /// The connection that a registering child gets for its capability. One that resumes gives the id that it knew.
     pub(super) fn claim(
         &mut self,
         capability: Option<&Text<'_>>,
@@ -158,7 +164,7 @@ impl Broker {
         let (capability, name) = (capability?.owned(), name?.trim().owned());
         let grant = self.supervision.grants.get(&capability, now);
         let grant = grant
-            .filter(|grant| self.directory.find(&grant.supervisor).is_some() && !name.is_empty());
+            .filter(|grant| self.sessions.find(&grant.supervisor).is_some() && !name.is_empty());
         let checked_id =
             grant.and_then(|grant| grant.admits(&name).then(|| grant.supervisor.clone()));
         let first_id = known_id.map(Text::owned).or_else(|| checked_id.clone())?;
@@ -172,8 +178,8 @@ impl Broker {
     }
 
     /// A child has sent its supervisor this message.
-    pub(super) fn record_crossing(&mut self, message_id: &Text<'_>, child: LinkId, now: Now) {
-        let Some(tie) = &self.directory[child].supervisor else {
+    pub(super) fn record_crossing(&mut self, message_id: &Text<'_>, child: ConnectionId, now: Now) {
+        let Some(tie) = &self.sessions[child].supervisor else {
             return;
         };
         let key = (message_id.owned(), tie.id.clone());
@@ -184,11 +190,11 @@ impl Broker {
             .map(std::mem::take)
             .unwrap_or_default();
         children.retain(|earlier| {
-            self.directory
+            self.sessions
                 .find(earlier)
                 .is_some_and(|earlier| earlier != child)
         });
-        children.push(self.directory[child].address.id.clone());
+        children.push(self.sessions[child].address.id.clone());
         self.supervision.crossings.insert(key, children, now);
     }
 
@@ -196,12 +202,12 @@ impl Broker {
     pub(super) fn crossed_from(
         &mut self,
         reply_to: Str<'_>,
-        supervisor: LinkId,
+        supervisor: ConnectionId,
         now: Now,
-    ) -> Vec<LinkId> {
+    ) -> Vec<ConnectionId> {
         let key = (
             reply_to.text().owned(),
-            self.directory[supervisor].address.id.clone(),
+            self.sessions[supervisor].address.id.clone(),
         );
         let children = self
             .supervision
@@ -209,14 +215,14 @@ impl Broker {
             .get(&key, now)
             .into_iter()
             .flatten();
-        let is_checked = |&child: &LinkId| {
-            self.directory[child]
+        let is_checked = |&child: &ConnectionId| {
+            self.sessions[child]
                 .supervisor
                 .as_ref()
                 .is_some_and(|tie| tie.checked_id().is_some())
         };
         children
-            .filter_map(|child| self.directory.find(child))
+            .filter_map(|child| self.sessions.find(child))
             .filter(is_checked)
             .collect()
     }

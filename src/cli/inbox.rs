@@ -8,7 +8,7 @@ use self::hook::Hook;
 use super::common::failure::Outcome;
 use super::common::options::{Context, Name};
 use super::common::{message, times};
-use crate::driver::async_client::Line;
+use crate::driver::async_client::AsyncClient;
 use crate::error::Code;
 use crate::mcp::MODEL_BYTES;
 
@@ -39,12 +39,12 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
 }
 
 async fn collect(
-    line: &Line,
+    line: &AsyncClient,
     wait: Option<Duration>,
     hook: Option<Hook>,
     context: &Context,
 ) -> Outcome {
-    line.require_desks("An inbox")?;
+    line.require_named_mailboxes("An inbox")?;
     let bytes = if hook.is_some() {
         MODEL_BYTES
     } else {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::common::failure::Outcome;
 use super::common::options::{Context, Name};
 use super::common::{message, signals, terminal, times};
-use crate::driver::async_client::{Draft, Identity, Line, Message};
+use crate::driver::async_client::{AsyncClient, Draft, Identity, Message};
 use crate::error::Error;
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
         desk: Some(desk),
         attends_as: Some("intercom listen"),
     };
-    let line = Line::open(&context.env, identity).await?;
+    let line = AsyncClient::open(&context.env, identity).await?;
     if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
         terminal::complain(format_args!(
             "listening as {} in the group {}. Ctrl-C stops.",
@@ -48,7 +48,7 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     outcome
 }
 
-async fn serve(line: &Line, args: &Args, context: &Context) -> Outcome {
+async fn serve(line: &AsyncClient, args: &Args, context: &Context) -> Outcome {
     loop {
         let Some(command) = &args.exec else {
             message::hand_over(
@@ -74,7 +74,7 @@ async fn serve(line: &Line, args: &Args, context: &Context) -> Outcome {
 }
 
 /// Does with the command's output, or its failure, what the message calls for.
-async fn answer(line: &Line, message: &Message, output: Result<String, Error>) -> Outcome {
+async fn answer(line: &AsyncClient, message: &Message, output: Result<String, Error>) -> Outcome {
     let failure = match output {
         Ok(output) if !message.expects_reply => {
             return if output.is_empty() {

@@ -4,7 +4,7 @@ use super::common::failure::Outcome;
 use super::common::input::Content;
 use super::common::options::Context;
 use super::send;
-use crate::driver::async_client::{Desk, Identity, Line, replies};
+use crate::driver::async_client::{AsyncClient, Identity, NamedMailbox, replies};
 use crate::os::paths::Paths;
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
     #[command(flatten)]
     content: Content,
     /// The name that got the message, if several did
-    #[arg(long = "as", value_name = "NAME", value_parser = Desk::check_name)]
+    #[arg(long = "as", value_name = "NAME", value_parser = NamedMailbox::check_name)]
     name: Option<String>,
     /// The message's sender, if several used its id
     #[arg(long, value_name = "SENDER")]
@@ -39,7 +39,7 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
         .content
         .into_draft(origin.sender.id.clone().unwrap_or_default())?;
     (draft.reply_to, draft.reply_error) = (Some(origin.id), args.error.then(|| draft.text.clone()));
-    let line = Line::open(
+    let line = AsyncClient::open(
         &context.env,
         Identity {
             group: origin.group,
@@ -49,6 +49,6 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
     )
     .await?;
     // On another broker the reply would come from a new session, and the asker would go on waiting.
-    line.require_desks("Replying by id")?;
+    line.require_named_mailboxes("Replying by id")?;
     send::deliver(&line, &draft, origin.sender.label(), context).await
 }

@@ -5,7 +5,7 @@ use super::common::failure::Outcome;
 use super::common::message;
 use super::common::options::{Context, Outgoing};
 use super::common::terminal::{self, GOOD, WAITING, one_line, paint};
-use crate::driver::async_client::{Draft, Line, Status};
+use crate::driver::async_client::{AsyncClient, Draft, Status};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -23,7 +23,12 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
 }
 
 /// Sends, leaves, and says what became of the message.
-pub async fn deliver(line: &Line, draft: &Draft, recipient: &str, context: &Context) -> Outcome {
+pub async fn deliver(
+    line: &AsyncClient,
+    draft: &Draft,
+    recipient: &str,
+    context: &Context,
+) -> Outcome {
     let sent = line.send(draft).await;
     message::leave(line).await;
     match (sent?, one_line(recipient)) {

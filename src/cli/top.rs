@@ -14,7 +14,7 @@ use super::common::failure::{Failure, Outcome};
 use super::common::options::Context;
 use super::common::{message, signals, terminal};
 use super::log;
-use crate::driver::async_client::{Line, Row};
+use crate::driver::async_client::{AsyncClient, Row};
 use crate::error::Error;
 use crate::os::paths::Paths;
 use crate::server::history::Reader;
@@ -44,12 +44,12 @@ pub async fn run(context: &Context) -> Outcome {
     outcome
 }
 
-async fn sessions(line: &Line, context: &Context) -> Result<Vec<Row>, Error> {
-    line.list(context.named_groups.is_empty() && line.has_desks())
+async fn sessions(line: &AsyncClient, context: &Context) -> Result<Vec<Row>, Error> {
+    line.list(context.named_groups.is_empty() && line.has_named_mailboxes())
         .await
 }
 
-async fn stream(line: &Line, context: &Context) -> Outcome {
+async fn stream(line: &AsyncClient, context: &Context) -> Outcome {
     loop {
         terminal::write_json(&json!({"sessions": sessions(line, context).await?}))?;
         tokio::time::sleep(JSON_REFRESH).await;
@@ -65,7 +65,7 @@ impl Drop for Screen {
     }
 }
 
-async fn show(line: &Line, context: &Context) -> Outcome {
+async fn show(line: &AsyncClient, context: &Context) -> Outcome {
     let failed = || Error::at("draw on", "the terminal".as_ref());
     let group = (!context.named_groups.is_empty()).then(|| line.identity.group.clone());
     let mut view = View::new(group, context.env.home(), log::is_history_off(context));

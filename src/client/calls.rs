@@ -9,7 +9,7 @@ use crate::wire::json::{self, Value};
 use crate::wire::record::Session;
 use crate::wire::request::PresenceFields;
 use crate::wire::write::{Fields, Json, object, typed};
-use crate::wire::{Excess, MAX_SESSION_BYTES, Text};
+use crate::wire::{LimitError, MAX_SESSION_BYTES, Text};
 
 impl Client {
     /// Lists a group. Takes `{group?, survey?, all?}`.
@@ -217,7 +217,7 @@ impl Client {
         keys: [&str; N],
     ) -> Result<[Value<'a>; N], Error> {
         self.require_open()?;
-        Excess::check_size(what, args.len(), MAX_SESSION_BYTES)?;
+        LimitError::check_size(what, args.len(), MAX_SESSION_BYTES)?;
         Ok(json::fields(args, keys)?)
     }
 }

@@ -16,7 +16,7 @@ const LEFT: &str = "The recipient left before it confirmed the message";
 
 /// What one recipient has not acknowledged.
 #[derive(Default)]
-struct Debt {
+struct Unacked {
     copies: VecDeque<(CallId, Json)>,
     /// The calls that wait for a receipt, each with the number that it must reach.
     waiting: Vec<(CallId, CallId)>,
@@ -25,7 +25,7 @@ struct Debt {
 
 #[derive(Default)]
 pub struct Copies {
-    debts: BTreeMap<Text<'static>, Debt>,
+    debts: BTreeMap<Text<'static>, Unacked>,
     /// The message id and deadline of each call that waits for its receipt. The deadlines ascend.
     confirms: BTreeMap<CallId, (Text<'static>, Millis)>,
     /// When to look at a recipient that is away.
@@ -69,7 +69,7 @@ impl Copies {
         events: &mut Vec<Event>,
         now: Now,
     ) {
-        let has_copy = |debt: &&mut Debt| {
+        let has_copy = |debt: &&mut Unacked| {
             debt.copies
                 .binary_search_by_key(&number, |copy| copy.0)
                 .is_ok()

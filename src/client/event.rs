@@ -60,7 +60,7 @@ pub struct BrokerInfo {
     /// Why it cannot hold mail, if it cannot.
     pub mail_problem: Option<String>,
     /// Whether it knows desks, hidden sessions and surveys.
-    pub has_desks: bool,
+    pub has_named_mailboxes: bool,
 }
 
 impl BrokerInfo {
@@ -71,7 +71,7 @@ impl BrokerInfo {
         Some(Self {
             version: version?,
             mail_problem,
-            has_desks: about.fields(["desks"])[0].is_true(),
+            has_named_mailboxes: about.fields(["desks"])[0].is_true(),
         })
     }
 }

@@ -18,7 +18,7 @@ const INVALID_REGISTRATION: &str = "Invalid registration: cwd and model must be 
     lastActivity numbers; and name, status, group and the owner token strings if given";
 
 /// Who a session is, as far as a new broker needs to be told.
-pub struct Standing {
+pub struct ResumeState {
     /// The first `register` frame, without `native`.
     registration: Json,
     /// The fields of `native` that never change.
@@ -39,7 +39,7 @@ pub struct Standing {
     pub crossings: Recent<Text<'static>, ()>,
 }
 
-impl Standing {
+impl ResumeState {
     pub fn new(registration: &str, key: Text<'static>) -> Result<Self, Error> {
         let [session, supervisor, token, hidden, desk] = json::fields(
             registration,
@@ -102,8 +102,8 @@ impl Standing {
 }
 
 impl Client {
-    /// Whether the driver should start a broker if none runs, connect, and call [`Self::handle_new_link`].
-    pub fn needs_link(&self) -> bool {
+    /// Whether the driver should start a broker if none runs, connect, and call [`Self::handle_new_connection`].
+    pub fn needs_connection(&self) -> bool {
         matches!(
             self.phase,
             Phase::Resuming {
@@ -113,13 +113,13 @@ impl Client {
         )
     }
 
-    /// The link that [`Self::needs_link`] asked for is up.
-    pub fn handle_new_link(&mut self, now: Now) {
+    /// The link that [`Self::needs_connection`] asked for is up.
+    pub fn handle_new_connection(&mut self, now: Now) {
         let Phase::Resuming { has_link, .. } = &mut self.phase else {
             return;
         };
         *has_link = true;
-        let Standing {
+        let ResumeState {
             presence,
             last_activity,
             supervisor_id,

@@ -10,7 +10,7 @@ use crate::wire::native::Wait;
 use crate::wire::record::{Draft, INVALID_MESSAGE};
 use crate::wire::reply::Delivery;
 use crate::wire::write::{Json, object, typed};
-use crate::wire::{Excess, MAX_REQUEST_BYTES, Text};
+use crate::wire::{LimitError, MAX_REQUEST_BYTES, Text};
 
 /// More than the fields that the client adds to a draft can take, its `source` apart.
 const ENVELOPE_BYTES: usize = 384;
@@ -97,8 +97,8 @@ impl Client {
             .zip(draft.body)
             .ok_or_else(|| Code::InvalidArgument.error(INVALID_MESSAGE))
             .and_then(|ok| {
-                Excess::check_size("Message", bytes, MAX_REQUEST_BYTES)
-                    .and(Excess::check_depth("Message", depth))?;
+                LimitError::check_size("Message", bytes, MAX_REQUEST_BYTES)
+                    .and(LimitError::check_depth("Message", depth))?;
                 Ok(ok)
             });
         let (to, body) = match checked {

@@ -35,14 +35,14 @@ const CONNECT_ATTEMPTS: usize = 3;
 
 /// A name that outlasts processes, and has an inbox.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Desk {
+pub struct NamedMailbox {
     /// The name.
     pub name: String,
     /// The group that it belongs to, wherever its sessions are.
     pub group: String,
 }
 
-impl Desk {
+impl NamedMailbox {
     /// Whether this is its name, however it is typed.
     pub fn is_called(&self, name: &str) -> bool {
         name_key(&name.into()) == name_key(&self.name.as_str().into())
@@ -65,7 +65,7 @@ pub struct Identity {
     /// Its group.
     pub group: String,
     /// The desk at which it works.
-    pub desk: Option<Desk>,
+    pub desk: Option<NamedMailbox>,
     /// Set for a session that is listed and can be asked; says what it is, in the place of a model.
     pub attends_as: Option<&'static str>,
 }
@@ -84,7 +84,7 @@ impl Identity {
 }
 
 /// A connected session.
-pub struct Line {
+pub struct AsyncClient {
     /// The session's id.
     pub id: String,
     /// Who it was when it connected.
@@ -140,7 +140,7 @@ impl State {
     }
 }
 
-impl Line {
+impl AsyncClient {
     /// Starts a broker if none runs, and registers.
     pub async fn open(env: &Environment, identity: Identity) -> Result<Self, Error> {
         Self::start_and_connect(env, &registration(&identity), &identity).await
@@ -229,16 +229,18 @@ impl Line {
     }
 
     /// False if the broker is the extension's own, or an earlier one of ours.
-    pub fn has_desks(&self) -> bool {
-        self.broker.as_ref().is_some_and(|broker| broker.has_desks)
+    pub fn has_named_mailboxes(&self) -> bool {
+        self.broker
+            .as_ref()
+            .is_some_and(|broker| broker.has_named_mailboxes)
     }
 
-    /// Fails unless [`Self::has_desks`].
-    pub fn require_desks(&self, what: &str) -> Result<(), Error> {
+    /// Fails unless [`Self::has_named_mailboxes`].
+    pub fn require_named_mailboxes(&self, what: &str) -> Result<(), Error> {
         let problem = format!(
             "{what} needs this release's broker, and another one is running. `intercom doctor` says which, and what to do."
         );
-        self.has_desks()
+        self.has_named_mailboxes()
             .then_some(())
             .ok_or_else(|| Code::Refused.error(problem))
     }
@@ -246,15 +248,16 @@ impl Line {
     /// The session's group, or every group.
     pub async fn list(&self, all: bool) -> Result<Vec<Row>, Error> {
         if all {
-            self.require_desks("Listing every group")?;
+            self.require_named_mailboxes("Listing every group")?;
         }
         let args = json!({"survey": true, "all": all}).to_string();
         let Answer::Sessions(records) = self.call(|client, now| client.list(&args, now)).await?
         else {
             unreachable!("a listing is answered with sessions")
         };
-        let is_shown =
-            |row: &Row| self.has_desks() || row.id != self.id || self.identity.attends_as.is_some();
+        let is_shown = |row: &Row| {
+            self.has_named_mailboxes() || row.id != self.id || self.identity.attends_as.is_some()
+        };
         Ok(records
             .iter()
             .filter_map(Row::read)

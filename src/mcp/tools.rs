@@ -10,7 +10,9 @@ use tokio::sync::{Mutex, watch};
 
 use super::MODEL_BYTES;
 use crate::address::group;
-use crate::driver::async_client::{Attachment, Batch, Desk, Draft, Identity, Line, replies};
+use crate::driver::async_client::{
+    AsyncClient, Attachment, Batch, Draft, Identity, NamedMailbox, replies,
+};
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
 use crate::os::paths::Paths;
@@ -73,12 +75,12 @@ pub struct Agent {
     env: Environment,
     /// Locked while the session is opened or changed.
     identity: Mutex<Identity>,
-    line: watch::Sender<Option<Arc<Line>>>,
+    line: watch::Sender<Option<Arc<AsyncClient>>>,
     is_leaving: watch::Sender<bool>,
 }
 
 impl Agent {
-    pub fn new(env: Environment, desk: Desk) -> Self {
+    pub fn new(env: Environment, desk: NamedMailbox) -> Self {
         let identity = Identity {
             group: desk.group.clone(),
             desk: Some(desk),
@@ -92,7 +94,7 @@ impl Agent {
         }
     }
 
-    pub async fn line(&self) -> Result<Arc<Line>, Error> {
+    pub async fn line(&self) -> Result<Arc<AsyncClient>, Error> {
         let identity = self.identity.lock().await;
         match self.current() {
             Some(line) => Ok(line),
@@ -221,7 +223,7 @@ impl Agent {
     /// A wait for a reply also ends when the ask does, and when somebody waits for this agent in turn.
     async fn receive(
         &self,
-        line: &Line,
+        line: &AsyncClient,
         reply_to: Option<&str>,
         wait: Duration,
     ) -> Result<Batch, Error> {
@@ -252,8 +254,8 @@ impl Agent {
             .zip(wanted.desk.as_mut())
             .filter(|(name, desk)| !desk.is_called(name))
         {
-            *desk = Desk {
-                name: Desk::check_name(name)?,
+            *desk = NamedMailbox {
+                name: NamedMailbox::check_name(name)?,
                 group: wanted.group.clone(),
             };
         }
@@ -277,18 +279,19 @@ impl Agent {
         )
     }
 
-    async fn open(&self, identity: Identity) -> Result<Arc<Line>, Error> {
-        let line = Arc::new(Line::open(&self.env, identity).await.map_err(
-            |error| match error.code {
-                Code::IdInUse => error.code.error(format!("{error}, with the join tool")),
-                _ => error,
-            },
-        )?);
+    async fn open(&self, identity: Identity) -> Result<Arc<AsyncClient>, Error> {
+        let line =
+            Arc::new(AsyncClient::open(&self.env, identity).await.map_err(
+                |error| match error.code {
+                    Code::IdInUse => error.code.error(format!("{error}, with the join tool")),
+                    _ => error,
+                },
+            )?);
         self.line.send_replace(Some(Arc::clone(&line)));
         Ok(line)
     }
 
-    fn current(&self) -> Option<Arc<Line>> {
+    fn current(&self) -> Option<Arc<AsyncClient>> {
         self.line.borrow().clone().filter(|line| !line.is_closed())
     }
 }
@@ -302,7 +305,7 @@ fn wait(seconds: f64) -> Result<Duration, Error> {
     Duration::try_from_secs_f64(seconds.min(MAX_WAIT_SECONDS)).map_err(invalid)
 }
 
-fn note_on_ask(line: &Line, id: &str) -> String {
+fn note_on_ask(line: &AsyncClient, id: &str) -> String {
     let go_on = format!(
         "call inbox with replyTo \"{id}\" and waitSeconds {MAX_WAIT_SECONDS} to go on waiting"
     );

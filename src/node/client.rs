@@ -36,10 +36,10 @@ fn close_connections_with_environment(_exports: Object, env: Env) -> napi::Resul
 }
 
 #[napi]
-pub struct Link(Rc<Connection>);
+pub struct NativeClient(Rc<Connection>);
 
 #[napi]
-impl Link {
+impl NativeClient {
     #[napi(constructor, catch_unwind)]
     pub fn new(
         env: HashMap<String, String>,

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::Hub;
-use crate::broker::{Broker, Flow, LinkId};
+use super::Shared;
+use crate::broker::{Broker, ConnectionId, Flow};
 use crate::os::clock::{self, Alarm};
 use crate::os::pump;
 use crate::os::transport::Stream;
@@ -21,9 +21,9 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(60);
 /// How long its further input is discarded. Closing on a client that is still writing would hide the last frames.
 const LINGER: Duration = Duration::from_secs(1);
 
-struct Link {
-    hub: Rc<Hub>,
-    id: LinkId,
+struct Connection {
+    shared: Rc<Shared>,
+    id: ConnectionId,
     stream: Stream,
     reader: FrameReader,
     alarm: Alarm,
@@ -31,43 +31,43 @@ struct Link {
     is_deaf: bool,
 }
 
-pub(super) async fn serve(hub: Rc<Hub>, stream: Stream) {
-    let id = hub.broker.borrow_mut().open();
+pub(super) async fn serve(shared: Rc<Shared>, stream: Stream) {
+    let id = shared.broker.borrow_mut().open();
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let mut link = Link {
-        hub,
+    let mut connection = Connection {
+        shared,
         id,
         stream,
         reader: FrameReader::new(MAX_REQUEST_BYTES),
         alarm: Alarm::default(),
         is_deaf: false,
     };
-    link.set_waker(waker);
+    connection.set_waker(waker);
 
-    poll_fn(|cx| link.poll_serve(cx)).await;
-    link.reader.clear();
-    let flushed = timeout(FLUSH_LIMIT, poll_fn(|cx| link.poll_flush(cx))).await;
-    link.hub.broker.borrow_mut().release(id);
-    link.set_waker(Waker::noop().clone());
-    if flushed.is_ok() && !link.hub.is_stopping.get() && link.stream.half_close() {
-        _ = timeout(LINGER, poll_fn(|cx| link.poll_discard(cx))).await;
+    poll_fn(|cx| connection.poll_serve(cx)).await;
+    connection.reader.clear();
+    let flushed = timeout(FLUSH_LIMIT, poll_fn(|cx| connection.poll_flush(cx))).await;
+    connection.shared.broker.borrow_mut().release(id);
+    connection.set_waker(Waker::noop().clone());
+    if flushed.is_ok() && !connection.shared.is_stopping.get() && connection.stream.half_close() {
+        _ = timeout(LINGER, poll_fn(|cx| connection.poll_discard(cx))).await;
     }
 }
 
-impl Link {
-    /// Ready once the link brings no more frames.
+impl Connection {
+    /// Ready once the connection brings no more frames.
     fn poll_serve(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // Sessions are not told of each other's departure when the broker itself goes.
-        if self.hub.is_stopping.get() {
+        if self.shared.is_stopping.get() {
             return Poll::Ready(());
         }
-        let hub = Rc::clone(&self.hub);
-        let (mut broker, now) = (hub.broker.borrow_mut(), clock::now());
+        let shared = Rc::clone(&self.shared);
+        let (mut broker, now) = (shared.broker.borrow_mut(), clock::now());
         let ended = self.poll_frames(&mut broker, now, cx);
         if ended.is_ready() {
             broker.handle_end(self.id, now);
         }
-        hub.follow_up(&mut broker, Some(self.id));
+        shared.follow_up(&mut broker, Some(self.id));
         ended
     }
 
@@ -98,7 +98,7 @@ impl Link {
             let flow = match self.reader.peek() {
                 Ok(Some(payload)) => broker.handle_frame(self.id, payload, now),
                 Ok(None) => return Flow::Next,
-                Err(excess) => broker.handle_excess(self.id, excess, now),
+                Err(excess) => broker.handle_oversized(self.id, excess, now),
             };
             if flow != Flow::Next {
                 return flow;
@@ -121,7 +121,7 @@ impl Link {
             match written.unwrap_or(output.len()) {
                 0 => return wrote,
                 bytes => {
-                    self.hub.heap.count(bytes);
+                    self.shared.heap.count(bytes);
                     broker.handle_written(self.id, bytes, now);
                 }
             }
@@ -130,8 +130,8 @@ impl Link {
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let hub = Rc::clone(&self.hub);
-        let mut broker = hub.broker.borrow_mut();
+        let shared = Rc::clone(&self.shared);
+        let mut broker = shared.broker.borrow_mut();
         self.write(&mut broker, clock::now(), cx);
         if broker.output(self.id).is_empty() {
             Poll::Ready(())
@@ -148,7 +148,7 @@ impl Link {
     }
 
     fn set_waker(&self, waker: Waker) {
-        let mut wakers = self.hub.wakers.borrow_mut();
+        let mut wakers = self.shared.wakers.borrow_mut();
         if wakers.len() <= self.id.index() {
             wakers.resize(self.id.index() + 1, Waker::noop().clone());
         }

@@ -13,14 +13,14 @@ use crate::os::paths::Paths;
 use crate::os::transport::{self, Listener};
 
 /// Removes the socket and the pid file when dropped, if they are still this broker's.
-pub struct Tenancy {
+pub struct SocketLock {
     paths: Paths,
     guard: File,
     /// The socket's inode, which no other file can get while the listener is open.
     inode: Option<u64>,
 }
 
-impl Tenancy {
+impl SocketLock {
     /// Starts to listen; `None` if a live broker already does.
     pub fn take(paths: &Paths) -> Result<Option<(Self, Listener)>, Error> {
         let (socket, pid, guard_path) = (paths.socket(), paths.pid(), paths.socket_guard());
@@ -59,7 +59,7 @@ impl Tenancy {
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for SocketLock {
     fn drop(&mut self) {
         _ = self.guard.lock();
         if self.inode.is_some() && inode(&self.paths.socket()) == self.inode {

@@ -127,7 +127,7 @@ impl Writer {
         batch.extend(writes);
         let held = |write: &Write| {
             if let Write::Hold(letter) = write {
-                Some(letter.postmark.key)
+                Some(letter.dedup_key.key)
             } else {
                 None
             }

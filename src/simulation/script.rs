@@ -84,7 +84,7 @@ pub fn play(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Verdict
 
 impl Story<'_> {
     fn step(&mut self) -> Verdict {
-        let (client, link) = (
+        let (client, connection) = (
             self.rng.usize(..NAMES.len()),
             self.rng.usize(..self.world.link_count().max(1)),
         );
@@ -101,11 +101,11 @@ impl Story<'_> {
             44..54 => self.reply(),
             54..59 => self.cancel(),
             59..89 if has_link => {
-                (0..self.rng.u8(1..5)).for_each(|_| _ = self.world.broker_reads(link))
+                (0..self.rng.u8(1..5)).for_each(|_| _ = self.world.broker_reads(connection))
             }
-            89..114 if has_link => _ = self.world.broker_writes(link),
+            89..114 if has_link => _ = self.world.broker_writes(connection),
             114..139 if has_link => {
-                (0..self.rng.u8(1..7)).for_each(|_| _ = self.world.client_reads(link))
+                (0..self.rng.u8(1..7)).for_each(|_| _ = self.world.client_reads(connection))
             }
             139..157 => return self.listen(client).map(drop),
             157..172 => _ = self.world.reconnect(client),
@@ -119,7 +119,7 @@ impl Story<'_> {
             196..199 if has_link => {
                 self.tally.cuts += 1;
                 self.world
-                    .cut(link, [self.rng.usize(..4), self.rng.usize(..4)]);
+                    .cut(connection, [self.rng.usize(..4), self.rng.usize(..4)]);
             }
             199 if self.gone.is_none() => {
                 let now = self.world.now();
@@ -133,16 +133,16 @@ impl Story<'_> {
 
     /// Runs everything, without faults and without time passing, until nothing moves.
     fn settle(&mut self) -> Verdict {
-        // A client is turned away while its last link still has a frame that waits, and only time ends that.
+        // A client is turned away while its last connection still has a frame that waits, and only time ends that.
         for round in 0..1000 {
             let mut moved = self.world.commit();
-            for link in 0..self.world.link_count() {
+            for connection in 0..self.world.link_count() {
                 for part in [
                     World::broker_reads,
                     World::broker_writes,
                     World::client_reads,
                 ] {
-                    while part(&mut self.world, link) {
+                    while part(&mut self.world, connection) {
                         moved = true;
                     }
                 }

@@ -1,9 +1,9 @@
-//! A broker, a store and clients, joined by links that move one frame at a time.
+//! A broker, a store and clients, joined by connections that move one frame at a time.
 
 use std::collections::VecDeque;
 
 use crate::broker::mail::{Stored, Write};
-use crate::broker::{Broker, Flow, LinkId, Settings};
+use crate::broker::{Broker, ConnectionId, Flow, Settings};
 use crate::client::Client;
 use crate::testing::{at, ids};
 use crate::time::{Millis, Now};
@@ -13,9 +13,9 @@ use crate::wire::frame::FrameReader;
 pub type Sabotage = fn(&str) -> Option<String>;
 
 /// One connection. Each end learns of a break only once it has read what is in flight to it.
-struct Link {
+struct Connection {
     /// `None` once the broker has let go of it.
-    broker_end: Option<LinkId>,
+    broker_end: Option<ConnectionId>,
     /// `None` once the client has.
     client: Option<usize>,
     is_broken: bool,
@@ -29,21 +29,21 @@ pub struct World {
     broker: Broker,
     stored: Stored,
     unwritten: Vec<Write>,
-    links: Vec<Link>,
+    connections: Vec<Connection>,
     sabotage: Option<Sabotage>,
 }
 
 impl World {
     pub fn new(sabotage: Option<Sabotage>) -> Self {
         let broker = Broker::new(Settings::default(), Ok(Stored::default()), ids(0), at(0));
-        let (clients, unwritten, links) = (Vec::new(), Vec::new(), Vec::new());
+        let (clients, unwritten, connections) = (Vec::new(), Vec::new(), Vec::new());
         Self {
             clients,
             clock: 0,
             broker,
             stored: Stored::default(),
             unwritten,
-            links,
+            connections,
             sabotage,
         }
     }
@@ -69,16 +69,16 @@ impl World {
     }
 
     pub fn link_count(&self) -> usize {
-        self.links.len()
+        self.connections.len()
     }
 
     pub fn reconnect(&mut self, client: usize) -> bool {
-        let (needs_link, now) = (self.clients[client].needs_link(), self.now());
-        if needs_link {
+        let (needs_connection, now) = (self.clients[client].needs_connection(), self.now());
+        if needs_connection {
             self.connect(client);
-            self.clients[client].handle_new_link(now);
+            self.clients[client].handle_new_connection(now);
         }
-        needs_link
+        needs_connection
     }
 
     /// All that the broker had not written, and the store not committed, is gone.
@@ -90,55 +90,56 @@ impl World {
             self.now(),
         );
         self.unwritten.clear();
-        for link in &mut self.links {
-            (link.broker_end, link.is_broken) = (None, true);
+        for connection in &mut self.connections {
+            (connection.broker_end, connection.is_broken) = (None, true);
         }
     }
 
-    /// Breaks a link. In each direction, only the first `spared` frames in flight still arrive.
-    pub fn cut(&mut self, link: usize, spared: [usize; 2]) {
-        let link = &mut self.links[link];
-        link.is_broken = true;
-        link.up.truncate(spared[0]);
-        link.down.truncate(spared[1]);
+    /// Breaks a connection. In each direction, only the first `spared` frames in flight still arrive.
+    pub fn cut(&mut self, connection: usize, spared: [usize; 2]) {
+        let connection = &mut self.connections[connection];
+        connection.is_broken = true;
+        connection.up.truncate(spared[0]);
+        connection.down.truncate(spared[1]);
     }
 
-    /// Has the broker take a link's next frame. Returns whether anything happened.
-    pub fn broker_reads(&mut self, link: usize) -> bool {
-        let (now, link) = (self.now(), &mut self.links[link]);
-        if let Some(client) = link.client.filter(|_| !link.is_broken) {
+    /// Has the broker take a connection's next frame. Returns whether anything happened.
+    pub fn broker_reads(&mut self, connection: usize) -> bool {
+        let (now, connection) = (self.now(), &mut self.connections[connection]);
+        if let Some(client) = connection.client.filter(|_| !connection.is_broken) {
             let output = self.clients[client].output();
             let mut reader = FrameReader::new(usize::MAX);
             while !output.is_empty() {
                 reader.input().extend_from_slice(output.front());
                 output.advance(output.front().len());
             }
-            link.up.extend(frames(reader, self.sabotage));
-            link.is_broken = self.clients[client].is_leaving() || self.clients[client].is_closed();
+            connection.up.extend(frames(reader, self.sabotage));
+            connection.is_broken =
+                self.clients[client].is_leaving() || self.clients[client].is_closed();
         }
-        let Some(id) = link.broker_end else {
+        let Some(id) = connection.broker_end else {
             return false;
         };
-        match link
+        match connection
             .up
             .front()
             .map(|frame| self.broker.handle_frame(id, frame.as_bytes(), now))
         {
-            Some(Flow::Next) => drop(link.up.pop_front()),
+            Some(Flow::Next) => drop(connection.up.pop_front()),
             Some(Flow::Wait(_)) => return false,
-            None if !link.is_broken => return false,
+            None if !connection.is_broken => return false,
             Some(Flow::Close) | None => {
                 self.broker.handle_end(id, now);
                 self.broker.release(id);
-                (link.broker_end, link.is_broken) = (None, true);
+                (connection.broker_end, connection.is_broken) = (None, true);
             }
         }
         true
     }
 
-    pub fn broker_writes(&mut self, link: usize) -> bool {
-        let (now, link) = (self.now(), &mut self.links[link]);
-        let Some(id) = link
+    pub fn broker_writes(&mut self, connection: usize) -> bool {
+        let (now, connection) = (self.now(), &mut self.connections[connection]);
+        let Some(id) = connection
             .broker_end
             .filter(|&id| !self.broker.output(id).is_empty())
         else {
@@ -149,22 +150,22 @@ impl World {
             reader.input().extend_from_slice(output);
             self.broker.handle_written(id, output.len(), now);
         }
-        if !link.is_broken {
-            link.down.extend(frames(reader, self.sabotage));
+        if !connection.is_broken {
+            connection.down.extend(frames(reader, self.sabotage));
         }
         true
     }
 
-    pub fn client_reads(&mut self, link: usize) -> bool {
-        let (now, link) = (self.now(), &mut self.links[link]);
-        let Some(client) = link.client.map(|client| &mut self.clients[client]) else {
+    pub fn client_reads(&mut self, connection: usize) -> bool {
+        let (now, connection) = (self.now(), &mut self.connections[connection]);
+        let Some(client) = connection.client.map(|client| &mut self.clients[client]) else {
             return false;
         };
-        match link.down.pop_front() {
+        match connection.down.pop_front() {
             Some(frame) => client.handle_frame(frame.as_bytes(), now),
-            None if link.is_broken => {
+            None if connection.is_broken => {
                 client.handle_end(None, now);
-                link.client = None;
+                connection.client = None;
             }
             None => return false,
         }
@@ -188,12 +189,12 @@ impl World {
                 }
                 Write::Forget(id) => known.retain(|other| other.address.id != id),
                 Write::Hold(letter) => {
-                    held.push(letter.postmark.key);
+                    held.push(letter.dedup_key.key);
                     letters.push((*letter).clone());
                 }
-                Write::Collect(postmark, _) | Write::Discard(postmark) => {
-                    letters.retain(|letter| letter.postmark != postmark);
-                    collected.push((postmark.key, postmark.signature));
+                Write::Collect(dedup_key, _) | Write::Discard(dedup_key) => {
+                    letters.retain(|letter| letter.dedup_key != dedup_key);
+                    collected.push((dedup_key.key, dedup_key.signature));
                 }
             }
         }
@@ -208,13 +209,13 @@ impl World {
         self.clients
             .iter_mut()
             .for_each(|client| client.handle_timeout(now));
-        self.links
-            .retain(|link| link.broker_end.is_some() || link.client.is_some());
+        self.connections
+            .retain(|connection| connection.broker_end.is_some() || connection.client.is_some());
     }
 
     fn connect(&mut self, client: usize) {
         let (up, down) = Default::default();
-        self.links.push(Link {
+        self.connections.push(Connection {
             broker_end: Some(self.broker.open()),
             client: Some(client),
             is_broken: false,

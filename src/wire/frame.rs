@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Excess;
+use super::LimitError;
 use super::write::ToJson;
 
 const HEADER_BYTES: usize = 4;
@@ -43,11 +43,11 @@ impl FrameReader {
     }
 
     /// The next payload, if all of it is here. An oversized one is refused on its header alone.
-    pub fn peek(&self) -> Result<Option<&[u8]>, Excess> {
+    pub fn peek(&self) -> Result<Option<&[u8]>, LimitError> {
         let Some(bytes) = self.announced() else {
             return Ok(None);
         };
-        Excess::check_size("Frame", bytes, self.limit)?;
+        LimitError::check_size("Frame", bytes, self.limit)?;
         Ok(self.buffer[self.start + HEADER_BYTES..].get(..bytes))
     }
 
@@ -216,7 +216,7 @@ mod tests {
         assert_eq!(announce(100), Ok(false));
         assert_eq!(
             announce(101),
-            Err(Excess::Size {
+            Err(LimitError::Size {
                 what: "Frame",
                 bytes: 101,
                 limit: 100

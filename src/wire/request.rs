@@ -4,7 +4,7 @@ use super::json::{self, Scanned, Scanner, Str, SyntaxError, Value};
 use super::native::{Extras, Hello, Take};
 use super::pi::{self, PiRequest};
 use super::record::{Draft, Session};
-use super::{Excess, MAX_SESSION_BYTES, Text};
+use super::{LimitError, MAX_SESSION_BYTES, Text};
 
 /// A client frame. Fields stay unchecked [`Value`]s where a wrong one is answered rather than fatal.
 #[derive(Debug)]
@@ -88,9 +88,9 @@ pub struct Register<'a> {
 
 impl Register<'_> {
     /// Fails if the session is past a limit.
-    pub fn check_limits(&self) -> Result<(), Excess> {
-        Excess::check_depth("Session", self.depth)?;
-        Excess::check_size("Session", self.session.json.raw().len(), MAX_SESSION_BYTES)
+    pub fn check_limits(&self) -> Result<(), LimitError> {
+        LimitError::check_depth("Session", self.depth)?;
+        LimitError::check_size("Session", self.session.json.raw().len(), MAX_SESSION_BYTES)
     }
 }
 

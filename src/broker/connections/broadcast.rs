@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{LinkId, Links};
+use super::{ConnectionId, Connections};
 use crate::time::{Millis, Now};
 use crate::wire::frame::{self, FrameQueue};
 use crate::wire::write::Json;
@@ -16,15 +16,15 @@ const GATHER_MS: Millis = 25;
 const GATHER_BYTES: usize = 128 * 1024;
 
 #[derive(Default)]
-pub struct Bulletin {
+pub struct BroadcastBatch {
     frames: Vec<u8>,
-    /// The links that have, or had, a share in them.
-    listeners: Vec<LinkId>,
+    /// The connections that have, or had, a share in them.
+    listeners: Vec<ConnectionId>,
     due_at: Option<Millis>,
 }
 
-impl Bulletin {
-    /// Moves a link's share to its queue, so that nothing overtakes it.
+impl BroadcastBatch {
+    /// Moves a connection's share to its queue, so that nothing overtakes it.
     pub(super) fn copy_out(&self, share: &mut Range<usize>, queue: &mut FrameQueue) {
         if !Range::is_empty(share) {
             queue.push_framed(&self.frames[std::mem::take(share)]);
@@ -32,11 +32,11 @@ impl Bulletin {
     }
 }
 
-impl Links {
-    /// Queues a frame for each of these links, out of a group of `size`, that is not too far behind.
+impl Connections {
+    /// Queues a frame for each of these connections, out of a group of `size`, that is not too far behind.
     pub fn broadcast(
         &mut self,
-        listeners: impl Iterator<Item = LinkId>,
+        listeners: impl Iterator<Item = ConnectionId>,
         size: usize,
         frame: &Json,
         now: Now,
@@ -47,20 +47,21 @@ impl Links {
         let start = self.bulletin.frames.len();
         let end = start + frame::append(&mut self.bulletin.frames, frame);
         for id in listeners {
-            let link = &mut self.links[id.0];
-            if link.is_pi {
+            let connection = &mut self.connections[id.0];
+            if connection.is_pi {
                 self.notify(id, frame, now);
-            } else if link.takes_notices() {
-                link.unread.notices += end - start;
-                if link.share.is_empty() || link.share.end != start {
-                    link.start_waiting(now);
+            } else if connection.takes_notices() {
+                connection.unread.notices += end - start;
+                if connection.share.is_empty() || connection.share.end != start {
+                    connection.start_waiting(now);
                     self.bulletin
                         .listeners
-                        .extend(link.share.is_empty().then_some(id));
-                    self.bulletin.copy_out(&mut link.share, &mut link.queue);
-                    link.share.start = start;
+                        .extend(connection.share.is_empty().then_some(id));
+                    self.bulletin
+                        .copy_out(&mut connection.share, &mut connection.queue);
+                    connection.share.start = start;
                 }
-                link.share.end = end;
+                connection.share.end = end;
             }
         }
         self.bulletin.due_at.get_or_insert(now.steady + GATHER_MS);
@@ -76,20 +77,22 @@ impl Links {
 
     /// Queues what has gathered.
     pub fn publish(&mut self, now: Now) {
-        let Bulletin {
+        let BroadcastBatch {
             frames, listeners, ..
         } = std::mem::take(&mut self.bulletin);
         let frames = Arc::new(frames);
         for id in listeners {
-            let Some(link) = self.links.get_mut(id.0) else {
+            let Some(connection) = self.connections.get_mut(id.0) else {
                 continue;
             };
-            link.start_waiting(now);
-            match std::mem::take(&mut link.share) {
+            connection.start_waiting(now);
+            match std::mem::take(&mut connection.share) {
                 share if share.is_empty() => {}
-                // A link that reads nothing must not keep much more alive than it is counted for.
-                share if share.len() < frames.len() / 2 => link.queue.push_framed(&frames[share]),
-                share => link.queue.push_shared(Arc::clone(&frames), share),
+                // A connection that reads nothing must not keep much more alive than it is counted for.
+                share if share.len() < frames.len() / 2 => {
+                    connection.queue.push_framed(&frames[share])
+                }
+                share => connection.queue.push_shared(Arc::clone(&frames), share),
             }
             self.set_ready(id);
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Known, Letter, State, Write};
+use super::{Known, Record, State, Write};
 use crate::broker::Broker;
 use crate::broker::asks::stand_in;
 use crate::error::Code;
@@ -31,7 +31,7 @@ impl Broker {
         let (due, left): (Vec<_>, Vec<_>) = waiting
             .map(|(letter, _)| letter)
             .partition(|it| it.expires <= now.unix);
-        let due: Vec<_> = due.into_iter().map(|letter| letter.postmark.key).collect();
+        let due: Vec<_> = due.into_iter().map(|letter| letter.dedup_key.key).collect();
         if let Some(next) = left.iter().map(|letter| letter.expires).min() {
             self.schedule(now.steady.saturating_add(next - now.unix));
         }
@@ -54,9 +54,9 @@ impl Broker {
             return;
         };
         let sender = self
-            .directory
+            .sessions
             .all()
-            .find(|(_, session)| session.sender_key == letter.postmark.sender);
+            .find(|(_, session)| session.sender_key == letter.dedup_key.sender);
         if let Some((sender, _)) = sender {
             let Known {
                 address,
@@ -78,9 +78,9 @@ impl Broker {
         }
     }
 
-    fn discard(&mut self, key: u128, now: Now) -> Option<Arc<Letter>> {
+    fn discard(&mut self, key: u128, now: Now) -> Option<Arc<Record>> {
         let letter = self.mailbox.remove(key)?;
-        self.mailbox.writes.push(Write::Discard(letter.postmark));
+        self.mailbox.writes.push(Write::Discard(letter.dedup_key));
         self.tell_desk(&letter.to, None, now);
         Some(letter)
     }
@@ -103,7 +103,7 @@ impl Broker {
                 Arc::make_mut(letter).expires = expires;
                 self.mailbox
                     .writes
-                    .push(Write::Renew(letter.postmark, expires));
+                    .push(Write::Renew(letter.dedup_key, expires));
                 self.schedule(now.steady.saturating_add(expires - now.unix));
             }
         }

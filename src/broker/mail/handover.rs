@@ -5,16 +5,16 @@ use std::sync::Arc;
 use super::{Known, State, Write, known};
 use crate::broker::send::Delivery;
 use crate::broker::session::Session;
-use crate::broker::{Broker, LinkId};
+use crate::broker::{Broker, ConnectionId};
 use crate::time::{Now, RECENT_MS};
 use crate::wire::Text;
 use crate::wire::write::typed;
 
 impl Broker {
     /// A session has registered, or taken another name or group.
-    pub(in crate::broker) fn arrive(&mut self, link: LinkId, now: Now) {
-        self.links.unpark();
-        let Some(known) = known::describe(&self.directory[link], now) else {
+    pub(in crate::broker) fn arrive(&mut self, connection: ConnectionId, now: Now) {
+        self.connections.unpark();
+        let Some(known) = known::describe(&self.sessions[connection], now) else {
             return;
         };
         if known.desk_key().is_some() {
@@ -24,7 +24,7 @@ impl Broker {
         }
         let (id, group) = (known.address.id.clone(), known.group.clone());
         let identity = self.remember(known, now);
-        let keys = if self.links.is_pi(link) {
+        let keys = if self.connections.is_pi(connection) {
             // pi keeps its id when it comes back under another name.
             let is_own = |to: &Known| {
                 Some(to.identity()) == identity || (to.address.id == id && to.group == group)
@@ -42,34 +42,46 @@ impl Broker {
                 .unwrap_or_default()
         };
         for key in keys {
-            self.hand_over(key, link, now);
+            self.hand_over(key, connection, now);
         }
     }
 
     /// A session has left. What it was handed and did not get waits again.
-    pub(in crate::broker) fn depart(&mut self, link: LinkId, session: &Session, now: Now) {
+    pub(in crate::broker) fn depart(
+        &mut self,
+        connection: ConnectionId,
+        session: &Session,
+        now: Now,
+    ) {
         known::describe(session, now).map(|known| self.remember(known, now));
         if let Some(desk) = session.desk.as_ref().filter(|_| !session.is_hidden) {
             self.renew_mail(desk, self.expiry(now), now);
         }
-        for key in self.mailbox.handed.remove(&link).unwrap_or_default() {
+        for key in self.mailbox.handed.remove(&connection).unwrap_or_default() {
             self.offer(key, now);
         }
     }
 
     /// Our client says when its listener gets a letter.
-    pub(in crate::broker) fn mail_collected(&mut self, link: LinkId, name: &Text<'_>, now: Now) {
+    pub(in crate::broker) fn mail_collected(
+        &mut self,
+        connection: ConnectionId,
+        name: &Text<'_>,
+        now: Now,
+    ) {
         let Some(key) = name.parse() else { return };
-        if let Some(handed) = self.mailbox.handed.get_mut(&link) {
+        if let Some(handed) = self.mailbox.handed.get_mut(&connection) {
             handed.retain(|&other| other != key);
         }
         self.collect(key, now);
     }
 
     /// Of an old client, all that can be known is that its socket has taken everything.
-    pub(in crate::broker) fn mail_written(&mut self, link: LinkId, now: Now) {
-        if self.mailbox.handed.contains_key(&link) && self.directory[link].native.is_none() {
-            for key in self.mailbox.handed.remove(&link).unwrap_or_default() {
+    pub(in crate::broker) fn mail_written(&mut self, connection: ConnectionId, now: Now) {
+        if self.mailbox.handed.contains_key(&connection)
+            && self.sessions[connection].native.is_none()
+        {
+            for key in self.mailbox.handed.remove(&connection).unwrap_or_default() {
                 self.collect(key, now);
             }
         }
@@ -96,7 +108,7 @@ impl Broker {
         );
     }
 
-    pub(super) fn hand_over(&mut self, key: u128, recipient: LinkId, now: Now) {
+    pub(super) fn hand_over(&mut self, key: u128, recipient: ConnectionId, now: Now) {
         let Some((letter, State::Waiting)) = self.mailbox.letters.get(&key) else {
             return;
         };
@@ -106,7 +118,7 @@ impl Broker {
         }
         let (letter, name) = (
             Arc::clone(letter),
-            self.directory[recipient]
+            self.sessions[recipient]
                 .native
                 .as_ref()
                 .map(|_| key.to_string()),
@@ -121,12 +133,12 @@ impl Broker {
             return;
         }
         self.mailbox.letters[&key].1 = State::Handed;
-        self.links.push(recipient, frame, now);
+        self.connections.push(recipient, frame, now);
         self.mailbox.handed.entry(recipient).or_default().push(key);
-        if self.links.is_pi(recipient) {
+        if self.connections.is_pi(recipient) {
             self.pi_routes.insert(
                 &letter.message_id,
-                [&letter.from_id, &self.directory[recipient].address.id],
+                [&letter.from_id, &self.sessions[recipient].address.id],
                 now,
             );
         }
@@ -142,13 +154,13 @@ impl Broker {
         self.deliveries.insert(
             key,
             Delivery {
-                signature: letter.postmark.signature,
+                signature: letter.dedup_key.signature,
                 route: None,
             },
             now,
         );
         self.mailbox
             .writes
-            .push(Write::Collect(letter.postmark, now.unix + RECENT_MS));
+            .push(Write::Collect(letter.dedup_key, now.unix + RECENT_MS));
     }
 }

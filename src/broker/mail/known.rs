@@ -6,7 +6,7 @@ use super::{Known, Write};
 use crate::address::target::{self, Unresolved};
 use crate::broker::desk::DeskKey;
 use crate::broker::session::Session;
-use crate::broker::{Broker, LinkId};
+use crate::broker::{Broker, ConnectionId};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
@@ -14,7 +14,7 @@ use crate::wire::Text;
 /// How many sessions are remembered. All are read when a broker starts.
 const MAX_KNOWN: usize = 2000;
 const KNOWN_MS: Millis = 7 * 24 * 60 * 60 * 1000;
-/// No real name, group and directory come near this together.
+/// No real name, group and sessions come near this together.
 const MAX_KNOWN_BYTES: usize = 8192;
 /// As much of an id as listings print. Among so many sessions, a name like `bee` would be the start of some id.
 const MIN_PREFIX_BYTES: usize = 8;
@@ -58,11 +58,11 @@ impl Broker {
     /// The remembered session of the sender's group that a target names, given that no live one matches.
     pub(in crate::broker) fn absentee(
         &self,
-        sender: LinkId,
+        sender: ConnectionId,
         to: &Text<'_>,
         now: Now,
     ) -> Result<Option<Known>, Error> {
-        let sender = &self.directory[sender];
+        let sender = &self.sessions[sender];
         let known = self
             .mailbox
             .known
@@ -110,15 +110,15 @@ impl Broker {
     }
 
     /// The live session that counts as the same as a remembered one.
-    pub(in crate::broker) fn successor_of(&self, known: &Known) -> Option<LinkId> {
+    pub(in crate::broker) fn successor_of(&self, known: &Known) -> Option<ConnectionId> {
         let namesakes = self
-            .directory
+            .sessions
             .named(&known.group, known.address.name.as_ref()?);
         let is_same = |namesake: &Session| namesake.cwd == known.cwd && namesake.desk.is_none();
         namesakes
             .iter()
             .copied()
-            .rfind(|&namesake| is_same(&self.directory[namesake]))
+            .rfind(|&namesake| is_same(&self.sessions[namesake]))
     }
 }
 

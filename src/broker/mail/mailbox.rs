@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use hashlink::LinkedHashMap;
 
-use super::{Known, Letter, Write};
-use crate::broker::LinkId;
+use super::{Known, Record, Write};
+use crate::broker::ConnectionId;
 use crate::error::Error;
 use crate::time::{Now, Recent};
 use crate::wire::Text;
@@ -17,13 +17,13 @@ pub(super) enum State {
     /// On its way to the store. Its sender waits.
     Committing,
     Waiting,
-    /// Queued on a link, whose session has not been seen to get it yet.
+    /// Queued on a connection, whose session has not been seen to get it yet.
     Handed,
 }
 
 /// One recipient's letters, in order.
 #[derive(Default)]
-pub(super) struct Pile {
+pub(super) struct Queue {
     pub(super) keys: VecDeque<u128>,
     pub(super) bytes: usize,
 }
@@ -31,10 +31,10 @@ pub(super) struct Pile {
 #[derive(Default)]
 pub struct Mailbox {
     pub(super) known: LinkedHashMap<Text<'static>, Known>,
-    pub(super) letters: LinkedHashMap<u128, (Arc<Letter>, State)>,
+    pub(super) letters: LinkedHashMap<u128, (Arc<Record>, State)>,
     /// By the recipient's identity.
-    pub(super) piles: HashMap<u128, Pile>,
-    pub(super) handed: BTreeMap<LinkId, Vec<u128>>,
+    pub(super) piles: HashMap<u128, Queue>,
+    pub(super) handed: BTreeMap<ConnectionId, Vec<u128>>,
     pub(super) bytes: usize,
     /// Why a letter could not be stored, until its sender has been told.
     pub(super) failures: Recent<u128, Error>,
@@ -73,15 +73,15 @@ impl Mailbox {
             .map(|(_, (letter, _))| &letter.to)
     }
 
-    pub(super) fn insert(&mut self, letter: Arc<Letter>, state: State) {
+    pub(super) fn insert(&mut self, letter: Arc<Record>, state: State) {
         let pile = self.piles.entry(letter.to.identity()).or_default();
-        pile.keys.push_back(letter.postmark.key);
+        pile.keys.push_back(letter.dedup_key.key);
         pile.bytes += letter.size();
         self.bytes += letter.size();
-        self.letters.insert(letter.postmark.key, (letter, state));
+        self.letters.insert(letter.dedup_key.key, (letter, state));
     }
 
-    pub(super) fn remove(&mut self, key: u128) -> Option<Arc<Letter>> {
+    pub(super) fn remove(&mut self, key: u128) -> Option<Arc<Record>> {
         let (letter, _) = self.letters.remove(&key)?;
         let identity = letter.to.identity();
         let pile = self.piles.get_mut(&identity)?;
@@ -95,7 +95,7 @@ impl Mailbox {
         Some(letter)
     }
 
-    pub(super) fn waiting_for(&self, recipient: &Known) -> impl Iterator<Item = &Letter> {
+    pub(super) fn waiting_for(&self, recipient: &Known) -> impl Iterator<Item = &Record> {
         let keys = self
             .piles
             .get(&recipient.identity())

@@ -34,7 +34,7 @@ impl Known {
 
 /// What makes a held message the same as one that is sent again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Postmark {
+pub struct DedupKey {
     /// Stands for the sender and the message's id.
     pub key: u128,
     /// Stands for the target and the content.
@@ -45,9 +45,9 @@ pub struct Postmark {
 
 /// A held message.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Letter {
+pub struct Record {
     /// Which it is.
-    pub postmark: Postmark,
+    pub dedup_key: DedupKey,
     /// Whom it is for.
     pub to: Known,
     /// The sender's record.
@@ -62,10 +62,10 @@ pub struct Letter {
     pub(super) is_ask: bool,
 }
 
-impl Letter {
+impl Record {
     /// `None` unless `from` and `message` are records that a client would accept.
     pub fn new(
-        postmark: Postmark,
+        dedup_key: DedupKey,
         to: Known,
         from: &str,
         message: &str,
@@ -74,7 +74,7 @@ impl Letter {
         let from = json::parse(from, Session::scan_registered).ok()??;
         let message = json::parse(message, Draft::scan).ok()?.into_message()?;
         Some(Self::of(
-            postmark,
+            dedup_key,
             to,
             Json::of(from.json),
             from.id?.text().owned(),
@@ -84,7 +84,7 @@ impl Letter {
     }
 
     pub(super) fn of(
-        postmark: Postmark,
+        dedup_key: DedupKey,
         to: Known,
         from: Json,
         from_id: Text<'static>,
@@ -92,7 +92,7 @@ impl Letter {
         expires: Millis,
     ) -> Self {
         Self {
-            postmark,
+            dedup_key,
             to,
             from,
             message: Json::of(message.json),
@@ -116,7 +116,7 @@ pub struct Stored {
     /// The sessions, the one seen longest ago first.
     pub known: Vec<Known>,
     /// The mail, in the order in which it was held.
-    pub letters: Vec<Letter>,
+    pub letters: Vec<Record>,
     /// The key and signature of mail that was handed over lately, so that a retry does not deliver it again.
     pub collected: Vec<(u128, u64)>,
 }
@@ -129,11 +129,11 @@ pub enum Write {
     /// Removes the session with this id.
     Forget(Text<'static>),
     /// Adds a letter. The broker must be told how that went.
-    Hold(Arc<Letter>),
+    Hold(Arc<Record>),
     /// Removes a letter that was handed over, and notes that until this time on the wall clock.
-    Collect(Postmark, Millis),
+    Collect(DedupKey, Millis),
     /// Sets when a letter expires.
-    Renew(Postmark, Millis),
+    Renew(DedupKey, Millis),
     /// Removes a letter that has expired or was withdrawn.
-    Discard(Postmark),
+    Discard(DedupKey),
 }

@@ -14,7 +14,7 @@ fn a_short_name_is_not_taken_for_the_start_of_a_departed_id() {
         "Session not found"
     );
     assert_eq!(
-        rig.write(ann.link, &send(&bob.id[..8], "m")),
+        rig.write(ann.connection, &send(&bob.id[..8], "m")),
         Flow::Wait(None)
     );
 }
@@ -31,8 +31,8 @@ fn a_ring_that_comes_back_after_a_crash_is_broken_once_all_have_caught_up() {
         ))
         .unwrap()
     });
-    rig.write(ann.link, &json!({"type": "caught_up"}));
-    let notice = &rig.request(bob.link, &json!({"type": "caught_up"}))["message"];
+    rig.write(ann.connection, &json!({"type": "caught_up"}));
+    let notice = &rig.request(bob.connection, &json!({"type": "caught_up"}))["message"];
     assert_eq!(
         [&notice["replyTo"], &notice["replyErrorCode"]],
         ["bob", "DEADLOCK"]

@@ -13,7 +13,7 @@ fn a_departure_ends_only_the_open_asks_to_that_session() {
         rig.join("bob", "g"),
         rig.join("cy", "g"),
     );
-    rig.write(ann.link, &ask("bob", "expired"));
+    rig.write(ann.connection, &ask("bob", "expired"));
     rig.clock = MINUTE;
     for (to, id) in [
         ("bob", "open"),
@@ -21,12 +21,12 @@ fn a_departure_ends_only_the_open_asks_to_that_session() {
         ("bob", "cancelled"),
         ("cy", "other"),
     ] {
-        rig.write(ann.link, &ask(to, id));
+        rig.write(ann.connection, &ask(to, id));
     }
-    rig.write(cy.link, &reply("ann", "open"));
-    rig.write(bob.link, &reply("ann", "answered"));
+    rig.write(cy.connection, &reply("ann", "open"));
+    rig.write(bob.connection, &reply("ann", "answered"));
     rig.write(
-        ann.link,
+        ann.connection,
         &json!({"type": "cancel_ask", "messageId": "cancelled"}),
     );
     rig.drop(&bob);
@@ -38,10 +38,10 @@ fn an_ask_ends_when_the_two_stop_sharing_a_group() {
     for (mover, wait, expected) in [(0, 0, 1), (1, MINUTE - 1, 1), (1, MINUTE, 0), (2, 0, 0)] {
         let mut rig = Rig::new();
         let peers = ["ann", "bob", "cy"].map(|name| rig.native(name, json!({})));
-        rig.write(peers[0].link, &ask("bob", "m"));
+        rig.write(peers[0].connection, &ask("bob", "m"));
         rig.pass(wait);
         rig.write(
-            peers[mover].link,
+            peers[mover].connection,
             &json!({"type": "presence", "group": "other"}),
         );
         assert_eq!(
@@ -70,8 +70,8 @@ fn an_ask_is_unanswered_only_after_a_turn_and_then_the_whole_idle_time() {
         });
         let [ann, bob, _] = ["ann", "bob", "cy"].map(|name| rig.join(name, "g"));
         before.inspect(|status| rig.set_status(&bob, status));
-        rig.write(ann.link, &ask("bob", "m"));
-        rig.write(ann.link, &ask("cy", "other"));
+        rig.write(ann.connection, &ask("bob", "m"));
+        rig.write(ann.connection, &ask("cy", "other"));
         for status in after {
             rig.pass(1000);
             rig.set_status(&bob, status);
@@ -115,7 +115,7 @@ fn after_a_resume_listings_and_sends_to_the_absent_wait() {
         let ann = rig.native("ann", json!({"resume": {}}));
         for (clock, expected) in [(end - 1, Flow::Wait(Some(end))), (end, Flow::Next)] {
             rig.clock = clock;
-            assert_eq!(rig.write(ann.link, &frame), expected);
+            assert_eq!(rig.write(ann.connection, &frame), expected);
         }
     }
 }

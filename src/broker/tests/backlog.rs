@@ -4,7 +4,7 @@ use super::harness::{Peer, Rig, send};
 use crate::broker::Flow;
 use crate::broker::connections::{MAX_UNREAD_BYTES, STALL_MS};
 use crate::testing::at;
-use crate::wire::{Excess, MIB};
+use crate::wire::{LimitError, MIB};
 
 fn large(id: &str, bytes: usize) -> String {
     send("bob", id)
@@ -17,10 +17,10 @@ fn queueing() -> (Rig, [Peer; 3]) {
     let mut rig = Rig::new();
     let [ann, cy, bob] = ["ann", "cy", "bob"].map(|name| rig.join(name, "g"));
     rig.clock = 5000;
-    rig.write(ann.link, &large("first", MAX_UNREAD_BYTES));
+    rig.write(ann.connection, &large("first", MAX_UNREAD_BYTES));
     for sender in [&ann, &cy] {
         assert_eq!(
-            rig.write(sender.link, &send("bob", "m")),
+            rig.write(sender.connection, &send("bob", "m")),
             Flow::Wait(Some(5000 + STALL_MS))
         );
     }
@@ -31,14 +31,15 @@ fn queueing() -> (Rig, [Peer; 3]) {
 #[test]
 fn each_sender_that_waited_gets_one_turn() {
     let (mut rig, [ann, cy, bob]) = queueing();
-    rig.broker.handle_written(bob.link, MIB, at(rig.clock));
+    rig.broker
+        .handle_written(bob.connection, MIB, at(rig.clock));
     assert_eq!(
         rig.outcome(&ann, &large("fills it again", MIB)),
         "delivered"
     );
     assert_eq!(rig.outcome(&cy, &send("bob", "m")), "delivered");
     assert_eq!(
-        rig.write(cy.link, &send("bob", "n")),
+        rig.write(cy.connection, &send("bob", "n")),
         Flow::Wait(Some(5000 + STALL_MS))
     );
 }
@@ -49,11 +50,14 @@ fn the_recipients_departure_wakes_the_senders_that_are_still_there() {
     rig.drop(&cy);
     while rig.broker.poll_ready().is_some() {}
     let stranger = rig.join("stranger", "h");
-    rig.broker.handle_end(bob.link, at(rig.clock));
-    rig.read(stranger.link);
-    assert!(std::iter::from_fn(|| rig.broker.poll_ready()).any(|link| link == ann.link));
+    rig.broker.handle_end(bob.connection, at(rig.clock));
+    rig.read(stranger.connection);
+    assert!(
+        std::iter::from_fn(|| rig.broker.poll_ready())
+            .any(|connection| connection == ann.connection)
+    );
     assert_eq!(
-        rig.write(ann.link, &send("bob", "m")),
+        rig.write(ann.connection, &send("bob", "m")),
         Flow::Wait(None),
         "it becomes mail"
     );
@@ -67,13 +71,13 @@ fn a_session_that_does_not_read_its_answers_waits_until_it_does() {
     let list = json!({"type": "list", "requestId": "r"});
     let fill = |rig: &mut Rig| {
         (0..100)
-            .take_while(|_| rig.write(ann.link, &list) == Flow::Next)
+            .take_while(|_| rig.write(ann.connection, &list) == Flow::Next)
             .count()
     };
     assert_eq!(fill(&mut rig), 16);
     for _ in 0..3 {
-        while let bytes @ 1.. = rig.broker.output(ann.link).len() {
-            rig.broker.handle_written(ann.link, bytes, at(0));
+        while let bytes @ 1.. = rig.broker.output(ann.connection).len() {
+            rig.broker.handle_written(ann.connection, bytes, at(0));
         }
         assert_eq!(fill(&mut rig), 16);
     }
@@ -87,23 +91,31 @@ fn what_a_session_has_read_stops_counting_while_messages_keep_its_queue_full() {
         "x".repeat(MIB / 2),
         json!({"type": "list", "requestId": "r"}),
     );
-    rig.write(ann.link, &large("backlog", 9 * MIB));
+    rig.write(ann.connection, &large("backlog", 9 * MIB));
     let mut unread = 9 * MIB;
     for round in 0..24 {
         rig.set_status(&ann, &status);
-        assert_eq!(rig.write(bob.link, &list), Flow::Next, "round {round}");
-        rig.write(ann.link, &large(&round.to_string(), 3 * MIB / 2));
+        assert_eq!(
+            rig.write(bob.connection, &list),
+            Flow::Next,
+            "round {round}"
+        );
+        rig.write(ann.connection, &large(&round.to_string(), 3 * MIB / 2));
         // The broadcast, the listing and the message each carry the status too.
         unread += 3 * MIB;
         while unread > 9 * MIB {
-            let bytes = rig.broker.output(bob.link).len().min(unread - 9 * MIB);
+            let bytes = rig
+                .broker
+                .output(bob.connection)
+                .len()
+                .min(unread - 9 * MIB);
             assert_ne!(bytes, 0);
-            rig.broker.handle_written(bob.link, bytes, at(0));
+            rig.broker.handle_written(bob.connection, bytes, at(0));
             unread -= bytes;
         }
     }
-    while let bytes @ 1.. = rig.broker.output(bob.link).len() {
-        rig.broker.handle_written(bob.link, bytes, at(0));
+    while let bytes @ 1.. = rig.broker.output(bob.connection).len() {
+        rig.broker.handle_written(bob.connection, bytes, at(0));
         unread = unread.saturating_sub(bytes);
     }
     assert_eq!(unread, 0, "broadcasts were dropped");
@@ -112,13 +124,16 @@ fn what_a_session_has_read_stops_counting_while_messages_keep_its_queue_full() {
 #[test]
 fn a_frame_that_is_too_large_is_refused_in_a_form_that_the_client_takes() {
     let mut rig = Rig::new();
-    for (link, kind) in [
-        (rig.join("ann", "g").link, "error"),
+    for (connection, kind) in [
+        (rig.join("ann", "g").connection, "error"),
         (rig.broker.open(), "registration_failed"),
     ] {
-        let excess = Excess::check_size("Frame", 2, 1).unwrap_err();
-        assert_eq!(rig.broker.handle_excess(link, excess, at(0)), Flow::Close);
-        assert_eq!(rig.read(link)[0]["type"], kind);
+        let excess = LimitError::check_size("Frame", 2, 1).unwrap_err();
+        assert_eq!(
+            rig.broker.handle_oversized(connection, excess, at(0)),
+            Flow::Close
+        );
+        assert_eq!(rig.read(connection)[0]["type"], kind);
     }
 }
 

@@ -37,7 +37,7 @@ fn only_a_session_that_still_waits_is_part_of_a_ring() {
     for (first, clock, second, expected) in cases {
         let mut rig = Rig::new();
         let [ann, bob] = ["ann", "bob"].map(|name| rig.native(name, json!({})));
-        rig.write(ann.link, &with(ask("bob", "first"), first.clone()));
+        rig.write(ann.connection, &with(ask("bob", "first"), first.clone()));
         rig.clock = clock;
         assert_eq!(
             rig.code(&bob, &with(ask("ann", "second"), second.clone())),
@@ -51,8 +51,8 @@ fn only_a_session_that_still_waits_is_part_of_a_ring() {
 fn a_reply_to_one_session_does_not_answer_an_ask_to_or_from_another() {
     let mut rig = Rig::new();
     let [ann, bob, cy] = ["ann", "bob", "cy"].map(|name| rig.native(name, json!({})));
-    rig.write(ann.link, &ask("bob", "m"));
-    rig.write(bob.link, &ask("cy", "m"));
+    rig.write(ann.connection, &ask("bob", "m"));
+    rig.write(bob.connection, &ask("cy", "m"));
     assert_eq!(
         rig.code(
             &cy,
@@ -81,7 +81,7 @@ fn a_new_status_ends_the_wait_of_an_old_client_only() {
         };
         let bob = rig.native("bob", json!({}));
         rig.set_status(&ann, "tool:bash");
-        rig.write(ann.link, &ask("bob", "m"));
+        rig.write(ann.connection, &ask("bob", "m"));
         rig.set_status(&ann, status);
         assert_eq!(
             rig.code(&bob, &ask("ann", "n")),
@@ -112,7 +112,7 @@ fn a_ring_that_closed_during_a_recovery_ends_an_ask_that_still_waits() {
         );
         assert_eq!(rig.code(&ann, &second), "delivered");
         rig.clock = clock;
-        rig.write(ann.link, &json!({"type": "caught_up"}));
+        rig.write(ann.connection, &json!({"type": "caught_up"}));
         assert_eq!(
             rig.notices(&ann),
             Vec::from_iter(is_ended.then_some("second DEADLOCK"))

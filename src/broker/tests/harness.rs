@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::broker::{Broker, Flow, LinkId, Settings};
+use crate::broker::{Broker, ConnectionId, Flow, Settings};
 use crate::testing::{at, ids};
 use crate::time::Millis;
 use crate::wire::frame::FrameReader;
@@ -12,7 +12,7 @@ pub struct Rig {
 
 #[derive(Clone)]
 pub struct Peer {
-    pub link: LinkId,
+    pub connection: ConnectionId,
     pub id: String,
 }
 
@@ -42,17 +42,17 @@ impl Rig {
         }
     }
 
-    pub fn write(&mut self, link: LinkId, frame: &impl ToString) -> Flow {
+    pub fn write(&mut self, connection: ConnectionId, frame: &impl ToString) -> Flow {
         self.broker
-            .handle_frame(link, frame.to_string().as_bytes(), at(self.clock))
+            .handle_frame(connection, frame.to_string().as_bytes(), at(self.clock))
     }
 
-    pub fn read(&mut self, link: LinkId) -> Vec<Value> {
+    pub fn read(&mut self, connection: ConnectionId) -> Vec<Value> {
         let (mut reader, mut frames) = (FrameReader::new(usize::MAX), Vec::new());
-        while let output @ [_, ..] = self.broker.output(link) {
+        while let output @ [_, ..] = self.broker.output(connection) {
             reader.input().extend_from_slice(output);
             self.broker
-                .handle_written(link, output.len(), at(self.clock));
+                .handle_written(connection, output.len(), at(self.clock));
             while let Some(payload) = reader.peek().unwrap() {
                 frames.push(serde_json::from_slice(payload).unwrap());
                 reader.advance();
@@ -61,28 +61,28 @@ impl Rig {
         frames
     }
 
-    /// The last frame that a link has after writing this one.
-    pub fn request(&mut self, link: LinkId, frame: &impl ToString) -> Value {
-        self.write(link, frame);
-        self.read(link).pop().unwrap()
+    /// The last frame that a connection has after writing this one.
+    pub fn request(&mut self, connection: ConnectionId, frame: &impl ToString) -> Value {
+        self.write(connection, frame);
+        self.read(connection).pop().unwrap()
     }
 
     /// Like `request`, but lets time pass for as long as the frame has to wait.
-    pub fn insist(&mut self, link: LinkId, frame: &Value) -> Value {
-        while let Flow::Wait(time) = self.write(link, frame) {
+    pub fn insist(&mut self, connection: ConnectionId, frame: &Value) -> Value {
+        while let Flow::Wait(time) = self.write(connection, frame) {
             self.clock = time.unwrap();
         }
-        self.read(link).pop().unwrap()
+        self.read(connection).pop().unwrap()
     }
 
     pub fn register(&mut self, frame: &Value) -> Result<Peer, Value> {
-        let link = self.broker.open();
-        self.write(link, frame);
-        let answer = self.read(link).remove(0);
+        let connection = self.broker.open();
+        self.write(connection, frame);
+        let answer = self.read(connection).remove(0);
         answer["sessionId"]
             .as_str()
             .map(|id| Peer {
-                link,
+                connection,
                 id: id.into(),
             })
             .ok_or_else(|| answer["reason"].clone())
@@ -93,13 +93,13 @@ impl Rig {
     }
 
     pub fn drop(&mut self, peer: &Peer) {
-        self.broker.handle_end(peer.link, at(self.clock));
-        self.broker.release(peer.link);
+        self.broker.handle_end(peer.connection, at(self.clock));
+        self.broker.release(peer.connection);
     }
 
     /// `delivered`, or the reason for the refusal.
     pub fn outcome(&mut self, sender: &Peer, frame: &impl ToString) -> String {
-        let answer = self.request(sender.link, frame);
+        let answer = self.request(sender.connection, frame);
         answer
             .get("reason")
             .unwrap_or(&answer["type"])
@@ -110,7 +110,7 @@ impl Rig {
 
     /// The ids of the messages that a peer has received since it last read.
     pub fn inbox(&mut self, peer: &Peer) -> Vec<String> {
-        self.read(peer.link)
+        self.read(peer.connection)
             .iter()
             .filter_map(|frame| frame["message"]["id"].as_str().map(String::from))
             .collect()

@@ -17,7 +17,7 @@ fn the_history_tells_what_became_of_each_message_and_listed_session() {
     rig.post(&ann, &send("bob", "held"));
     rig.post(&ann, &send("cy", "refused"));
     rig.write(
-        ann.link,
+        ann.connection,
         &json!({"type": "presence", "group": "h", "name": "ada"}),
     );
     let row = |it: &Value| {

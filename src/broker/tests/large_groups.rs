@@ -11,7 +11,7 @@ fn crowd(size: usize) -> (Rig, [Peer; 3]) {
     (3..size).for_each(|number| _ = rig.join(&number.to_string(), "g"));
     let peers = ["ann", "bob", "cy"].map(|name| rig.join(name, "g"));
     rig.pass(1000);
-    peers.iter().for_each(|peer| _ = rig.read(peer.link));
+    peers.iter().for_each(|peer| _ = rig.read(peer.connection));
     while rig.broker.poll_ready().is_some() {}
     (rig, peers)
 }
@@ -24,7 +24,7 @@ fn news(rig: &mut Rig, peer: &Peer) -> Vec<String> {
             .or(it["message"]["id"].as_str())
             .map(String::from)
     };
-    rig.read(peer.link).iter().filter_map(word).collect()
+    rig.read(peer.connection).iter().filter_map(word).collect()
 }
 
 #[test]
@@ -36,7 +36,10 @@ fn broadcasts_gather_for_a_moment_only_in_a_large_group() {
         rig.broker.handle_timeout(at(rig.clock));
         assert_eq!(news(&mut rig, &bob), at_once);
         rig.pass(1);
-        assert!(std::iter::from_fn(|| rig.broker.poll_ready()).any(|link| link == bob.link));
+        assert!(
+            std::iter::from_fn(|| rig.broker.poll_ready())
+                .any(|connection| connection == bob.connection)
+        );
         assert_eq!(news(&mut rig, &bob), later);
     }
 }
@@ -47,7 +50,7 @@ fn each_listener_of_a_large_group_gets_its_own_broadcasts_once_and_in_order_with
     for (peer, status) in [(&ann, "1"), (&bob, "2"), (&ann, "3")] {
         rig.set_status(peer, status);
     }
-    rig.write(ann.link, &send("cy", "m"));
+    rig.write(ann.connection, &send("cy", "m"));
     for (peer, status) in [(&ann, "4"), (&ann, "5")] {
         rig.set_status(peer, status);
     }
@@ -63,10 +66,10 @@ fn a_new_connection_does_not_inherit_what_had_gathered_for_a_closed_one() {
     rig.set_status(&ann, "1");
     rig.drop(&bob);
     let stranger = rig.join("stranger", "h");
-    assert_eq!(stranger.link.index(), bob.link.index());
-    assert_ne!(stranger.link.index(), ann.link.index());
+    assert_eq!(stranger.connection.index(), bob.connection.index());
+    assert_ne!(stranger.connection.index(), ann.connection.index());
     rig.pass(25);
-    assert_eq!(rig.read(stranger.link), NONE);
+    assert_eq!(rig.read(stranger.connection), NONE);
 }
 
 #[test]
@@ -74,9 +77,9 @@ fn unread_broadcasts_are_bounded_in_a_large_group_too() {
     let (mut rig, [ann, bob, _]) = crowd(65);
     let update = json!({"type": "presence", "status": "x".repeat(MIB / 2)}).to_string();
     for (updates, expected) in [(12, 8), (1, 1)] {
-        (0..updates).for_each(|_| _ = rig.write(ann.link, &update));
+        (0..updates).for_each(|_| _ = rig.write(ann.connection, &update));
         rig.pass(25);
-        assert_eq!(rig.read(bob.link).len(), expected);
+        assert_eq!(rig.read(bob.connection).len(), expected);
     }
 }
 
@@ -86,6 +89,6 @@ fn a_burst_of_broadcasts_does_not_wait() {
     let status = "x".repeat(50_000);
     for expected in [0, 0, 3] {
         rig.set_status(&ann, &status);
-        assert_eq!(rig.read(bob.link).len(), expected);
+        assert_eq!(rig.read(bob.connection).len(), expected);
     }
 }

@@ -21,7 +21,7 @@ fn congested() -> (Rig, Peer, Peer) {
 fn a_recipient_that_has_stopped_reading_is_kept_and_sends_to_it_are_refused() {
     let (mut rig, ann, bob) = congested();
     assert_eq!(
-        rig.write(ann.link, &send("bob", "next")),
+        rig.write(ann.connection, &send("bob", "next")),
         Flow::Wait(Some(STALL_MS))
     );
     rig.clock = STALL_MS;
@@ -34,16 +34,16 @@ fn a_recipient_that_has_stopped_reading_is_kept_and_sends_to_it_are_refused() {
 #[test]
 fn a_sender_waits_for_a_recipient_that_is_reading() {
     let (mut rig, ann, bob) = congested();
-    rig.write(ann.link, &send("bob", "next"));
-    rig.broker.handle_written(bob.link, 1, at(900));
+    rig.write(ann.connection, &send("bob", "next"));
+    rig.broker.handle_written(bob.connection, 1, at(900));
     rig.clock = STALL_MS;
     assert_eq!(
-        rig.write(ann.link, &send("bob", "next")),
+        rig.write(ann.connection, &send("bob", "next")),
         Flow::Wait(Some(900 + STALL_MS))
     );
     while rig.broker.poll_ready().is_some() {}
-    rig.broker.handle_written(bob.link, MIB, at(1100));
-    assert_eq!(rig.broker.poll_ready(), Some(ann.link));
+    rig.broker.handle_written(bob.connection, MIB, at(1100));
+    assert_eq!(rig.broker.poll_ready(), Some(ann.connection));
     assert_eq!(rig.outcome(&ann, &send("bob", "next")), "delivered");
 }
 
@@ -53,12 +53,12 @@ fn unread_broadcasts_are_bounded_and_leave_room_for_messages() {
     let (ann, bob) = (rig.join("ann", "g"), rig.join("bob", "g"));
     let update = json!({"type": "presence", "status": "x".repeat(MIB / 2)}).to_string();
     for _ in 0..12 {
-        rig.write(ann.link, &update);
+        rig.write(ann.connection, &update);
     }
     assert_eq!(rig.outcome(&ann, &send("bob", "m")), "delivered");
-    assert_eq!(rig.read(bob.link).len(), 8 + 1);
-    rig.write(ann.link, &update);
-    assert_eq!(rig.read(bob.link).len(), 1);
+    assert_eq!(rig.read(bob.connection).len(), 8 + 1);
+    rig.write(ann.connection, &update);
+    assert_eq!(rig.read(bob.connection).len(), 1);
 }
 
 #[test]
@@ -79,13 +79,13 @@ fn nesting_and_session_size_are_refused_with_the_cause() {
     );
     assert_eq!(rig.outcome(&ann, &nested(message, MAX_DEPTH)), "delivered");
 
-    let link = rig.broker.open();
+    let connection = rig.broker.open();
     let session = nested(
         with(registration("c", "g"), json!({"/session/extra": "DEEP"})),
         MAX_DEPTH + 1,
     );
     assert_eq!(
-        rig.request(link, &session)["reason"],
+        rig.request(connection, &session)["reason"],
         "Session is nested more than 512 levels deep"
     );
 

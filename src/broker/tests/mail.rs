@@ -77,10 +77,10 @@ fn our_client_has_mail_only_once_it_has_collected_it() {
         rig.post(&ann, &send("bob", id));
     }
     let bob = rig.native("not yet bob", json!({}));
-    rig.write(bob.link, &json!({"type": "presence", "name": "bob"}));
+    rig.write(bob.connection, &json!({"type": "presence", "name": "bob"}));
     let letters = rig.frames(&bob, "message");
     rig.write(
-        bob.link,
+        bob.connection,
         &json!({"type": "collected", "mail": letters[1]["mail"]}),
     );
     let [
@@ -127,25 +127,28 @@ fn each_letter_expires_on_time_and_its_sender_is_told() {
 fn mail_that_could_not_be_stored_is_refused_and_not_delivered() {
     let mut rig = Rig::new();
     let (ann, _) = (rig.native("ann", json!({})), rig.visit("bob", "/"));
-    assert_eq!(rig.write(ann.link, &send("bob", "m")), Flow::Wait(None));
+    assert_eq!(
+        rig.write(ann.connection, &send("bob", "m")),
+        Flow::Wait(None)
+    );
     let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else {
         panic!("nothing is held")
     };
     while rig.broker.poll_ready().is_some() {}
     rig.broker.handle_stored(
-        &[letter.postmark.key],
+        &[letter.dedup_key.key],
         Err(Code::MailFailed.error("full")),
         at(0),
     );
-    assert_eq!(rig.broker.poll_ready(), Some(ann.link));
+    assert_eq!(rig.broker.poll_ready(), Some(ann.connection));
     assert_eq!(
-        rig.request(ann.link, &send("bob", "m"))["code"],
+        rig.request(ann.connection, &send("bob", "m"))["code"],
         "MAIL_FAILED"
     );
     assert_eq!(rig.arrive(&registration("bob", "g")), NONE);
-    let link = rig.broker.open();
+    let connection = rig.broker.open();
     let registered = rig.request(
-        link,
+        connection,
         &with(registration("cy", "g"), json!({"/native": {"key": "k"}})),
     );
     assert_eq!(registered["native"]["mailProblem"], "full");
@@ -185,9 +188,9 @@ fn a_sender_that_waits_for_the_store_is_woken_although_another_link_has_closed()
         rig.join("cy", "h"),
     );
     rig.drop(&bob);
-    rig.write(ann.link, &send("bob", "m"));
+    rig.write(ann.connection, &send("bob", "m"));
     rig.drop(&cy);
     while rig.broker.poll_ready().is_some() {}
     rig.broker.handle_stored(&[], Ok(()), at(0));
-    assert_eq!(rig.broker.poll_ready(), Some(ann.link));
+    assert_eq!(rig.broker.poll_ready(), Some(ann.connection));
 }

@@ -136,7 +136,7 @@ fn with_mail_off_nothing_is_stored_and_an_attended_desk_still_gets_its_messages(
     assert!(rig.broker.take_writes().is_empty());
     assert_eq!(rig.notices(&ann), NONE);
     rig.write(
-        bot.link,
+        bot.connection,
         &json!({"type": "take", "requestId": "1", "bytes": 1}),
     );
     assert_eq!(rig.inbox(&bot), ["bot"]);
@@ -146,7 +146,7 @@ fn with_mail_off_nothing_is_stored_and_an_attended_desk_still_gets_its_messages(
 fn mail_from_the_store_sets_one_alarm_for_its_expiry() {
     let mut rig = Rig::new();
     let (ann, _) = (rig.join("ann", "g"), rig.visit("bob", "/"));
-    rig.write(ann.link, &send("bob", "m"));
+    rig.write(ann.connection, &send("bob", "m"));
     let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else {
         panic!("nothing is held")
     };

@@ -16,7 +16,7 @@ fn at_desk(rig: &mut Rig, key: &str, is_hidden: bool) -> Peer {
 
 /// Sends, has the store answer, and returns the sender's answer and what the store was given.
 fn post(rig: &mut Rig, sender: &Peer, frame: &Value, is_stored: bool) -> (Value, Stored) {
-    assert_eq!(rig.write(sender.link, frame), Flow::Wait(None));
+    assert_eq!(rig.write(sender.connection, frame), Flow::Wait(None));
     let held = |write| {
         if let Write::Hold(letter) = write {
             Some((*letter).clone())
@@ -34,9 +34,9 @@ fn post(rig: &mut Rig, sender: &Peer, frame: &Value, is_stored: bool) -> (Value,
         .then_some(())
         .ok_or(Code::MailFailed.error("the disk is full"));
     rig.broker
-        .handle_stored(&[letters[0].postmark.key], outcome, at(rig.clock));
+        .handle_stored(&[letters[0].dedup_key.key], outcome, at(rig.clock));
     (
-        rig.request(sender.link, frame),
+        rig.request(sender.connection, frame),
         Stored {
             letters,
             ..Stored::default()
@@ -46,7 +46,7 @@ fn post(rig: &mut Rig, sender: &Peer, frame: &Value, is_stored: bool) -> (Value,
 
 fn take(rig: &mut Rig, peer: &Peer) -> Vec<String> {
     rig.write(
-        peer.link,
+        peer.connection,
         &json!({"type": "take", "requestId": "1", "bytes": 1000}),
     );
     rig.inbox(peer)
@@ -132,7 +132,7 @@ fn an_ask_whose_answer_a_crash_took_still_ends_with_its_attendant() {
             stored.collected = stored
                 .letters
                 .drain(..)
-                .map(|it| (it.postmark.key, it.postmark.signature))
+                .map(|it| (it.dedup_key.key, it.dedup_key.signature))
                 .collect();
         }
 
@@ -141,11 +141,11 @@ fn an_ask_whose_answer_a_crash_took_still_ends_with_its_attendant() {
             join(&mut rig, json!({"key": "k", "resume": {}})),
             at_desk(&mut rig, "a", false),
         );
-        assert_eq!(rig.request(alice.link, &ask)["to"], *attendant.id);
+        assert_eq!(rig.request(alice.connection, &ask)["to"], *attendant.id);
         assert_eq!(take(&mut rig, &attendant).len(), usize::from(!is_collected));
         rig.drop(&attendant);
         assert!(
-            rig.read(alice.link)
+            rig.read(alice.connection)
                 .iter()
                 .any(|frame| frame["message"]["replyErrorCode"] == "RECIPIENT_LEFT")
         );
@@ -171,19 +171,19 @@ fn an_ask_whose_attendant_leaves_before_the_answer_is_not_called_held() {
         );
         let attendant = at_desk(&mut rig, "a", false);
         let frame = with(send("bot", "m"), json!({"/message/expectsReply": is_ask}));
-        rig.write(alice.link, &frame);
+        rig.write(alice.connection, &frame);
         let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else {
             panic!("nothing is held")
         };
         rig.drop(&attendant);
         rig.broker
-            .handle_stored(&[letter.postmark.key], Ok(()), at(0));
+            .handle_stored(&[letter.dedup_key.key], Ok(()), at(0));
         assert_eq!(
-            rig.write(alice.link, &frame),
+            rig.write(alice.connection, &frame),
             expected.map_or(Flow::Wait(Some(3000)), |_| Flow::Next)
         );
         assert_eq!(
-            rig.read(alice.link).pop().unwrap()["code"].as_str(),
+            rig.read(alice.connection).pop().unwrap()["code"].as_str(),
             expected
         );
     }

@@ -26,8 +26,8 @@ fn a_taken_or_blank_id_and_a_scope_are_refused() {
         pi("other", " "),
         with(registration("other", "g"), json!({"/scopeId": "s"})),
     ] {
-        let link = rig.broker.open();
-        assert_eq!(rig.insist(link, &frame)["type"], "error", "{frame}");
+        let connection = rig.broker.open();
+        assert_eq!(rig.insist(connection, &frame)["type"], "error", "{frame}");
     }
 }
 
@@ -35,26 +35,29 @@ fn a_taken_or_blank_id_and_a_scope_are_refused() {
 fn each_dialect_has_only_its_own_frames() {
     let mut rig = Rig::new();
     let (old, ours) = (rig.join("old", "g"), rig.native("ours", json!({})));
-    assert_eq!(rig.write(old.link, &json!({"type": "ping"})), Flow::Close);
-    assert_eq!(rig.write(ours.link, &cancel("m")), Flow::Close);
+    assert_eq!(
+        rig.write(old.connection, &json!({"type": "ping"})),
+        Flow::Close
+    );
+    assert_eq!(rig.write(ours.connection, &cancel("m")), Flow::Close);
 }
 
 #[test]
 fn only_its_sender_cancels_or_supersedes_a_message_and_only_its_recipient_gives_a_receipt() {
     let mut rig = Rig::new();
     let [ann, bob, cy] = three(&mut rig);
-    rig.write(ann.link, &ask("bob", "m"));
+    rig.write(ann.connection, &ask("bob", "m"));
     let receipt = json!({"messageId": "m", "status": "acknowledged", "timestamp": 1});
     for (by, passed) in [(&cy, 0), (&bob, 1)] {
         rig.write(
-            by.link,
+            by.connection,
             &json!({"type": "message_receipt", "receipt": receipt}),
         );
         assert_eq!(rig.frames(&ann, "message_receipt").len(), passed);
     }
     for (by, to, controls) in [(&cy, &bob, 0), (&ann, &cy, 0), (&ann, &bob, 1)] {
         rig.write(
-            by.link,
+            by.connection,
             &with(send(&to.id, &to.id), json!({"/message/supersedes": "m"})),
         );
         assert_eq!(rig.frames(to, "message_control").len(), controls);
@@ -114,10 +117,10 @@ fn presence_sets_and_clears_pis_fields_and_ignores_those_of_the_wrong_type() {
         (json!(null), None),
     ] {
         rig.write(
-            ann.link,
+            ann.connection,
             &json!({"type": "presence", "contextTokens": value}),
         );
-        let session = rig.read(bob.link).pop().unwrap()["session"].take();
+        let session = rig.read(bob.connection).pop().unwrap()["session"].take();
         assert_eq!(
             (session.get("contextTokens"), &session["cwd"]),
             (expected.map(Value::from).as_ref(), &json!("/"))
@@ -129,8 +132,11 @@ fn presence_sets_and_clears_pis_fields_and_ignores_those_of_the_wrong_type() {
 fn a_session_of_ours_gets_no_control_frame_and_its_own_cancel_ask_does_not_make_it_pis() {
     let mut rig = Rig::new();
     let ([ann, ..], ours) = (three(&mut rig), rig.native("ours", json!({})));
-    rig.write(ours.link, &json!({"type": "cancel_ask", "messageId": "m"}));
-    rig.write(ann.link, &send("ours", "m"));
+    rig.write(
+        ours.connection,
+        &json!({"type": "cancel_ask", "messageId": "m"}),
+    );
+    rig.write(ann.connection, &send("ours", "m"));
     assert!(rig.post(&ann, &cancel("m"))["reason"].is_string());
     assert_eq!(rig.frames(&ours, "message_control"), NONE);
 }

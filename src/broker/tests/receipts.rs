@@ -16,18 +16,19 @@ fn a_sender_hears_of_a_departure_only_while_it_is_owed_a_receipt() {
         let mut rig = Rig::new();
         let [ann, bob, cy] = ["ann", "bob", "cy"].map(|name| rig.native(name, json!({})));
         assert_eq!(
-            [1, 2].map(|seq| rig.request(ann.link, &numbered("bob", seq))["numbered"] == true),
+            [1, 2]
+                .map(|seq| rig.request(ann.connection, &numbered("bob", seq))["numbered"] == true),
             [true; 2]
         );
         rig.write(
-            bob.link,
+            bob.connection,
             &json!({"type": "receipt", "sessionId": ann.id, "seq": receipt}),
         );
         assert_eq!(
-            rig.read(ann.link),
+            rig.read(ann.connection),
             [json!({"type": "receipt", "sessionId": bob.id, "seq": receipt})]
         );
-        says_goodbye.then(|| rig.write(bob.link, &json!({"type": "unregister"})));
+        says_goodbye.then(|| rig.write(bob.connection, &json!({"type": "unregister"})));
         rig.drop(&bob);
         let parted = json!({"type": "parted", "sessionId": bob.id, "forGood": says_goodbye});
         assert_eq!(
@@ -43,8 +44,8 @@ fn a_recipient_that_resumes_within_ten_minutes_has_the_copies_sent_again() {
     for (absence, is_owed) in [(10 * MINUTE, true), (10 * MINUTE + 1, false)] {
         let mut rig = Rig::new();
         let [ann, bob, cy] = ["ann", "bob", "cy"].map(|name| rig.native(name, json!({})));
-        rig.write(ann.link, &numbered("bob", 1));
-        rig.write(ann.link, &numbered("cy", 2));
+        rig.write(ann.connection, &numbered("bob", 1));
+        rig.write(ann.connection, &numbered("cy", 2));
         rig.clock = 1000;
         rig.drop(&bob);
         rig.clock += absence;
@@ -55,7 +56,7 @@ fn a_recipient_that_resumes_within_ten_minutes_has_the_copies_sent_again() {
             json!({"type": "rewind", "copies": true}),
         ];
         let told: Vec<_> = rig
-            .read(ann.link)
+            .read(ann.connection)
             .into_iter()
             .filter(|frame| back.contains(frame))
             .collect();
@@ -69,7 +70,7 @@ fn a_copy_is_not_queued_twice_on_one_link_and_gets_no_answer() {
     let [ann, bob] = ["ann", "bob"].map(|name| rig.native(name, json!({})));
     for seq in [1, 1, 2, 1] {
         rig.write(
-            ann.link,
+            ann.connection,
             &with(numbered("any", seq), json!({"/extras/copyFor": bob.id})),
         );
     }
@@ -84,21 +85,24 @@ fn nothing_overtakes_a_refusal_that_its_sender_may_not_have_seen() {
     let after = |oldest| with(numbered("bob", 2), json!({"/extras/oldest": oldest}));
     assert_eq!(rig.code(&ann, &numbered("nobody", 1)), "NOT_FOUND");
     assert_eq!(
-        rig.request(ann.link, &after(1)),
+        rig.request(ann.connection, &after(1)),
         json!({"type": "rewind", "copies": false})
     );
-    rig.write(ann.link, &after(2));
+    rig.write(ann.connection, &after(2));
     assert_eq!(rig.inbox(&bob), NONE);
     rig.write(
-        ann.link,
+        ann.connection,
         &json!({"type": "replay", "status": "set meanwhile"}),
     );
-    assert_eq!(rig.read(bob.link)[0]["session"]["status"], "set meanwhile");
+    assert_eq!(
+        rig.read(bob.connection)[0]["session"]["status"],
+        "set meanwhile"
+    );
     rig.write(
-        ann.link,
+        ann.connection,
         &json!({"type": "replay", "status": "set meanwhile"}),
     );
-    assert_eq!(rig.read(bob.link), NONE);
+    assert_eq!(rig.read(bob.connection), NONE);
     assert_eq!(rig.code(&ann, &after(2)), "delivered");
 }
 
@@ -129,12 +133,12 @@ fn only_the_same_call_of_the_same_session_is_forwarded_again() {
     ] {
         let mut rig = Rig::new();
         let [ann, bob] = ["ann", "bob"].map(|name| rig.native(name, json!({})));
-        rig.write(ann.link, &numbered("bob", 1));
+        rig.write(ann.connection, &numbered("bob", 1));
         rig.drop(&ann);
-        rig.read(bob.link);
+        rig.read(bob.connection);
         let ann = rig.native("ann", json!({"key": key}));
         let answer = rig.request(
-            ann.link,
+            ann.connection,
             &with(
                 numbered("bob", 1),
                 json!({"/attemptId": attempt.to_string()}),
@@ -161,14 +165,14 @@ fn a_resumed_session_keeps_its_presence_and_the_time_of_it() {
         "bob",
         json!({"resume": {"presence": {"status": "busy"}, "lastActivity": 5}}),
     );
-    let session = rig.read(ann.link).remove(0)["session"].take();
+    let session = rig.read(ann.connection).remove(0)["session"].take();
     assert_eq!(
         (&session["status"], &session["lastActivity"]),
         (&json!("busy"), &json!(5))
     );
-    rig.write(bob.link, &json!({"type": "presence", "group": "h"}));
+    rig.write(bob.connection, &json!({"type": "presence", "group": "h"}));
     assert_eq!(
-        rig.read(ann.link),
+        rig.read(ann.connection),
         [json!({"type": "session_left", "sessionId": bob.id})]
     );
 }

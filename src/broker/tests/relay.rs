@@ -24,21 +24,23 @@ fn linked() -> (Rig, [Peer; 3]) {
         rig.native("bob@box", json!({"remote": BOB})),
         gateway(&mut rig, "g"),
     ];
-    peers.iter().for_each(|peer| drop(rig.read(peer.link)));
+    peers
+        .iter()
+        .for_each(|peer| drop(rig.read(peer.connection)));
     (rig, peers)
 }
 
 /// Sends, and returns the `relay` frame. The sender has no answer yet.
 fn relay(rig: &mut Rig, sender: &Peer, gateway: &Peer, frame: &Value) -> Value {
-    assert_eq!(rig.write(sender.link, frame), Flow::Next);
-    assert_eq!(rig.read(sender.link), NONE);
+    assert_eq!(rig.write(sender.connection, frame), Flow::Next);
+    assert_eq!(rig.read(sender.connection), NONE);
     rig.frames(gateway, "relay").remove(0)
 }
 
 fn report(rig: &mut Rig, gateway: &Peer, relay: &Value, code: Option<&str>) {
     let refusal = code.map_or(json!({}), |code| json!({"/code": code, "/reason": "why"}));
     rig.write(
-        gateway.link,
+        gateway.connection,
         &with(
             json!({"type": "relayed", "ticket": relay["ticket"]}),
             refusal,
@@ -47,7 +49,7 @@ fn report(rig: &mut Rig, gateway: &Peer, relay: &Value, code: Option<&str>) {
 }
 
 fn waits(rig: &mut Rig, peer: &Peer) -> usize {
-    rig.broker.directory[peer.link].asks.len()
+    rig.broker.sessions[peer.connection].asks.len()
 }
 
 #[test]
@@ -75,10 +77,10 @@ fn a_sender_gets_the_outcome_that_its_own_gateway_reports_once() {
             json!([BOB, true, true, ann.id])
         );
         report(&mut rig, &other, &frame, code);
-        assert_eq!(rig.read(ann.link), NONE);
+        assert_eq!(rig.read(ann.connection), NONE);
         (0..2).for_each(|_| report(&mut rig, &own, &frame, code));
         let answers: Vec<_> = rig
-            .read(ann.link)
+            .read(ann.connection)
             .iter()
             .map(|it| json!([it["type"], it["messageId"], it["code"]]))
             .collect();
@@ -90,7 +92,7 @@ fn a_sender_gets_the_outcome_that_its_own_gateway_reports_once() {
                 .collect::<Vec<_>>(),
             journal
         );
-        assert_eq!(rig.read(bob.link), NONE);
+        assert_eq!(rig.read(bob.connection), NONE);
     }
 }
 
@@ -98,7 +100,7 @@ fn a_sender_gets_the_outcome_that_its_own_gateway_reports_once() {
 fn a_target_on_another_machine_is_known_only_if_it_has_been_seen() {
     let (mut rig, [ann, bob, gateway]) = linked();
     rig.drop(&bob);
-    rig.read(ann.link);
+    rig.read(ann.connection);
     for (to, is_known) in [("bob@box", true), ("cy@box", false)] {
         let frame = relay(&mut rig, &ann, &gateway, &send(to, to));
         assert_eq!(json!([frame["to"], frame["known"]]), json!([to, is_known]));
@@ -119,14 +121,17 @@ fn an_ask_waits_unless_it_is_refused_and_only_its_groups_gateway_ends_it() {
     let other = gateway(&mut rig, "h");
     let refused = relay(&mut rig, &ann, &own, &ask("bob@box", "refused"));
     report(&mut rig, &own, &refused, Some("UNREACHABLE"));
-    assert_eq!((rig.read(ann.link).len(), waits(&mut rig, &ann)), (1, 0));
+    assert_eq!(
+        (rig.read(ann.connection).len(), waits(&mut rig, &ann)),
+        (1, 0)
+    );
 
     let taken = relay(&mut rig, &ann, &own, &ask("bob@box", "m"));
     report(&mut rig, &own, &taken, None);
-    assert_eq!(rig.read(ann.link)[0]["to"], BOB);
+    assert_eq!(rig.read(ann.connection)[0]["to"], BOB);
     let end = json!({"type": "end_ask", "sessionId": ann.id, "messageId": "m", "code": "DEADLOCK", "reason": "why"});
     for (gateway, notices) in [(other, &[][..]), (own, &["m DEADLOCK"])] {
-        rig.write(gateway.link, &end);
+        rig.write(gateway.connection, &end);
         assert_eq!(rig.notices(&ann), notices);
     }
 }
@@ -137,15 +142,15 @@ fn a_gateway_that_ends_leaves_its_own_sends_unconfirmed_and_later_ones_unreachab
     let other = gateway(&mut rig, "h");
     relay(&mut rig, &ann, &own, &send("bob@box", "m"));
     rig.drop(&other);
-    assert_eq!(rig.read(ann.link), NONE);
+    assert_eq!(rig.read(ann.connection), NONE);
     rig.drop(&own);
-    assert_eq!(rig.read(ann.link)[0]["code"], "UNCONFIRMED");
+    assert_eq!(rig.read(ann.connection)[0]["code"], "UNCONFIRMED");
     assert_eq!(rig.code(&ann, &send("bob@box", "n")), "UNREACHABLE");
 
     // After a crash, it may be about to come back.
     rig.native("cy", json!({"resume": {}}));
     assert!(matches!(
-        rig.write(ann.link, &send("bob@box", "o")),
+        rig.write(ann.connection, &send("bob@box", "o")),
         Flow::Wait(Some(_))
     ));
 }
@@ -159,13 +164,13 @@ fn a_gateway_that_does_not_read_holds_senders_up_and_then_has_them_refused() {
             json!({"/message/content/text": "x".repeat(MAX_UNREAD_BYTES / 4)}),
         )
     };
-    (0..4).for_each(|id| assert_eq!(rig.write(ann.link, &large(id)), Flow::Next));
+    (0..4).for_each(|id| assert_eq!(rig.write(ann.connection, &large(id)), Flow::Next));
     assert_eq!(
-        rig.write(ann.link, &send("bob@box", "m")),
+        rig.write(ann.connection, &send("bob@box", "m")),
         Flow::Wait(Some(STALL_MS))
     );
     assert_eq!(
-        rig.insist(ann.link, &send("bob@box", "m"))["code"],
+        rig.insist(ann.connection, &send("bob@box", "m"))["code"],
         "UNREACHABLE"
     );
 }
@@ -204,7 +209,7 @@ fn a_survey_has_stand_ins_unless_a_gateway_takes_it() {
     let (mut rig, [ann, _, gateway]) = linked();
     let mut survey = |peer: &Peer| {
         let listing = rig.request(
-            peer.link,
+            peer.connection,
             &json!({"type": "list", "requestId": "r", "survey": true}),
         );
         Value::from_iter(

@@ -30,11 +30,11 @@ let mut present: Vec<(Peer, &str, &str)> = Vec::new();
             if action == 2 {
                 rig.drop(&present.remove(actor).0);
             } else if action == 3 {
-                rig.write(peer.link, &json!({"type": "presence", "name": name, "group": group}));
+                rig.write(peer.connection, &json!({"type": "presence", "name": name, "group": group}));
                 present[actor] = (peer, name, group);
             } else {
                 let members = present.iter().filter(|(.., group)| *group == own_group);
-                let listed = rig.request(peer.link, &json!({"type": "list", "requestId": "r"}));
+                let listed = rig.request(peer.connection, &json!({"type": "list", "requestId": "r"}));
                 let listed = listed["sessions"].as_array().unwrap().iter().map(|session| &session["id"]);
                 prop_assert!(listed.eq(members.clone().map(|(member, ..)| &member.id)));
 
@@ -114,7 +114,7 @@ fn an_invalid_message_is_refused_under_its_own_id() {
             .replace("\"timestamp\":1", "\"timestamp\":1e999"),
     ] {
         let refusal = json!({"type": "delivery_failed", "messageId": "m", "reason": "Invalid message format"});
-        assert_eq!(rig.request(ann.link, &frame), refusal);
+        assert_eq!(rig.request(ann.connection, &frame), refusal);
     }
 }
 

@@ -58,10 +58,10 @@ impl Rig {
 
     /// Registers, and returns the ids of the messages that come at once.
     pub fn arrive(&mut self, frame: &Value) -> Vec<String> {
-        let link = self.broker.open();
-        self.write(link, frame);
+        let connection = self.broker.open();
+        self.write(connection, frame);
         let peer = Peer {
-            link,
+            connection,
             id: String::new(),
         };
         let inbox = self.inbox(&peer);
@@ -70,7 +70,10 @@ impl Rig {
     }
 
     pub fn set_status(&mut self, peer: &Peer, status: &str) {
-        self.write(peer.link, &json!({"type": "presence", "status": status}));
+        self.write(
+            peer.connection,
+            &json!({"type": "presence", "status": status}),
+        );
     }
 
     /// Lets time pass, and wakes the broker only when it has asked for that.
@@ -91,10 +94,10 @@ impl Rig {
 
     /// The answer to a send, once the store has committed what it was given.
     pub fn post(&mut self, sender: &Peer, frame: &Value) -> Value {
-        if self.write(sender.link, frame) == Flow::Wait(None) {
+        if self.write(sender.connection, frame) == Flow::Wait(None) {
             let key = |write| {
                 if let Write::Hold(letter) = write {
-                    Some(letter.postmark.key)
+                    Some(letter.dedup_key.key)
                 } else {
                     None
                 }
@@ -106,9 +109,9 @@ impl Rig {
                 .filter_map(key)
                 .collect();
             self.broker.handle_stored(&keys, Ok(()), at(self.clock));
-            self.write(sender.link, frame);
+            self.write(sender.connection, frame);
         }
-        self.read(sender.link).pop().unwrap()
+        self.read(sender.connection).pop().unwrap()
     }
 
     /// `delivered`, or the code of the refusal, which only our own client gets.
@@ -131,7 +134,7 @@ impl Rig {
                 it["replyErrorCode"].as_str()?
             ))
         };
-        self.read(peer.link)
+        self.read(peer.connection)
             .iter()
             .filter_map(|frame| notice(&frame["message"]))
             .collect()
@@ -149,7 +152,7 @@ impl Rig {
 
     /// The frames of one type that a peer has received since it last read.
     pub fn frames(&mut self, peer: &Peer, kind: &str) -> Vec<Value> {
-        self.read(peer.link)
+        self.read(peer.connection)
             .into_iter()
             .filter(|frame| frame["type"] == kind)
             .collect()

@@ -20,7 +20,7 @@ fn authorize(name: &str, capability: Option<&str>) -> Value {
 }
 
 fn issue(rig: &mut Rig, boss: &Peer, name: &str) -> String {
-    rig.request(boss.link, &authorize(name, None))["capability"]
+    rig.request(boss.connection, &authorize(name, None))["capability"]
         .as_str()
         .unwrap()
         .into()
@@ -49,9 +49,9 @@ fn the_link_follows_a_restored_capability_and_no_impostor() {
     );
 
     let second = boss(&mut rig);
-    rig.write(second.link, &authorize("kid", Some(&capability)));
-    rig.write(kid.link, &upward(&first.id, "by the old id"));
-    rig.write(kid.link, &upward(&second.id, "by the new id"));
+    rig.write(second.connection, &authorize("kid", Some(&capability)));
+    rig.write(kid.connection, &upward(&first.id, "by the old id"));
+    rig.write(kid.connection, &upward(&second.id, "by the new id"));
     assert_eq!(rig.inbox(&second), ["by the old id", "by the new id"]);
 }
 
@@ -66,9 +66,9 @@ fn a_refused_claim_does_not_bind_a_wildcard() {
         Some(json!("Invalid supervisor authorization"))
     );
     let second = boss(&mut rig);
-    rig.write(second.link, &authorize("*", Some(&capability)));
+    rig.write(second.connection, &authorize("*", Some(&capability)));
     assert!(child(&mut rig, "late", &capability).is_ok());
-    rig.write(second.link, &authorize("*", Some(&capability)));
+    rig.write(second.connection, &authorize("*", Some(&capability)));
     assert!(child(&mut rig, "early", &capability).is_err());
 }
 
@@ -79,7 +79,7 @@ fn a_capability_has_one_spelling() {
         let boss = boss(&mut rig);
         let capability = issue(&mut rig, &boss, "kid") + suffix;
         assert_eq!(
-            rig.write(boss.link, &authorize("kid", Some(&capability))),
+            rig.write(boss.connection, &authorize("kid", Some(&capability))),
             Flow::Close
         );
     }
@@ -89,7 +89,7 @@ fn a_capability_has_one_spelling() {
 fn a_supervisor_send_is_no_retry_of_a_send() {
     let mut rig = Rig::new();
     let (ann, bob) = (rig.join("ann", "g"), rig.join("bob", "g"));
-    rig.write(ann.link, &send(&bob.id, "m"));
+    rig.write(ann.connection, &send(&bob.id, "m"));
     assert!(
         rig.outcome(&ann, &upward(&bob.id, "m"))
             .contains("already delivered with a different")
@@ -105,13 +105,13 @@ fn a_reply_reaches_each_child_that_used_the_id_and_no_other_group() {
     let kids = ["one", "two"].map(|name| {
         let capability = issue(&mut rig, &boss, name);
         let kid = child(&mut rig, name, &capability).unwrap();
-        rig.write(kid.link, &upward(&boss.id, "question"));
+        rig.write(kid.connection, &upward(&boss.id, "question"));
         (name, kid)
     });
     let reply = |to| with(send(to, to), json!({"/message/replyTo": "question"}));
     assert_eq!(rig.outcome(&boss, &reply("stranger")), "Session not found");
     for (name, kid) in kids {
-        rig.write(boss.link, &reply(name));
+        rig.write(boss.connection, &reply(name));
         assert_eq!(rig.inbox(&kid), [name]);
     }
 }
@@ -129,7 +129,10 @@ fn an_ask_to_the_supervisor_outlasts_a_review_although_the_groups_differ() {
         ),
         "delivered"
     );
-    rig.write(kid.link, &json!({"type": "presence", "group": "other"}));
+    rig.write(
+        kid.connection,
+        &json!({"type": "presence", "group": "other"}),
+    );
     assert_eq!(rig.notices(&kid), NONE);
     assert!(
         rig.outcome(&kid, &upward("stranger", "n"))

@@ -28,7 +28,7 @@ fn newcomer(native: &Value) -> Value {
 fn held_up(rig: &mut Rig, native: Value) -> Peer {
     let holder = rig.native("bot", with(native, json!({"/resume": {}})));
     assert!(matches!(
-        rig.write(holder.link, &send("nobody", "m")),
+        rig.write(holder.connection, &send("nobody", "m")),
         Flow::Wait(_)
     ));
     holder
@@ -38,19 +38,19 @@ fn held_up(rig: &mut Rig, native: Value) -> Peer {
 fn a_newcomer_succeeds_a_session_whose_last_frame_was_waiting() {
     for [old, new] in contests() {
         let mut rig = Rig::new();
-        let (holder, link) = (held_up(&mut rig, old), rig.broker.open());
+        let (holder, connection) = (held_up(&mut rig, old), rig.broker.open());
         for time in [0, 3000] {
             rig.clock = time;
             assert!(matches!(
-                rig.write(link, &newcomer(&new)),
+                rig.write(connection, &newcomer(&new)),
                 Flow::Wait(Some(_))
             ));
         }
 
         rig.drop(&holder);
 
-        assert_eq!(rig.write(link, &newcomer(&new)), Flow::Next);
-        assert_eq!(rig.read(link)[0]["type"], "registered");
+        assert_eq!(rig.write(connection, &newcomer(&new)), Flow::Next);
+        assert_eq!(rig.read(connection)[0]["type"], "registered");
     }
 }
 
@@ -65,10 +65,10 @@ fn a_newcomer_is_refused_if_the_session_stays() {
             } else {
                 rig.native("bot", old.clone())
             };
-            let link = rig.broker.open();
-            assert_eq!(rig.insist(link, &newcomer(&new))["code"], "ID_IN_USE");
+            let connection = rig.broker.open();
+            assert_eq!(rig.insist(connection, &newcomer(&new))["code"], "ID_IN_USE");
             assert_eq!(rig.clock, 500 + refused_at);
-            assert!(rig.broker.directory.contains(holder.link));
+            assert!(rig.broker.sessions.contains(holder.connection));
         }
     }
 }

@@ -14,7 +14,7 @@ fn desk(rig: &mut Rig) -> [Peer; 2] {
 
 fn take(rig: &mut Rig, peer: &Peer, wishes: Value) -> Vec<String> {
     rig.write(
-        peer.link,
+        peer.connection,
         &with(
             json!({"type": "take", "requestId": "1", "bytes": 100_000}),
             wishes,
@@ -29,8 +29,8 @@ fn a_hidden_session_is_in_no_broadcast_and_takes_only_the_reply_to_its_ask() {
     let (ann, stranger) = (rig.native("ann", json!({})), rig.join("stranger", "h"));
     let command = rig.native("command", json!({"hidden": true}));
     rig.set_status(&command, "busy");
-    assert!(rig.read(ann.link).is_empty());
-    rig.write(command.link, &ask("ann", "m"));
+    assert!(rig.read(ann.connection).is_empty());
+    rig.write(command.connection, &ask("ann", "m"));
     for frame in [
         send(&command.id, "n"),
         reply(&command.id, "other"),
@@ -45,7 +45,7 @@ fn a_hidden_session_is_in_no_broadcast_and_takes_only_the_reply_to_its_ask() {
     assert_eq!(rig.code(&ann, &reply("command", "m")), "delivered");
     assert_eq!(rig.inbox(&command), ["re m"]);
     rig.drop(&command);
-    assert!(rig.read(ann.link).is_empty());
+    assert!(rig.read(ann.connection).is_empty());
     assert_eq!(rig.code(&ann, &send("command", "n")), "NOT_FOUND");
 }
 
@@ -72,8 +72,8 @@ fn a_desks_replies_go_out_in_its_attendants_name() {
         (reply("ann", "m"), &attendant, json!(null)),
         (send("ann", "n"), &hook, json!(7)),
     ] {
-        rig.write(hook.link, &with(frame, json!({"/attemptId": "7"})));
-        let message = rig.read(ann.link).remove(0);
+        rig.write(hook.connection, &with(frame, json!({"/attemptId": "7"})));
+        let message = rig.read(ann.connection).remove(0);
         assert_eq!(
             (&message["from"]["id"], &message["seq"]),
             (&json!(from.id), &seq)
@@ -138,8 +138,8 @@ fn a_desk_is_told_what_waits_and_takes_the_oldest_letters_that_fit() {
 fn the_end_of_an_attendants_ask_becomes_mail_and_that_of_a_hidden_one_does_not() {
     let mut rig = Rig::new();
     let ([attendant, hook], ann) = (desk(&mut rig), rig.join("ann", "g"));
-    rig.write(attendant.link, &ask("ann", "m"));
-    rig.write(hook.link, &ask("ann", "n"));
+    rig.write(attendant.connection, &ask("ann", "m"));
+    rig.write(hook.connection, &ask("ann", "n"));
     rig.broker.take_writes();
     rig.drop(&ann);
     assert_eq!(
@@ -169,11 +169,11 @@ fn a_survey_has_the_waits_and_the_mail_of_one_group_or_of_all() {
         rig.post(sender, &send(to, id));
     }
     rig.clock = 1000;
-    rig.write(hook.link, &ask("ann", "m"));
+    rig.write(hook.connection, &ask("ann", "m"));
     let mut survey = |clock, all| {
         rig.clock = clock;
         let listing = rig.request(
-            ann.link,
+            ann.connection,
             &json!({"type": "list", "requestId": "r", "survey": true, "all": all}),
         );
         let row = |it: &Value| {

@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use super::failure::Outcome;
 use super::terminal::{self, BAD, FAINT, NAME, WAITING, paint};
 use super::times;
-use crate::driver::async_client::{Batch, Line, Message};
+use crate::driver::async_client::{AsyncClient, Batch, Message};
 
 /// How much mail is taken at a time.
 pub const BATCH_BYTES: u64 = 256 * 1024;
@@ -89,7 +89,7 @@ pub async fn hand_over(mut batch: Batch, is_json: bool) -> Outcome {
 }
 
 /// Leaves, and shows on stderr whatever came too late to be held or handed over.
-pub async fn leave(line: &Line) {
+pub async fn leave(line: &AsyncClient) {
     line.close().await.iter().for_each(mention);
 }
 

@@ -7,7 +7,7 @@ use super::failure::Failure;
 use super::input::Content;
 use super::terminal;
 use crate::address::group;
-use crate::driver::async_client::{Desk, Draft, Identity, Line};
+use crate::driver::async_client::{AsyncClient, Draft, Identity, NamedMailbox};
 use crate::error::Error;
 use crate::os::environment::Environment;
 use crate::server::config::Config;
@@ -30,7 +30,7 @@ pub struct Options {
 #[derive(clap::Args)]
 pub struct Name {
     /// The name under which to get messages; the same from any directory
-    #[arg(long = "as", value_name = "NAME", value_parser = Desk::check_name)]
+    #[arg(long = "as", value_name = "NAME", value_parser = NamedMailbox::check_name)]
     pub name: String,
 }
 
@@ -42,13 +42,13 @@ pub struct Outgoing {
     #[command(flatten)]
     content: Content,
     /// The name to send under; later replies wait in its inbox
-    #[arg(long = "as", value_name = "NAME", value_parser = Desk::check_name)]
+    #[arg(long = "as", value_name = "NAME", value_parser = NamedMailbox::check_name)]
     name: Option<String>,
 }
 
 impl Outgoing {
     /// Reads the message first, so that no session waits for a slow stdin.
-    pub async fn prepare(self, context: &Context) -> Result<(Line, Draft), Failure> {
+    pub async fn prepare(self, context: &Context) -> Result<(AsyncClient, Draft), Failure> {
         let draft = self.content.into_draft(self.to)?;
         Ok((context.visit(self.name.as_deref()).await?, draft))
     }
@@ -115,21 +115,21 @@ impl Context {
         groups.into_iter().collect()
     }
 
-    pub fn desk(&self, name: &str) -> Desk {
-        Desk {
+    pub fn desk(&self, name: &str) -> NamedMailbox {
+        NamedMailbox {
             name: name.into(),
             group: self.group(),
         }
     }
 
     /// Connects as a session that nobody sees.
-    pub async fn visit(&self, name: Option<&str>) -> Result<Line, Error> {
+    pub async fn visit(&self, name: Option<&str>) -> Result<AsyncClient, Error> {
         let group = self.group();
-        let desk = name.map(|name| Desk {
+        let desk = name.map(|name| NamedMailbox {
             name: name.into(),
             group: group.clone(),
         });
-        Line::open(
+        AsyncClient::open(
             &self.env,
             Identity {
                 group,

@@ -12,7 +12,7 @@ use super::Report;
 use crate::cli::runtime;
 use crate::client::BrokerInfo;
 use crate::driver::Destination;
-use crate::driver::async_client::{LINK_MODEL, Line, Row};
+use crate::driver::async_client::{AsyncClient, LINK_MODEL, Row};
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
 use crate::os::paths::Paths;
@@ -124,7 +124,7 @@ fn check_listener(
 fn ask_broker(env: &Environment) -> Result<(Option<BrokerInfo>, Vec<Row>), Error> {
     let session = json!({"group": GROUP, "cwd": "", "model": "", "pid": 0, "startedAt": 0, "lastActivity": 0});
     let ask = async {
-        let line = Line::open_at(
+        let line = AsyncClient::open_at(
             &Destination::new(env, None),
             &json!({"session": session, "hidden": true}),
         )

@@ -98,7 +98,7 @@ impl Rig {
     /// Loses the link and gets a new one. Returns the `resume` of the registration.
     pub fn resume(&mut self) -> Value {
         self.client.handle_end(None, at(self.clock));
-        self.client.handle_new_link(at(self.clock));
+        self.client.handle_new_connection(at(self.clock));
         let resume = self.frames().remove(0)["native"]["resume"].take();
         self.feed(registered(true));
         resume

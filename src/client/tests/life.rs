@@ -60,7 +60,7 @@ fn only_a_session_on_our_broker_outlasts_its_link() {
         rig.client.ping();
         assert_eq!(rig.written(), vec!["ping"; usize::from(is_native)]);
         rig.client.handle_end(None, at(rig.clock));
-        assert_eq!(rig.client.needs_link(), is_native);
+        assert_eq!(rig.client.needs_connection(), is_native);
         assert_eq!(rig.events(), events);
     }
 }
@@ -86,7 +86,7 @@ fn a_session_resumes_only_under_its_own_id_on_our_broker() {
     for (answer, events) in cases {
         let mut rig = Rig::new(true);
         rig.client.handle_end(None, at(rig.clock));
-        rig.client.handle_new_link(at(rig.clock));
+        rig.client.handle_new_connection(at(rig.clock));
         rig.feed(answer);
         assert_eq!(rig.events(), events);
     }

@@ -1,13 +1,13 @@
 //! What a link's gateway does with its broker.
 
-use super::{Line, until};
+use super::{AsyncClient, until};
 use crate::error::Error;
 use crate::wire::write::Json;
 
 /// In the place of a gateway's model.
 pub const LINK_MODEL: &str = "intercom link";
 
-impl Line {
+impl AsyncClient {
     /// Waits for `relay` frames.
     pub async fn relays(&self) -> Result<Vec<Json>, Error> {
         until(&self.state, |state| {

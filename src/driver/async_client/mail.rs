@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Line, Message, State, replies, until};
+use super::{AsyncClient, Message, State, replies, until};
 use crate::driver::Connection;
 use crate::error::Error;
 use crate::wire::native::Unread;
@@ -47,12 +47,12 @@ impl Drop for Batch {
     }
 }
 
-impl Line {
+impl AsyncClient {
     /// The oldest messages, or those that reply to one: about this many bytes, but at least one if there is any.
     pub async fn take(&self, bytes: u64, reply_to: Option<&str>) -> Result<Batch, Error> {
         let _turn = self.taking.lock().await;
         let mut batch = self.drain(bytes, reply_to);
-        while batch.messages.is_empty() && self.has_desks() {
+        while batch.messages.is_empty() && self.has_named_mailboxes() {
             self.call(|client, now| client.take(bytes, reply_to, now))
                 .await?;
             batch = self.drain(bytes, reply_to);

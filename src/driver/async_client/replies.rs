@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, Row, params};
 
-use super::{Desk, Message};
+use super::{Message, NamedMailbox};
 
 use crate::error::{Code, Error};
 use crate::os::files;
@@ -26,14 +26,14 @@ pub struct Origin {
     /// Its whole id.
     pub id: String,
     /// Who got it.
-    pub desk: Desk,
+    pub desk: NamedMailbox,
     /// Who sent it.
     pub sender: Party,
     /// From which group.
     pub group: String,
 }
 
-pub(super) fn note(paths: &Paths, desk: &Desk, messages: &[Message]) -> Result<(), Error> {
+pub(super) fn note(paths: &Paths, desk: &NamedMailbox, messages: &[Message]) -> Result<(), Error> {
     with_db(paths, |db| {
         let db = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
         for Message { id, from, .. } in messages {
@@ -97,7 +97,7 @@ pub fn find(
 fn origin(row: &Row<'_>) -> rusqlite::Result<Origin> {
     Ok(Origin {
         id: row.get("id")?,
-        desk: Desk {
+        desk: NamedMailbox {
             name: row.get("desk")?,
             group: row.get("desk_group")?,
         },

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{Draft, Line, Message, Sent, Status};
+use super::{AsyncClient, Draft, Message, Sent, Status};
 use crate::client::{Answer, CallId, SendResult};
 use crate::error::{Code, Error};
 use crate::wire::write::{Fields, Json, object};
@@ -13,7 +13,7 @@ use crate::wire::write::{Fields, Json, object};
 /// How long a send waits for its receipt. The recipient's event loop may be blocked for much longer.
 const RECEIPT_WAIT: Duration = Duration::from_secs(2);
 
-impl Line {
+impl AsyncClient {
     /// Sends a plain message or a reply. A refusal is an error.
     pub async fn send(&self, draft: &Draft) -> Result<Sent, Error> {
         let id = Uuid::new_v4().to_string();

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Row, Transaction, TransactionBehavior, params};
 
 use crate::address::target::Address;
-use crate::broker::mail::{Known, Letter, Postmark, Stored, Write};
+use crate::broker::mail::{DedupKey, Known, Record, Stored, Write};
 use crate::time::{Now, RECENT_ENTRIES};
 use crate::wire::{Text, json};
 
@@ -41,7 +41,7 @@ pub fn read(db: &mut Connection, now: Now) -> Result<Stored, Failure> {
     if verdict != "ok" {
         return Err(Failure::Damaged(verdict));
     }
-    let letters: Option<Vec<Letter>> = rows(&db, "SELECT * FROM letters ORDER BY rowid", letter)?
+    let letters: Option<Vec<Record>> = rows(&db, "SELECT * FROM letters ORDER BY rowid", letter)?
         .into_iter()
         .collect();
     let collected = format!(
@@ -85,10 +85,10 @@ pub fn write(db: &mut Connection, batch: &[Write], now: Now) -> Result<(), Failu
 
 fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<usize> {
     let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values);
-    let discard = |postmark: &Postmark| {
+    let discard = |dedup_key: &DedupKey| {
         run(
             "DELETE FROM letters WHERE key = ?",
-            params![postmark.key.to_be_bytes()],
+            params![dedup_key.key.to_be_bytes()],
         )
     };
     match write {
@@ -103,12 +103,12 @@ fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<usiz
         Write::Hold(letter) => {
             let (
                 (id, name, group, cwd, seen),
-                Postmark {
+                DedupKey {
                     key,
                     signature,
                     sender,
                 },
-            ) = (columns(&letter.to), letter.postmark);
+            ) = (columns(&letter.to), letter.dedup_key);
             let (key, signature, sender) = (
                 key.to_be_bytes(),
                 signature.cast_signed(),
@@ -127,10 +127,10 @@ fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<usiz
                 values,
             )
         }
-        Write::Collect(postmark, until) => {
+        Write::Collect(dedup_key, until) => {
             let values = params![
-                postmark.key.to_be_bytes(),
-                postmark.signature.cast_signed(),
+                dedup_key.key.to_be_bytes(),
+                dedup_key.signature.cast_signed(),
                 until.cast_signed()
             ];
             run(
@@ -142,13 +142,13 @@ fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<usiz
                 "DELETE FROM collected WHERE rowid <= last_insert_rowid() - ?",
                 params![RECENT_ENTRIES as i64],
             )?;
-            discard(postmark)
+            discard(dedup_key)
         }
-        Write::Renew(postmark, expires) => run(
+        Write::Renew(dedup_key, expires) => run(
             "UPDATE letters SET expires = ? WHERE key = ?",
-            params![expires.cast_signed(), postmark.key.to_be_bytes()],
+            params![expires.cast_signed(), dedup_key.key.to_be_bytes()],
         ),
-        Write::Discard(postmark) => discard(postmark),
+        Write::Discard(dedup_key) => discard(dedup_key),
     }
 }
 
@@ -205,15 +205,15 @@ fn known(row: &Row<'_>) -> rusqlite::Result<Known> {
     })
 }
 
-fn letter(row: &Row<'_>) -> rusqlite::Result<Option<Letter>> {
-    let postmark = Postmark {
+fn letter(row: &Row<'_>) -> rusqlite::Result<Option<Record>> {
+    let dedup_key = DedupKey {
         key: key(row, "key")?,
         signature: number(row, "signature")?,
         sender: key(row, "sender")?,
     };
     let (from, message): (String, String) = (row.get("from_session")?, row.get("message")?);
-    Ok(Letter::new(
-        postmark,
+    Ok(Record::new(
+        dedup_key,
         known(row)?,
         &from,
         &message,

@@ -27,7 +27,7 @@ fn write_sample(path: &Path) {
         let bob = rig.join("bob", "g");
         rig.drop(&bob);
         for id in ids {
-            rig.write(ann.link, &send("bob", id));
+            rig.write(ann.connection, &send("bob", id));
             store.submit(rig.broker.take_writes());
             let (held, outcome) = outcomes.blocking_recv().unwrap();
             rig.broker.handle_stored(&held, outcome, at(0));
