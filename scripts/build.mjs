@@ -1,6 +1,7 @@
 // Builds the addon, the executables and the JavaScript facade.
 //
 //   build.mjs                                               for this machine, into the checkout
+//   build.mjs --quick                                       the same, incrementally and barely optimised
 //   build.mjs --platform NAME [--zig] [-- CARGO ARGUMENTS]  for a platform package, into npm/NAME
 import { execFileSync } from "node:child_process";
 import { copyFileSync, mkdirSync, renameSync } from "node:fs";
@@ -9,11 +10,12 @@ import { parseArgs } from "node:util";
 import { ADDON, executableNames, GLIBC_FLOOR, hostPlatform, libraryName, ROOT, TARGETS } from "./platforms.mjs";
 
 const { values, positionals } = parseArgs({
-  options: { platform: { type: "string" }, zig: { type: "boolean" } },
+  options: { platform: { type: "string" }, zig: { type: "boolean" }, quick: { type: "boolean" } },
   allowPositionals: true,
 });
 const platform = values.platform ?? hostPlatform();
 const targetDir = resolve(ROOT, process.env.CARGO_TARGET_DIR || "target");
+const profile = values.quick ? { name: "dev", dir: "debug" } : { name: "release", dir: "release" };
 process.chdir(ROOT);
 
 /** The Rust target, or `""` for the toolchain's own. */
@@ -34,7 +36,7 @@ function cargo(...args) {
   const flags = crt ? { RUSTFLAGS: `${process.env.RUSTFLAGS ?? ""} -Ctarget-feature=${crt}crt-static` } : {};
   const program = values.zig ? "cargo-zigbuild" : "cargo";
   try {
-    execFileSync(program, [...args, "--release", "--locked", "--target-dir", targetDir, ...positionals], {
+    execFileSync(program, [...args, "--profile", profile.name, "--locked", "--target-dir", targetDir, ...positionals], {
       stdio: "inherit",
       env: { ...process.env, ...flags },
     });
@@ -51,7 +53,7 @@ function cargo(...args) {
  * @param {string} destination
  */
 function deliver(built, destination) {
-  const source = resolve(targetDir, target, "release", built);
+  const source = resolve(targetDir, target, profile.dir, built);
   if (source === resolve(destination)) return;
   mkdirSync(dirname(destination), { recursive: true });
   copyFileSync(source, `${destination}.new`);
