@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
-use intercom_native::wire::frame::{self, FrameReader};
+use intercom_native::wire::codec::{self, FrameReader};
 use intercom_native::wire::json;
 use intercom_native::wire::request::Request;
 use serde_json::json;
@@ -43,7 +43,7 @@ fn read_frames(criterion: &mut Criterion) {
     const FRAMES: u64 = 64;
     let (payload, mut stream) = (send(TEXTS[0].1, SIZES[0]), Vec::new());
     for _ in 0..FRAMES {
-        frame::append(
+        codec::append(
             &mut stream,
             json::parse(&payload, |scanner| scanner.value()).unwrap(),
         );

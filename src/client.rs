@@ -30,7 +30,7 @@ use self::resume::ResumeState;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
-use crate::wire::frame::FrameQueue;
+use crate::wire::codec::FrameQueue;
 use crate::wire::json;
 use crate::wire::reply::{Reply, Stage};
 use crate::wire::write::{Json, typed};

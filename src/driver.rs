@@ -25,7 +25,7 @@ use crate::os::pump;
 use crate::os::spawn::{self, Launch};
 use crate::os::transport::{self, Stream};
 use crate::time::{Millis, Now};
-use crate::wire::frame::FrameReader;
+use crate::wire::codec::FrameReader;
 use crate::wire::{MAX_REPLY_BYTES, MIB};
 
 /// With this much read and not yet taken, the task stops reading, and the broker's limits take over.

@@ -1,6 +1,6 @@
 //! Bytes to frames and back. A payload is validated in one pass and then handled as slices of its own text.
 
-pub mod frame;
+pub mod codec;
 pub mod json;
 pub mod native;
 pub mod pi;

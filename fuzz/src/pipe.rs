@@ -1,7 +1,7 @@
 //! A byte stream into a `FrameReader`.
 
 use intercom_native::wire::LimitError;
-use intercom_native::wire::frame::FrameReader;
+use intercom_native::wire::codec::FrameReader;
 
 /// Feeds a reader in pieces, and holds each of its answers to what the uncut stream says.
 pub struct Pipe {

@@ -13,7 +13,7 @@ use slab::Slab;
 use self::broadcast::BroadcastBatch;
 use super::Flow;
 use crate::time::{Millis, Now};
-use crate::wire::frame::FrameQueue;
+use crate::wire::codec::FrameQueue;
 use crate::wire::write::{Json, ToJson};
 use crate::wire::{MIB, pi};
 

@@ -5,7 +5,7 @@ use std::io;
 use std::task::{Context, Poll};
 
 use super::transport::Stream;
-use crate::wire::frame::FrameReader;
+use crate::wire::codec::FrameReader;
 
 /// After this many reads in a row, a task lets the others run.
 pub const READS_PER_TURN: usize = 2;

@@ -14,7 +14,7 @@ use crate::os::pump;
 use crate::os::transport::Stream;
 use crate::time::Now;
 use crate::wire::MAX_REQUEST_BYTES;
-use crate::wire::frame::FrameReader;
+use crate::wire::codec::FrameReader;
 
 /// How long a connection without a session gets to read what was queued for it.
 const FLUSH_LIMIT: Duration = Duration::from_secs(60);

@@ -7,7 +7,7 @@ use crate::broker::{Broker, ConnectionId, Flow, Settings};
 use crate::client::Client;
 use crate::testing::{at, ids};
 use crate::time::{Millis, Now};
-use crate::wire::frame::FrameReader;
+use crate::wire::codec::FrameReader;
 
 /// Rewrites or drops a frame on its way.
 pub type Sabotage = fn(&str) -> Option<String>;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{ConnectionId, Connections};
 use crate::time::{Millis, Now};
-use crate::wire::frame::{self, FrameQueue};
+use crate::wire::codec::{self, FrameQueue};
 use crate::wire::write::Json;
 
 /// A group with more sessions than this is large.
@@ -45,7 +45,7 @@ impl Connections {
             return listeners.for_each(|id| self.notify(id, frame, now));
         }
         let start = self.bulletin.frames.len();
-        let end = start + frame::append(&mut self.bulletin.frames, frame);
+        let end = start + codec::append(&mut self.bulletin.frames, frame);
         for id in listeners {
             let connection = &mut self.connections[id.0];
             if connection.is_pi {

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use crate::broker::{Broker, ConnectionId, Flow, Settings};
 use crate::testing::{at, ids};
 use crate::time::Millis;
-use crate::wire::frame::FrameReader;
+use crate::wire::codec::FrameReader;
 
 pub struct Rig {
     pub broker: Broker,

@@ -4,7 +4,7 @@ use crate::broker::tests::harness::{registration, with};
 use crate::client::{Answer, CallId, Client, Event};
 use crate::testing::{at, ids};
 use crate::time::Millis;
-use crate::wire::frame::FrameReader;
+use crate::wire::codec::FrameReader;
 
 pub const NONE: [&str; 0] = [];
 /// The clock does not start at 0, so that a stretch of time is not taken for a point in it.
