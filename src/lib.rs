@@ -16,6 +16,7 @@
 pub mod address;
 pub mod broker;
 pub mod client;
+pub mod cycle;
 pub mod driver;
 pub mod error;
 pub mod os;
