@@ -31,7 +31,7 @@ pub use self::nats::Access;
 use self::nats::Nats;
 use self::presence::Machine;
 use self::proxies::Proxies;
-use crate::driver::async_client::{AsyncClient, LINK_MODEL};
+use crate::driver::async_client::{AsyncClient, BRIDGE_MODEL};
 use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::os::environment::Environment;
@@ -151,7 +151,7 @@ impl<'a> Bridge<'a> {
         group: &'a str,
     ) -> Result<Self, Error> {
         let session = json!({
-            "name": format!("@{machine}"), "group": group, "cwd": "", "model": LINK_MODEL, "status": "connected",
+            "name": format!("@{machine}"), "group": group, "cwd": "", "model": BRIDGE_MODEL, "status": "connected",
             "pid": std::process::id(), "startedAt": instance.0, "lastActivity": instance.0,
         });
         let gateway = AsyncClient::open_as(

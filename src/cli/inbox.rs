@@ -50,7 +50,7 @@ async fn collect(
     } else {
         message::BATCH_BYTES
     };
-    let mut batch = line.take(bytes, None).await?;
+    let mut batch = line.fetch(bytes, None).await?;
     if let Some(wait) = wait.filter(|_| batch.messages.is_empty()) {
         let none = |_| Code::Timeout.error(format!("No mail within {} s", wait.as_secs_f64()));
         batch = tokio::time::timeout(wait, line.receive(bytes, None, || false))
@@ -61,10 +61,10 @@ async fn collect(
         if let Some(hook) = hook {
             return hook
                 .answer(&batch.messages, line.unread().waiting)
-                .map(|()| batch.clear());
+                .map(|()| batch.ack());
         }
         message::hand_over(batch, context.json).await?;
-        batch = line.take(bytes, None).await?;
+        batch = line.fetch(bytes, None).await?;
     }
     Ok(())
 }

@@ -30,8 +30,8 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     let (desk, stop) = (context.desk(&args.name.name), signals::stop()?);
     let identity = Identity {
         group: desk.group.clone(),
-        desk: Some(desk),
-        attends_as: Some("intercom listen"),
+        mailbox: Some(desk),
+        listed_as: Some("intercom listen"),
     };
     let line = AsyncClient::open(&context.env, identity).await?;
     if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
@@ -67,7 +67,7 @@ async fn serve(line: &AsyncClient, args: &Args, context: &Context) -> Outcome {
             };
             let printed =
                 answer(line, message, exec::run(command, input, args.timeout).await).await;
-            batch.clear_first();
+            batch.ack_first();
             printed?;
         }
     }

@@ -43,8 +43,8 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
         &context.env,
         Identity {
             group: origin.group,
-            desk: Some(origin.desk),
-            attends_as: None,
+            mailbox: Some(origin.mailbox),
+            listed_as: None,
         },
     )
     .await?;

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, Notify, watch};
 
-pub use self::bridge::LINK_MODEL;
+pub use self::bridge::BRIDGE_MODEL;
 pub use self::mail::Batch;
 pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, Status, Wait};
 use super::{Connection, Destination};
@@ -48,7 +48,7 @@ impl NamedMailbox {
         name_key(&name.into()) == name_key(&self.name.as_str().into())
     }
 
-    /// The trimmed name, if it can be a desk's.
+    /// The trimmed name, if it can be a mailbox's.
     pub fn check_name(name: &str) -> Result<String, Error> {
         match name.trim() {
             "" => Err(Code::InvalidArgument.error("a name cannot be blank")),
@@ -64,10 +64,10 @@ impl NamedMailbox {
 pub struct Identity {
     /// Its group.
     pub group: String,
-    /// The desk at which it works.
-    pub desk: Option<NamedMailbox>,
+    /// The mailbox at which it works.
+    pub mailbox: Option<NamedMailbox>,
     /// Set for a session that is listed and can be asked; says what it is, in the place of a model.
-    pub attends_as: Option<&'static str>,
+    pub listed_as: Option<&'static str>,
 }
 
 impl Identity {
@@ -77,8 +77,8 @@ impl Identity {
             .unwrap_or_default();
         Self {
             group: group.into(),
-            desk: None,
-            attends_as: None,
+            mailbox: None,
+            listed_as: None,
         }
     }
 }
@@ -96,7 +96,7 @@ pub struct AsyncClient {
     connection: Arc<Connection>,
     state: watch::Sender<State>,
     /// Held while mail is taken, so that each taker gets the letters that it asked for.
-    taking: Mutex<()>,
+    fetching: Mutex<()>,
 }
 
 /// What the connection has reported, and nobody has picked up yet.
@@ -224,7 +224,7 @@ impl AsyncClient {
             destination,
             connection,
             state,
-            taking: Mutex::default(),
+            fetching: Mutex::default(),
         })
     }
 
@@ -256,7 +256,7 @@ impl AsyncClient {
             unreachable!("a listing is answered with sessions")
         };
         let is_shown = |row: &Row| {
-            self.has_named_mailboxes() || row.id != self.id || self.identity.attends_as.is_some()
+            self.has_named_mailboxes() || row.id != self.id || self.identity.listed_as.is_some()
         };
         Ok(records
             .iter()
@@ -339,8 +339,8 @@ async fn until<T>(
 fn registration(
     Identity {
         group,
-        desk,
-        attends_as,
+        mailbox,
+        listed_as,
     }: &Identity,
 ) -> String {
     let (now, cwd) = (
@@ -348,15 +348,15 @@ fn registration(
         std::env::current_dir().unwrap_or_default(),
     );
     let session = json!({
-        "name": desk.as_ref().map_or(ANONYMOUS, |desk| &desk.name),
+        "name": mailbox.as_ref().map_or(ANONYMOUS, |mailbox| &mailbox.name),
         "group": group,
         "cwd": cwd.to_string_lossy(),
-        "model": attends_as.unwrap_or("intercom"),
-        "status": if attends_as.is_some() { "listening" } else { "command" },
+        "model": listed_as.unwrap_or("intercom"),
+        "status": if listed_as.is_some() { "listening" } else { "command" },
         "pid": std::process::id(),
         "startedAt": now,
         "lastActivity": now,
     });
-    json!({"session": session, "hidden": attends_as.is_none(), "desk": desk.as_ref().map(|desk| &desk.group)})
+    json!({"session": session, "hidden": listed_as.is_none(), "desk": mailbox.as_ref().map(|mailbox| &mailbox.group)})
         .to_string()
 }

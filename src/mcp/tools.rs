@@ -80,11 +80,11 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(env: Environment, desk: NamedMailbox) -> Self {
+    pub fn new(env: Environment, mailbox: NamedMailbox) -> Self {
         let identity = Identity {
-            group: desk.group.clone(),
-            desk: Some(desk),
-            attends_as: Some("intercom mcp"),
+            group: mailbox.group.clone(),
+            mailbox: Some(mailbox),
+            listed_as: Some("intercom mcp"),
         };
         Self {
             env,
@@ -167,7 +167,7 @@ impl Agent {
                 attachments,
             } => {
                 let line = self.line().await?;
-                let name = line.identity.desk.as_ref().map(|desk| &*desk.name);
+                let name = line.identity.mailbox.as_ref().map(|mailbox| &*mailbox.name);
                 let origin = replies::find(&Paths::of(&self.env), &message_id, name, None)?;
                 let draft = draft(origin.sender.id.unwrap_or_default(), text, attachments)?;
                 json!(
@@ -241,7 +241,7 @@ impl Agent {
             () = tokio::time::sleep(wait), if !wait.is_zero() => {}
             () = has_left, if !wait.is_zero() => return Err(Code::Aborted.error("The host has gone")),
         }
-        line.take(bytes, reply_to).await
+        line.fetch(bytes, reply_to).await
     }
 
     async fn join(&self, group: Option<&str>, name: Option<&str>) -> Result<(), Error> {
@@ -250,17 +250,17 @@ impl Agent {
         if let Some(group) = group {
             wanted.group = group::joinable(Some(&group.into()))?.to_string();
         }
-        if let Some((name, desk)) = name
-            .zip(wanted.desk.as_mut())
-            .filter(|(name, desk)| !desk.is_called(name))
+        if let Some((name, mailbox)) = name
+            .zip(wanted.mailbox.as_mut())
+            .filter(|(name, mailbox)| !mailbox.is_called(name))
         {
-            *desk = NamedMailbox {
+            *mailbox = NamedMailbox {
                 name: NamedMailbox::check_name(name)?,
                 group: wanted.group.clone(),
             };
         }
         match self.current() {
-            Some(line) if wanted.desk == identity.desk => line.join(&wanted.group).await?,
+            Some(line) if wanted.mailbox == identity.mailbox => line.join(&wanted.group).await?,
             old => {
                 self.open(wanted.clone()).await?;
                 if let Some(old) = old {
@@ -275,7 +275,7 @@ impl Agent {
     async fn describe(&self) -> Result<Value, Error> {
         let (line, identity) = (self.line().await?, self.identity.lock().await);
         Ok(
-            json!({"id": line.id, "name": identity.desk.as_ref().map(|desk| &desk.name), "group": identity.group}),
+            json!({"id": line.id, "name": identity.mailbox.as_ref().map(|mailbox| &mailbox.name), "group": identity.group}),
         )
     }
 

@@ -69,7 +69,7 @@ impl Transport<RoleServer> for Stdio {
         async move {
             sending
                 .await
-                .map(|()| batch.into_iter().for_each(Batch::clear))
+                .map(|()| batch.into_iter().for_each(Batch::ack))
         }
     }
 

@@ -79,7 +79,7 @@ pub async fn hand_over(mut batch: Batch, is_json: bool) -> Outcome {
     let print_all = move || {
         while let Some(message) = batch.messages.first() {
             print(message, is_json)?;
-            batch.clear_first();
+            batch.ack_first();
         }
         Ok(())
     };

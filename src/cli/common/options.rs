@@ -133,8 +133,8 @@ impl Context {
             &self.env,
             Identity {
                 group,
-                desk,
-                attends_as: None,
+                mailbox: desk,
+                listed_as: None,
             },
         )
         .await

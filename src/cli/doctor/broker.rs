@@ -12,7 +12,7 @@ use super::Report;
 use crate::cli::runtime;
 use crate::client::BrokerInfo;
 use crate::driver::Destination;
-use crate::driver::async_client::{AsyncClient, LINK_MODEL, Row};
+use crate::driver::async_client::{AsyncClient, BRIDGE_MODEL, Row};
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
 use crate::os::paths::Paths;
@@ -139,7 +139,7 @@ fn ask_broker(env: &Environment) -> Result<(Option<BrokerInfo>, Vec<Row>), Error
 fn check_links(rows: &[Row], report: &mut Report) {
     for link in rows
         .iter()
-        .filter(|row| row.model == LINK_MODEL && !row.is_listed)
+        .filter(|row| row.model == BRIDGE_MODEL && !row.is_listed)
     {
         let status = link.status.as_deref().unwrap_or_default();
         let state = format!(

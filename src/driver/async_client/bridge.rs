@@ -5,7 +5,7 @@ use crate::error::Error;
 use crate::wire::write::Json;
 
 /// In the place of a gateway's model.
-pub const LINK_MODEL: &str = "intercom link";
+pub const BRIDGE_MODEL: &str = "intercom link";
 
 impl AsyncClient {
     /// Waits for `relay` frames.

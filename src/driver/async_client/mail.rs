@@ -1,4 +1,4 @@
-//! Taking a desk's mail. A letter stays in the broker's store until whoever took it says that it was handed over.
+//! Taking a mailbox's mail. A letter stays in the broker's store until whoever took it says that it was handed over.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::driver::Connection;
 use crate::error::Error;
 use crate::wire::native::Unread;
 
-/// Messages that are being handed over. Dropped before [`Self::clear`], they can be taken again.
+/// Messages that are being handed over. Dropped before [`Self::ack`], they can be taken again.
 pub struct Batch {
     /// The oldest first.
     pub messages: Vec<Message>,
@@ -19,14 +19,14 @@ pub struct Batch {
 
 impl Batch {
     /// The messages have been handed over, and the broker can let go of them.
-    pub fn clear(mut self) {
+    pub fn ack(mut self) {
         let names = self.messages.drain(..).filter_map(|message| message.mail);
         self.connection
             .call(|client, _| names.for_each(|mail| client.collect(&mail)));
     }
 
-    /// Like [`Self::clear`], for the first message alone.
-    pub fn clear_first(&mut self) {
+    /// Like [`Self::ack`], for the first message alone.
+    pub fn ack_first(&mut self) {
         if let Some(mail) = self.messages.remove(0).mail {
             self.connection.call(|client, _| client.collect(&mail));
         }
@@ -49,8 +49,8 @@ impl Drop for Batch {
 
 impl AsyncClient {
     /// The oldest messages, or those that reply to one: about this many bytes, but at least one if there is any.
-    pub async fn take(&self, bytes: u64, reply_to: Option<&str>) -> Result<Batch, Error> {
-        let _turn = self.taking.lock().await;
+    pub async fn fetch(&self, bytes: u64, reply_to: Option<&str>) -> Result<Batch, Error> {
+        let _turn = self.fetching.lock().await;
         let mut batch = self.drain(bytes, reply_to);
         while batch.messages.is_empty() && self.has_named_mailboxes() {
             self.call(|client, now| client.take(bytes, reply_to, now))
@@ -61,19 +61,19 @@ impl AsyncClient {
                 break;
             }
         }
-        if let Some(desk) = self
+        if let Some(mailbox) = self
             .identity
-            .desk
+            .mailbox
             .as_ref()
             .filter(|_| !batch.messages.is_empty())
-            && let Err(problem) = replies::note(&self.destination.paths, desk, &batch.messages)
+            && let Err(problem) = replies::note(&self.destination.paths, mailbox, &batch.messages)
         {
             tracing::warn!("{problem}. These messages cannot be answered by their ids.");
         }
         Ok(batch)
     }
 
-    /// Like [`Self::take`], but waits for a message until `is_over` says so. That is asked whenever the mail changes.
+    /// Like [`Self::fetch`], but waits for a message until `is_over` says so. That is asked whenever the mail changes.
     pub async fn receive(
         &self,
         bytes: u64,
@@ -82,7 +82,7 @@ impl AsyncClient {
     ) -> Result<Batch, Error> {
         loop {
             let (seen, was_over) = (self.state.borrow().mail_changes, is_over());
-            let batch = self.take(bytes, reply_to).await?;
+            let batch = self.fetch(bytes, reply_to).await?;
             if was_over || !batch.messages.is_empty() {
                 return Ok(batch);
             }

@@ -1,4 +1,4 @@
-//! `replies.db`: who sent each message that a desk was handed, so that a later process can answer it by its id.
+//! `replies.db`: who sent each message that a mailbox was handed, so that a later process can answer it by its id.
 
 use rusqlite::{Connection, Row, params};
 
@@ -26,18 +26,29 @@ pub struct Origin {
     /// Its whole id.
     pub id: String,
     /// Who got it.
-    pub desk: NamedMailbox,
+    pub mailbox: NamedMailbox,
     /// Who sent it.
     pub sender: Party,
     /// From which group.
     pub group: String,
 }
 
-pub(super) fn note(paths: &Paths, desk: &NamedMailbox, messages: &[Message]) -> Result<(), Error> {
+pub(super) fn note(
+    paths: &Paths,
+    mailbox: &NamedMailbox,
+    messages: &[Message],
+) -> Result<(), Error> {
     with_db(paths, |db| {
         let db = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
         for Message { id, from, .. } in messages {
-            let values = params![id, desk.name, desk.group, from.id, from.name, from.group];
+            let values = params![
+                id,
+                mailbox.name,
+                mailbox.group,
+                from.id,
+                from.name,
+                from.group
+            ];
             db.prepare_cached("REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?)")?
                 .execute(values)?;
         }
@@ -49,12 +60,12 @@ pub(super) fn note(paths: &Paths, desk: &NamedMailbox, messages: &[Message]) -> 
     })
 }
 
-/// The one message that has this id, or an id that starts with these 8 or more characters. `desk` and `sender`
+/// The one message that has this id, or an id that starts with these 8 or more characters. `mailbox` and `sender`
 /// narrow the choice.
 pub fn find(
     paths: &Paths,
     id: &str,
-    desk: Option<&str>,
+    mailbox: Option<&str>,
     sender: Option<&str>,
 ) -> Result<Origin, Error> {
     let query = "SELECT * FROM messages WHERE id = ?1 OR (length(?2) >= 8 AND substr(id, 1, length(?2)) = ?2) OR id = ?2";
@@ -69,7 +80,7 @@ pub fn find(
     } else {
         Vec::new()
     };
-    found.retain(|it| desk.is_none_or(|name| it.desk.is_called(name)));
+    found.retain(|it| mailbox.is_none_or(|name| it.mailbox.is_called(name)));
     found.retain(|it| sender.is_none_or(|sender| it.sender.is_called(sender)));
     if found.iter().any(|it| it.id == id) {
         found.retain(|it| it.id == id);
@@ -80,7 +91,7 @@ pub fn find(
                 "{} from {} to {}",
                 it.id,
                 it.sender.id.as_deref().unwrap_or_default(),
-                it.desk.name
+                it.mailbox.name
             )
         };
         let choices: Vec<_> = found.iter().map(describe).collect();
@@ -97,7 +108,7 @@ pub fn find(
 fn origin(row: &Row<'_>) -> rusqlite::Result<Origin> {
     Ok(Origin {
         id: row.get("id")?,
-        desk: NamedMailbox {
+        mailbox: NamedMailbox {
             name: row.get("desk")?,
             group: row.get("desk_group")?,
         },
@@ -152,12 +163,12 @@ mod tests {
         .unwrap();
         let Origin {
             id,
-            desk,
+            mailbox,
             sender,
             group,
         } = find(&paths, "01234567", Some("Bot"), Some("ALICE")).unwrap();
         assert_eq!(
-            [id, desk.name, desk.group, sender.id.unwrap(), group],
+            [id, mailbox.name, mailbox.group, sender.id.unwrap(), group],
             ["0123456789", "bot", "home", "s1", "away"]
         );
 
