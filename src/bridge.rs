@@ -21,7 +21,6 @@ use std::time::Duration;
 use async_nats::{Request, Subscriber};
 use futures_util::StreamExt as _;
 use futures_util::future::try_join_all;
-use serde_json::json;
 use tokio::sync::{Mutex, mpsc};
 
 use self::format::{Instance, Stamp};
@@ -31,7 +30,7 @@ pub use self::nats::Access;
 use self::nats::Nats;
 use self::presence::Machine;
 use self::proxies::Proxies;
-use crate::driver::async_client::{AsyncClient, BRIDGE_MODEL};
+use crate::driver::async_client::{AsyncClient, BRIDGE_MODEL, SessionInfo};
 use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::os::environment::Environment;
@@ -150,15 +149,16 @@ impl<'a> Bridge<'a> {
         machine: &'a str,
         group: &'a str,
     ) -> Result<Self, Error> {
-        let session = json!({
-            "name": format!("@{machine}"), "group": group, "cwd": "", "model": BRIDGE_MODEL, "status": "connected",
-            "pid": std::process::id(), "startedAt": instance.0, "lastActivity": instance.0,
-        });
-        let gateway = AsyncClient::open_as(
-            env,
-            &json!({"session": session, "hidden": true, "gateway": true}),
-        )
-        .await?;
+        let session = SessionInfo {
+            name: Some(format!("@{machine}")),
+            group: group.into(),
+            cwd: String::new(),
+            model: BRIDGE_MODEL.into(),
+            status: Some("connected".into()),
+            pid: std::process::id(),
+            started_at: instance.0,
+        };
+        let gateway = AsyncClient::open_bridge(env, &session).await?;
         gateway.require_named_mailboxes("A link")?;
         let (subjects, (machines, stand_ins, in_step)) =
             (Subjects::new(group, machine), Default::default());

@@ -11,6 +11,7 @@ mod event;
 mod inbox;
 mod message_ids;
 mod pending;
+mod registration;
 pub mod reply_tracker;
 mod resume;
 mod send;
@@ -21,11 +22,12 @@ use uuid::Uuid;
 
 use self::asks::Asks;
 use self::copies::Copies;
-pub use self::event::{Answer, BrokerInfo, Event, SendResult};
+pub use self::event::{Answer, BrokerInfo, Event, Relay, SendResult};
 use self::inbox::Inbox;
 use self::message_ids::MessageIds;
 pub use self::pending::CallId;
 use self::pending::{Awaited, Pending};
+pub use self::registration::Role;
 use self::resume::ResumeState;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
@@ -329,7 +331,11 @@ impl Client {
             Reply::Rewind { copies } => self.handle_rewind(copies, now),
             Reply::Supervisor(id) => self.set_supervisor(id.owned()),
             Reply::Ignored => {}
-            Reply::Relay(frame) => self.events.push(Event::Relay(Json::of(frame))),
+            Reply::Relay(frame) => {
+                if let Some(relay) = Relay::read(frame) {
+                    self.events.push(Event::Relay(relay));
+                }
+            }
             Reply::Changed => self.events.push(Event::Changed),
             Reply::Taken(request_id) => self.handle_taken(&request_id),
             Reply::Mail { unread, reply_to } => {

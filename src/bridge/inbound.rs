@@ -127,14 +127,8 @@ impl Bridge<'_> {
             message,
         } in parcels
         {
-            let args = format!(r#"{{"to":{},"message":{message}}}"#, json!(to));
             let stand_in = self.stand_in_for(machine, from, *listed && is_live).await;
-            calls.push(stand_in.and_then(|line| {
-                Ok((
-                    line.start_call(|client, now| client.send(&args, false, now))?,
-                    line,
-                ))
-            }));
+            calls.push(stand_in.and_then(|line| Ok((line.forward(to, message.get())?, line))));
         }
         let mut outcomes = Vec::new();
         for call in calls {

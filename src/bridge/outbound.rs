@@ -16,10 +16,9 @@ use super::format::{Batch, Envelope, Peer, Refusal, Stamp, encode};
 use super::held::JetStreamError;
 use super::names::Target;
 use crate::address::target::NOT_FOUND;
+use crate::client::Relay;
 use crate::driver::async_client::Row;
 use crate::error::{Code, Error};
-use crate::wire::json;
-use crate::wire::write::Json;
 
 /// How long a message is tried for. Its sender gives up after 10 s.
 const PATIENCE: Duration = Duration::from_secs(6);
@@ -92,20 +91,17 @@ impl Bridge<'_> {
     }
 
     /// The item for one of the broker's `relay` frames, unless it is refused here and now.
-    fn admit(&self, relay: &Json) -> Option<(String, Item)> {
-        let relay = json::decode(relay.as_bytes());
-        let keys = ["ticket", "from", "listed", "to", "known", "message"];
-        let [ticket, from, listed, to, known, message] = json::fields(&relay, keys).ok()?;
-        let (ticket, to) = (ticket.lossy(), to.lossy()?);
-        let Some(target) = Target::parse(&to).filter(|target| target.machine != self.machine)
+    fn admit(&self, relay: &Relay) -> Option<(String, Item)> {
+        let ticket = relay.ticket.clone();
+        let Some(target) = Target::parse(&relay.to).filter(|target| target.machine != self.machine)
         else {
             return self.refuse(ticket, &Code::NotFound.error(NOT_FOUND));
         };
         let parcel = Envelope {
-            from: Peer::of(&Row::read(&Json::of(from))?),
-            listed: listed.is_true(),
+            from: Peer::of(&Row::read(&relay.from)?),
+            listed: relay.is_listed,
             to: target.local.into(),
-            message: RawValue::from_string(message.raw().into()).ok()?,
+            message: RawValue::from_string(relay.message.clone().into_string()).ok()?,
         };
         let (item, limit) = (Item::notice(&parcel), self.server.client.max_payload());
         if item.parcel.get().len() + ENVELOPE_BYTES > limit {
@@ -114,10 +110,7 @@ impl Bridge<'_> {
             );
             return self.refuse(ticket, &Code::TooLarge.error(problem));
         }
-        let (is_ask, is_known) = (
-            message.fields(["expectsReply"])[0].is_true(),
-            known.is_true() || target.is_id,
-        );
+        let (is_ask, is_known) = (relay.is_ask, relay.is_known || target.is_id);
         Some((
             target.machine,
             Item {

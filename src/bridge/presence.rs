@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use async_nats::{Message, Subscriber};
 use futures_util::StreamExt as _;
-use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::cycles::Suspects;
 use super::format::{Edge, Peer, Roster, encode};
 use super::names::{Subjects, Target};
 use super::{Bridge, name_in_use};
-use crate::driver::async_client::Row;
+use crate::address::presence::Presence;
+use crate::driver::async_client::{Row, Scope};
 use crate::error::{Code, Error};
 
 const BEAT: Duration = Duration::from_secs(1);
@@ -56,7 +56,10 @@ impl Bridge<'_> {
             }
             if state != self.state() {
                 state = self.state();
-                self.gateway.update_presence(&json!({"status": state}));
+                self.gateway.update_presence(Presence {
+                    status: Some(state.clone().into()),
+                    ..Presence::default()
+                });
             }
         }
     }
@@ -110,7 +113,7 @@ impl Bridge<'_> {
 
     /// Returns the local sessions, unless the broker does not answer.
     async fn publish_roster(&self) -> Option<Vec<Row>> {
-        let rows = self.gateway.list(false).await.ok()?;
+        let rows = self.gateway.list(Scope::OwnGroup).await.ok()?;
         let sessions = rows
             .iter()
             .filter(|row| row.is_listed)
@@ -158,7 +161,7 @@ impl Bridge<'_> {
                 .get(&name)
                 .is_some_and(|known| known.roster.instance == roster.instance)
             {
-                let rows = self.gateway.list(false).await.unwrap_or_default();
+                let rows = self.gateway.list(Scope::OwnGroup).await.unwrap_or_default();
                 self.drop_machine(&name, &rows, "its link was stopped");
             }
             return Ok(());

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::Bridge;
 use super::format::Peer;
 use super::names::stand_in_id;
-use crate::driver::async_client::AsyncClient;
+use crate::address::presence::Presence;
+use crate::driver::async_client::{AsyncClient, ProxyIdentity, SessionInfo};
 use crate::error::{Code, Error};
 use crate::os::clock;
 
@@ -95,15 +95,11 @@ impl Bridge<'_> {
                 .filter(|name| !name.trim().is_empty())
                 .map(|name| format!("{}@{machine}", name.trim()))
         };
-        let presence = || {
-            let mut presence = json!({"model": peer.model});
-            name()
-                .into_iter()
-                .for_each(|name| presence["name"] = name.into());
-            peer.status
-                .iter()
-                .for_each(|status| presence["status"] = status.as_str().into());
-            presence
+        let presence = || Presence {
+            name: name().map(Into::into),
+            status: peer.status.clone().map(Into::into),
+            model: Some(peer.model.clone().into()),
+            group: None,
         };
         if let Some(known) = stand_ins
             .0
@@ -111,7 +107,7 @@ impl Bridge<'_> {
             .filter(|known| !known.line.is_closed())
         {
             if known.peer != *peer {
-                known.line.update_presence(&presence());
+                known.line.update_presence(presence());
                 known.peer = peer.clone();
             }
             known.needed_at = Instant::now();
@@ -122,20 +118,22 @@ impl Bridge<'_> {
                 "A link takes {MAX_STAND_INS} remote sessions at most"
             )));
         }
-        let (mut session, now) = (presence(), clock::now().unix);
-        for (field, value) in [
-            ("group", json!(self.group)),
-            ("cwd", json!(peer.cwd)),
-            ("pid", json!(0)),
-            ("startedAt", json!(now)),
-            ("lastActivity", json!(now)),
-        ] {
-            session[field] = value;
-        }
-        // The broker drops repeats by this token, so it is the same for each stand-in of one session.
-        let token = format!("remote {}@{machine}", peer.id);
-        let registration = json!({"session": session, "hidden": !is_listed, "remote": stand_in_id(&peer.id, machine), "supervisorOwnerToken": token});
-        let line = Arc::new(AsyncClient::open_at(&self.gateway.destination, &registration).await?);
+        let session = SessionInfo {
+            name: name(),
+            group: self.group.into(),
+            cwd: peer.cwd.clone(),
+            model: peer.model.clone(),
+            status: peer.status.clone(),
+            pid: 0,
+            started_at: clock::now().unix,
+        };
+        let proxy = ProxyIdentity {
+            id: stand_in_id(&peer.id, machine),
+            owner_token: format!("remote {}@{machine}", peer.id),
+            is_listed,
+        };
+        let line =
+            Arc::new(AsyncClient::open_proxy(&self.gateway.destination, &session, proxy).await?);
         stand_ins.0.insert(
             key,
             Proxy {

@@ -11,7 +11,7 @@ use super::common::options::Context;
 use super::common::terminal::{self, one_line};
 use super::common::{message, times};
 use crate::address::target::name_key;
-use crate::driver::async_client::Row;
+use crate::driver::async_client::{Row, Scope};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  intercom list\n  intercom list --all --json")]
@@ -23,7 +23,12 @@ pub struct Args {
 
 pub async fn run(args: &Args, context: &Context) -> Outcome {
     let line = context.visit(None).await?;
-    let rows = line.list(args.all).await;
+    let scope = if args.all {
+        Scope::AllGroups
+    } else {
+        Scope::OwnGroup
+    };
+    let rows = line.list(scope).await;
     message::leave(&line).await;
     let mut rows = rows?;
     rows.sort_by(|a, b| a.group.cmp(&b.group));

@@ -14,7 +14,7 @@ use super::common::failure::{Failure, Outcome};
 use super::common::options::Context;
 use super::common::{message, signals, terminal};
 use super::log;
-use crate::driver::async_client::{AsyncClient, Row};
+use crate::driver::async_client::{AsyncClient, Row, Scope};
 use crate::error::Error;
 use crate::os::paths::Paths;
 use crate::server::history::Reader;
@@ -45,8 +45,12 @@ pub async fn run(context: &Context) -> Outcome {
 }
 
 async fn sessions(line: &AsyncClient, context: &Context) -> Result<Vec<Row>, Error> {
-    line.list(context.named_groups.is_empty() && line.has_named_mailboxes())
-        .await
+    let scope = if context.named_groups.is_empty() && line.has_named_mailboxes() {
+        Scope::AllGroups
+    } else {
+        Scope::OwnGroup
+    };
+    line.list(scope).await
 }
 
 async fn stream(line: &AsyncClient, context: &Context) -> Outcome {

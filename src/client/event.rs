@@ -37,7 +37,7 @@ pub enum Event {
     /// The mail that waits at the session's desk has changed.
     Mail(Unread),
     /// For a gateway: a `relay` frame.
-    Relay(Json),
+    Relay(Relay),
     /// For a gateway: a local session has come, changed or gone.
     Changed,
     /// A session has entered the group.
@@ -50,6 +50,41 @@ pub enum Event {
     Error(Error),
     /// The session is over, or never began, for this reason. Always the last event.
     Closed(Error),
+}
+
+/// A local session's message for another machine.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Relay {
+    /// Names the message in `Client::settle_relay`. Absent if nobody waits for the outcome.
+    pub ticket: Option<String>,
+    /// The sender's session record.
+    pub from: Json,
+    /// Whether the sender is listed.
+    pub is_listed: bool,
+    /// The target, with its machine.
+    pub to: String,
+    /// Whether the broker has seen the target.
+    pub is_known: bool,
+    /// Whether the sender waits for a reply.
+    pub is_ask: bool,
+    /// The message as its sender wrote it.
+    pub message: Json,
+}
+
+impl Relay {
+    pub(super) fn read(frame: Value<'_>) -> Option<Self> {
+        let [ticket, from, listed, to, known, message] =
+            frame.fields(["ticket", "from", "listed", "to", "known", "message"]);
+        Some(Self {
+            ticket: ticket.lossy(),
+            from: Json::of(from),
+            is_listed: listed.is_true(),
+            to: to.lossy()?,
+            is_known: known.is_true(),
+            is_ask: message.fields(["expectsReply"])[0].is_true(),
+            message: Json::of(message),
+        })
+    }
 }
 
 /// What our broker says about itself.

@@ -10,22 +10,23 @@ use std::collections::{HashMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Mutex, Notify, watch};
 
-pub use self::bridge::BRIDGE_MODEL;
+pub use self::bridge::{BRIDGE_MODEL, ProxyIdentity};
 pub use self::mail::Batch;
-pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, Status, Wait};
+pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, SessionInfo, Status, Wait};
 use super::{Connection, Destination};
+use crate::address::presence::Presence;
 use crate::address::target::name_key;
-use crate::client::{Answer, BrokerInfo, CallId, Client, Event};
+use crate::client::{Answer, BrokerInfo, CallId, Client, Event, Relay, Role};
 use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::os::environment::Environment;
 use crate::os::spawn::Launch;
 use crate::time::Now;
 use crate::wire::native::Unread;
-use crate::wire::write::Json;
+use crate::wire::write::{Json, object};
 
 /// What a sender without a name of its own is called.
 const ANONYMOUS: &str = "cli";
@@ -71,16 +72,52 @@ pub struct Identity {
 }
 
 impl Identity {
-    fn of(registration: &Value) -> Self {
-        let group = registration["session"]["group"]
-            .as_str()
-            .unwrap_or_default();
+    /// That of a session with no named mailbox.
+    fn of(session: &SessionInfo) -> Self {
         Self {
-            group: group.into(),
+            group: session.group.clone(),
             mailbox: None,
             listed_as: None,
         }
     }
+
+    fn role(&self) -> Role {
+        let listed = self.listed_as.is_some();
+        match &self.mailbox {
+            Some(mailbox) => Role::Consumer {
+                mailbox_group: mailbox.group.clone().into(),
+                listed,
+            },
+            None if listed => Role::Agent,
+            None => Role::Command,
+        }
+    }
+
+    fn session(&self) -> SessionInfo {
+        let name = self.mailbox.as_ref().map_or(ANONYMOUS, |it| &it.name);
+        let cwd = std::env::current_dir().unwrap_or_default();
+        let status = match self.listed_as {
+            Some(_) => "listening",
+            None => "command",
+        };
+        SessionInfo {
+            name: Some(name.into()),
+            group: self.group.clone(),
+            cwd: cwd.to_string_lossy().into(),
+            model: self.listed_as.unwrap_or("intercom").into(),
+            status: Some(status.into()),
+            pid: std::process::id(),
+            started_at: clock::now().unix,
+        }
+    }
+}
+
+/// Which sessions a listing covers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Scope {
+    OwnGroup,
+    AllGroups,
 }
 
 /// A connected session.
@@ -108,7 +145,7 @@ struct State {
     unread: Unread,
     /// Grows whenever there may be more to take.
     mail_changes: u64,
-    relays: Vec<Json>,
+    relays: Vec<Relay>,
     has_changed: bool,
     end: Option<Error>,
 }
@@ -143,25 +180,17 @@ impl State {
 impl AsyncClient {
     /// Starts a broker if none runs, and registers.
     pub async fn open(env: &Environment, identity: Identity) -> Result<Self, Error> {
-        Self::start_and_connect(env, &registration(&identity), &identity).await
+        let registration = registration(&identity.session(), identity.role(), None);
+        Self::start_and_connect(env, &registration, &identity).await
     }
 
-    /// Starts a broker if none runs, and registers as [`Client::new`] is told to.
-    pub async fn open_as(env: &Environment, registration: &Value) -> Result<Self, Error> {
-        Self::start_and_connect(env, &registration.to_string(), &Identity::of(registration)).await
-    }
-
-    /// Registers with a broker that is running.
-    pub async fn open_at(
+    /// Registers an unlisted session with a broker that is running.
+    pub async fn open_unlisted(
         destination: &Arc<Destination>,
-        registration: &Value,
+        session: &SessionInfo,
     ) -> Result<Self, Error> {
-        Self::connect(
-            destination,
-            &registration.to_string(),
-            &Identity::of(registration),
-        )
-        .await
+        let registration = registration(session, Role::Command, None);
+        Self::connect(destination, &registration, &Identity::of(session)).await
     }
 
     async fn start_and_connect(
@@ -246,7 +275,8 @@ impl AsyncClient {
     }
 
     /// The session's group, or every group.
-    pub async fn list(&self, all: bool) -> Result<Vec<Row>, Error> {
+    pub async fn list(&self, scope: Scope) -> Result<Vec<Row>, Error> {
+        let all = scope == Scope::AllGroups;
         if all {
             self.require_named_mailboxes("Listing every group")?;
         }
@@ -274,10 +304,11 @@ impl AsyncClient {
     }
 
     /// Changes any of the session's name, status and model.
-    pub fn update_presence(&self, update: &Value) {
+    pub fn update_presence(&self, update: Presence) {
+        let update = Json::of(object(|fields| update.write(fields))).into_string();
         _ = self
             .connection
-            .call(|client, now| client.update_presence(&update.to_string(), now));
+            .call(|client, now| client.update_presence(&update, now));
     }
 
     /// Whether the session is over.
@@ -301,14 +332,6 @@ impl AsyncClient {
         start: impl FnOnce(&mut Client, Now) -> Result<CallId, Error>,
     ) -> Result<Answer, Error> {
         self.result(self.connection.call(start)?).await
-    }
-
-    /// Starts a call.
-    pub fn start_call(
-        &self,
-        start: impl FnOnce(&mut Client, Now) -> Result<CallId, Error>,
-    ) -> Result<CallId, Error> {
-        self.connection.call(start)
     }
 
     /// Waits for a call's result.
@@ -336,27 +359,20 @@ async fn until<T>(
     }
 }
 
-fn registration(
-    Identity {
-        group,
-        mailbox,
-        listed_as,
-    }: &Identity,
-) -> String {
-    let (now, cwd) = (
-        clock::now().unix,
-        std::env::current_dir().unwrap_or_default(),
-    );
-    let session = json!({
-        "name": mailbox.as_ref().map_or(ANONYMOUS, |mailbox| &mailbox.name),
-        "group": group,
-        "cwd": cwd.to_string_lossy(),
-        "model": listed_as.unwrap_or("intercom"),
-        "status": if listed_as.is_some() { "listening" } else { "command" },
-        "pid": std::process::id(),
-        "startedAt": now,
-        "lastActivity": now,
-    });
-    json!({"session": session, "hidden": listed_as.is_none(), "desk": mailbox.as_ref().map(|mailbox| &mailbox.group)})
-        .to_string()
+fn registration(session: &SessionInfo, role: Role, owner_token: Option<&str>) -> String {
+    Json::of(object(|it| {
+        it.add("session", session)
+            .add("supervisorOwnerToken", owner_token);
+        match &role {
+            Role::Agent => it,
+            Role::Consumer {
+                mailbox_group,
+                listed,
+            } => it.add("hidden", !listed).add("desk", mailbox_group),
+            Role::Command => it.add("hidden", true),
+            Role::Bridge => it.add("hidden", true).add("gateway", true),
+            Role::Proxy { id, listed } => it.add("hidden", !listed).add("remote", id),
+        };
+    }))
+    .into_string()
 }

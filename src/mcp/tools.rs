@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, watch};
 use super::MODEL_BYTES;
 use crate::address::group;
 use crate::driver::async_client::{
-    AsyncClient, Attachment, Batch, Draft, Identity, NamedMailbox, replies,
+    AsyncClient, Attachment, Batch, Draft, Identity, NamedMailbox, Scope, replies,
 };
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
@@ -133,7 +133,12 @@ impl Agent {
     pub async fn run(&self, call: Call) -> Result<Output, Error> {
         let result = match call {
             Call::List { all } => {
-                let sessions = self.line().await?.list(all == Some(true)).await?;
+                let scope = if all == Some(true) {
+                    Scope::AllGroups
+                } else {
+                    Scope::OwnGroup
+                };
+                let sessions = self.line().await?.list(scope).await?;
                 json!({"self": self.describe().await?, "sessions": sessions})
             }
             Call::Send {

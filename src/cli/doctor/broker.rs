@@ -5,14 +5,13 @@ use std::io::{ErrorKind, Write as _};
 use std::path::Path;
 use std::time::Duration;
 
-use serde_json::json;
 use tokio::time::timeout;
 
 use super::Report;
 use crate::cli::runtime;
 use crate::client::BrokerInfo;
 use crate::driver::Destination;
-use crate::driver::async_client::{AsyncClient, BRIDGE_MODEL, Row};
+use crate::driver::async_client::{AsyncClient, BRIDGE_MODEL, Row, Scope, SessionInfo};
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
 use crate::os::paths::Paths;
@@ -122,14 +121,13 @@ fn check_listener(
 
 /// What the broker says of itself if it is ours, and the sessions of every group if it can list those.
 fn ask_broker(env: &Environment) -> Result<(Option<BrokerInfo>, Vec<Row>), Error> {
-    let session = json!({"group": GROUP, "cwd": "", "model": "", "pid": 0, "startedAt": 0, "lastActivity": 0});
+    let session = SessionInfo {
+        group: GROUP.into(),
+        ..SessionInfo::default()
+    };
     let ask = async {
-        let line = AsyncClient::open_at(
-            &Destination::new(env, None),
-            &json!({"session": session, "hidden": true}),
-        )
-        .await?;
-        let rows = line.list(true).await.unwrap_or_default();
+        let line = AsyncClient::open_unlisted(&Destination::new(env, None), &session).await?;
+        let rows = line.list(Scope::AllGroups).await.unwrap_or_default();
         Ok((line.broker, rows))
     };
     let silent = |_| Code::Timeout.error("it does not answer, and may be stopped");

@@ -1,15 +1,62 @@
-//! What a link's gateway does with its broker.
+//! What a bridge does with its broker, through its bridge session and its proxy sessions.
 
-use super::{AsyncClient, until};
+use std::sync::Arc;
+
+use super::{AsyncClient, Identity, SessionInfo, registration, until};
+use crate::client::{CallId, Relay, Role};
+use crate::driver::Destination;
 use crate::error::Error;
+use crate::os::environment::Environment;
 use crate::wire::write::Json;
 
-/// In the place of a gateway's model.
+/// The `model` of a bridge session.
 pub const BRIDGE_MODEL: &str = "intercom link";
 
+/// Whom a proxy session stands for.
+#[derive(Debug, Clone)]
+pub struct ProxyIdentity {
+    /// The id that the remote session has on this machine.
+    pub id: String,
+    /// The broker drops repeats by this token, so it is the same for each proxy of one remote session.
+    pub owner_token: String,
+    /// Whether the proxy is in listings and broadcasts.
+    pub is_listed: bool,
+}
+
 impl AsyncClient {
-    /// Waits for `relay` frames.
-    pub async fn relays(&self) -> Result<Vec<Json>, Error> {
+    /// Starts a broker if none runs, and registers the bridge session of a group.
+    pub async fn open_bridge(env: &Environment, session: &SessionInfo) -> Result<Self, Error> {
+        let registration = registration(session, Role::Bridge, None);
+        Self::start_and_connect(env, &registration, &Identity::of(session)).await
+    }
+
+    /// Registers a proxy session with a broker that is running.
+    pub async fn open_proxy(
+        destination: &Arc<Destination>,
+        session: &SessionInfo,
+        proxy: ProxyIdentity,
+    ) -> Result<Self, Error> {
+        let role = Role::Proxy {
+            id: proxy.id.into(),
+            listed: proxy.is_listed,
+        };
+        let registration = registration(session, role, Some(&proxy.owner_token));
+        Self::connect(destination, &registration, &Identity::of(session)).await
+    }
+
+    /// Starts to send a message record from another machine, which is validated like any other.
+    /// [`Self::result`] gives its `Answer::Sent`.
+    pub fn forward(&self, to: &str, message: &str) -> Result<CallId, Error> {
+        let args = format!(
+            r#"{{"to":{},"message":{message}}}"#,
+            Json::of(to).into_string()
+        );
+        self.connection
+            .call(|client, now| client.send(&args, false, now))
+    }
+
+    /// Waits for messages to other machines.
+    pub async fn relays(&self) -> Result<Vec<Relay>, Error> {
         until(&self.state, |state| {
             Some(std::mem::take(&mut state.relays)).filter(|relays| !relays.is_empty())
         })

@@ -8,7 +8,38 @@ use crate::error::{Code, Error};
 use crate::wire::Text;
 use crate::wire::json::{self, Str, Value};
 use crate::wire::record::{self, Session};
-use crate::wire::write::Json;
+use crate::wire::write::{Json, ToJson, object};
+
+/// What a session says about itself when it registers.
+#[derive(Debug, Clone, Default)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct SessionInfo {
+    pub name: Option<String>,
+    pub group: String,
+    pub cwd: String,
+    pub model: String,
+    pub status: Option<String>,
+    pub pid: u32,
+    /// Also its first `lastActivity`.
+    pub started_at: u64,
+}
+
+impl ToJson for SessionInfo {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        object(|session| {
+            session
+                .add("name", self.name.as_deref())
+                .add("group", &*self.group)
+                .add("cwd", &*self.cwd)
+                .add("model", &*self.model)
+                .add("status", self.status.as_deref())
+                .add("pid", u64::from(self.pid))
+                .add("startedAt", self.started_at)
+                .add("lastActivity", self.started_at);
+        })
+        .write_json(out);
+    }
+}
 
 /// Text that goes with a message.
 #[derive(Debug, Clone, Serialize, Deserialize)]
