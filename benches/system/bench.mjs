@@ -14,8 +14,9 @@ const USAGE = `Usage, on Linux: npm run bench -- [OPTION]...
   --vs-client MODULE  Another client: a file that exports IntercomClient and spawnBrokerIfNeeded.
   --runtime PATH      What runs the clients; it repeats. By default this Node, and the Bun in node_modules.
   --anchors           Also nats-server and redis-server, from the PATH.
-  --only NAMES        Some of these, with commas: start, message[-200b|-16kib|-1mib], sessions[-10|-100|-1000|-10000],
-                      client[-send|-load|-spawn], queue.
+  --only NAMES        Some of these, with commas: start, memory, message[-200b|-16kib|-1mib],
+                      sessions[-10|-100|-1000|-10000], client[-send|-load|-spawn], queue.
+  --rounds N          How many rounds each median is taken from; 3 by default. Use more to see a small difference.
   --quick             One short round, for rough figures.
   --json              Every sample too.`;
 
@@ -41,6 +42,7 @@ function parseOptions() {
       "vs-client": text,
       runtime,
       only: text,
+      rounds: text,
       anchors: flag,
       quick: flag,
       json: flag,
@@ -87,7 +89,9 @@ function run({ runtime = process.execPath, script }, { input }) {
 
 const options = parseOptions();
 if (process.platform !== "linux") refuse("The figures come from /proc.");
-const effort = options.quick ? QUICK : FULL;
+const preset = options.quick ? QUICK : FULL;
+const effort = { ...preset, rounds: Number(options.rounds ?? preset.rounds) };
+if (!Number.isInteger(effort.rounds) || effort.rounds < 1) refuse("--rounds takes a whole number, 1 or more.");
 const everything = plan({
   effort,
   runtimes: options.runtime ?? [process.execPath, beside("../../node_modules/.bin/bun")].filter(existsSync),

@@ -6,7 +6,7 @@ import { KiB, MiB, rounded } from "./numbers.mjs";
 
 /**
  * @typedef {{ rounds: number, starts: number, warmUpMs: number, measureMs: number }} Effort
- * @typedef {{ figure: string, bytes: number, sessions: number }} Load
+ * @typedef {{ figure: string, gauge: "cpu" | "memory", bytes: number, sessions: number }} Load
  * @typedef {{ dialect: keyof typeof import("./dialects.mjs").DIALECTS, command: string[] }} Subject
  * @typedef {Subject & { effort: Effort, load?: Load }} ServerTrial
  * @typedef {{ effort: Effort, module: string, spawnOnly?: boolean, figure?: string }} ClientTrial
@@ -59,12 +59,21 @@ function serverMeasurements({ effort, anchors, vsBroker }) {
   });
   return [
     measurement("start", servers),
+    measurement("memory", brokers, {
+      figure: `Memory, ${rounded(MAX_OTHER_SESSIONS)} sessions, after traffic, MiB`,
+      gauge: "memory",
+      bytes: SMALL_BYTES,
+      sessions: MAX_OTHER_SESSIONS,
+    }),
     ...Object.entries(SIZES).map(([size, bytes]) => {
-      const load = { figure: `CPU per message, ${size}, µs`, bytes, sessions: 2 };
+      /** @type {Load} */
+      const load = { figure: `CPU per message, ${size}, µs`, gauge: "cpu", bytes, sessions: 2 };
       return measurement(`message-${size.replace(" ", "").toLowerCase()}`, servers, load);
     }),
     ...SESSION_COUNTS.map((sessions) => {
-      const load = { figure: `CPU per send by name, ${rounded(sessions)} sessions, µs`, bytes: SMALL_BYTES, sessions };
+      const figure = `CPU per send by name, ${rounded(sessions)} sessions, µs`;
+      /** @type {Load} */
+      const load = { figure, gauge: "cpu", bytes: SMALL_BYTES, sessions };
       return measurement(`sessions-${sessions}`, sessions > MAX_OTHER_SESSIONS ? ours : brokers, load);
     }),
   ];

@@ -59,7 +59,7 @@ async function addBystanders(broker, dir, count) {
 }
 
 /** @param {import("./plan.mjs").Load} load */
-function cpuPerMessage({ figure, bytes, sessions }) {
+function underLoad({ figure, gauge, bytes, sessions }) {
   return withSubject(async (server, dialect, dir) => {
     await addBystanders(server, dir, sessions - 2);
     const traffic = new Traffic(prose(bytes));
@@ -71,8 +71,8 @@ function cpuPerMessage({ figure, bytes, sessions }) {
     await traffic.flow(post, { ...pace, ms: effort.warmUpMs });
     const cpuMicros = cpuMeter(server.pid);
     const { count } = await traffic.flow(post, { ...pace, ms: effort.measureMs });
-    return { [figure]: cpuMicros() / count };
+    return { [figure]: gauge === "memory" ? residentMiB(server.pid) : cpuMicros() / count };
   });
 }
 
-console.log(JSON.stringify(await (load ? cpuPerMessage(load) : start())));
+console.log(JSON.stringify(await (load ? underLoad(load) : start())));
