@@ -55,9 +55,9 @@ export interface SendOptions {
   replyTo?: string;
   expectsReply?: boolean;
   replyError?: string;
-  /** Makes a retry safe: one id is delivered once. A new UUID by default. */
+  /** Makes a retry safe, because a message with the same id is delivered only once. A new UUID by default. */
   messageId?: string;
-  /** Waits, for up to a minute, until the recipient's listener has had the message. */
+  /** Waits up to a minute for the recipient's ack, which says that its listener has had the message. */
   confirm?: boolean;
 }
 
@@ -74,10 +74,10 @@ export interface AskOptions {
 
 export type ReplyOptions = Omit<SendOptions, "replyTo" | "expectsReply">;
 
-/** What every error of this package has. The codes are listed in docs/api.md. */
+/** Every error of this package has a `code`. The codes are listed in docs/api.md. */
 export interface IntercomError extends Error {
   code: string;
-  /** The reply, if an ask failed because that had a `replyError`. */
+  /** The reply, if an ask failed because its reply had a `replyError`. */
   reply?: Message;
 }
 
@@ -86,11 +86,11 @@ export interface SendResult {
   delivered: boolean;
   /** Why the message was not delivered. */
   reason?: string;
-  /** The kind of `reason`, for programs. */
+  /** The same as `reason`, as a stable code for programs. The codes are listed in docs/api.md. */
   code?: string;
-  /** The recipient is away. The message is on disk and will be handed over when it returns. */
+  /** The recipient is away. The message is held on disk, and will be delivered when the recipient returns. */
   queued?: true;
-  /** `confirm` was asked for, but the recipient or the broker is an old one that gives no receipts. */
+  /** `confirm` was asked for, but the recipient or the broker is an old one that sends no acks. */
   confirmed?: false;
 }
 
@@ -117,7 +117,7 @@ export interface IntercomEvents {
   presence_update: [session: SessionInfo];
   /** A socket or protocol error. With no listener it is not thrown: `disconnected` carries it too. */
   error: [error: Error];
-  /** The link was lost and could not be restored. Not emitted after `disconnect()`. */
+  /** The connection was lost and could not be restored. Not emitted after `disconnect()`. */
   disconnected: [error: Error];
 }
 
@@ -134,7 +134,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
     supervisorOwnerToken?: string,
     messageSource?: MessageSource,
   ): Promise<void>;
-  /** Rejects what is pending, unregisters, and resolves once the link is closed. */
+  /** Rejects what is pending, unregisters, and resolves once the connection is closed. */
   disconnect(): Promise<void>;
   /** The sessions of `group`, by default this session's own, in order of registration. */
   listSessions(group?: string): Promise<SessionInfo[]>;
@@ -271,7 +271,7 @@ export interface InboundIdleClaim {
   rollbackFrom(index: number): void;
 }
 
-/** A first-in first-out queue that compares and returns the very objects that went in. */
+/** A first-in first-out queue that compares entries by identity, and returns the objects that went in. */
 export class InboundIdleQueue {
   constructor();
   get size(): number;
@@ -352,7 +352,10 @@ export class ReplyTracker {
   beginTurn(now?: number): void;
   endTurn(): void;
   reset(): void;
-  /** With `to`, a message from that sender. Without, the turn's own message or the only open ask. Else throws. */
+  /**
+   * Finds the message that a reply answers, or throws. With `to`, it is a message from that sender. Without `to`, it is
+   * the message that began this turn, or else the only open ask.
+   */
   resolveReplyTarget(options: { to?: string }, now?: number): IntercomContext;
   markReplied(replyTo: string): void;
   /** The open asks, oldest first. */
