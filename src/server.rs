@@ -110,7 +110,7 @@ pub async fn run(
     keep_alive: bool,
     stop: impl Future,
 ) -> Result<(), Error> {
-    let Some((socket_lock, listener)) = SocketLock::take(paths)? else {
+    let Some((socket_lock, listener)) = SocketLock::acquire(paths)? else {
         tracing::info!(
             "another broker is listening on {}",
             paths.socket().display()

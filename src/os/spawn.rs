@@ -84,7 +84,7 @@ pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
     files::create_dir(&paths.dir())?;
     // Whoever has the lock may fail or die, so waiting for the socket alone is not enough.
     let lock = poll(&paths, POLL_INITIAL, START_TIMEOUT, || {
-        SpawnLock::try_take(&paths)
+        SpawnLock::try_acquire(&paths)
     })?;
     if lock.is_none() || transport::is_listening(&paths.socket()) {
         return Ok(());

@@ -22,7 +22,7 @@ pub struct SpawnLock {
 
 impl SpawnLock {
     /// `None` while someone else is starting a broker.
-    pub fn try_take(paths: &Paths) -> Result<Option<Self>, Error> {
+    pub fn try_acquire(paths: &Paths) -> Result<Option<Self>, Error> {
         let (guard, lock_file) = (files::open_guard(&paths.spawn_guard())?, paths.spawn_lock());
         match guard.try_lock() {
             Ok(()) => {}

@@ -28,7 +28,7 @@ struct Connection {
     reader: FrameReader,
     alarm: Alarm,
     /// The peer takes no more output. What it sent before still counts.
-    is_deaf: bool,
+    is_write_closed: bool,
 }
 
 pub(super) async fn serve(shared: Rc<Shared>, stream: Stream) {
@@ -40,7 +40,7 @@ pub(super) async fn serve(shared: Rc<Shared>, stream: Stream) {
         stream,
         reader: FrameReader::new(MAX_REQUEST_BYTES),
         alarm: Alarm::default(),
-        is_deaf: false,
+        is_write_closed: false,
     };
     connection.set_waker(waker);
 
@@ -84,7 +84,7 @@ impl Connection {
                 }
                 Flow::Next => match pump::poll_read(&mut self.stream, &mut self.reader, cx) {
                     Poll::Ready(Ok(1..)) => {}
-                    Poll::Pending if !self.is_deaf => return Poll::Pending,
+                    Poll::Pending if !self.is_write_closed => return Poll::Pending,
                     _ => return Poll::Ready(()),
                 },
             }
@@ -98,7 +98,7 @@ impl Connection {
             let flow = match self.reader.peek() {
                 Ok(Some(payload)) => broker.handle_frame(self.id, payload, now),
                 Ok(None) => return Flow::Next,
-                Err(excess) => broker.handle_oversized(self.id, excess, now),
+                Err(error) => broker.handle_oversized(self.id, error, now),
             };
             if flow != Flow::Next {
                 return flow;
@@ -112,12 +112,12 @@ impl Connection {
         let mut wrote = false;
         loop {
             let output = broker.output(self.id);
-            let written = if self.is_deaf {
+            let written = if self.is_write_closed {
                 None
             } else {
                 pump::write(&mut self.stream, output, cx).ok()
             };
-            self.is_deaf = written.is_none();
+            self.is_write_closed = written.is_none();
             match written.unwrap_or(output.len()) {
                 0 => return wrote,
                 bytes => {

@@ -22,7 +22,7 @@ pub struct SocketLock {
 
 impl SocketLock {
     /// Starts to listen; `None` if a live broker already does.
-    pub fn take(paths: &Paths) -> Result<Option<(Self, Listener)>, Error> {
+    pub fn acquire(paths: &Paths) -> Result<Option<(Self, Listener)>, Error> {
         let (socket, pid, guard_path) = (paths.socket(), paths.pid(), paths.socket_guard());
         files::create_dir(&paths.dir())?;
         let guard = files::open_guard(&guard_path)?;

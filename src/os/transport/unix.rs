@@ -21,7 +21,7 @@ use super::{Listener, PROBE_TIMEOUT};
 use crate::os::files;
 
 /// How long a probe waits to see whether the process that let it in is dying.
-const FAREWELL_TIMEOUT: Duration = Duration::from_millis(200);
+const HANGUP_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A path short enough for a socket address, valid while this value lives.
 pub struct Address {
@@ -80,7 +80,7 @@ pub fn is_listening(path: &Path) -> bool {
         let local_socket::Stream::UdSocket(stream) = options.connect_sync()?;
         // A killed broker's socket accepts for a moment longer. A live one hangs up in turn; that one resets.
         let mut stream = UnixStream::from(OwnedFd::from(stream));
-        stream.set_read_timeout(Some(FAREWELL_TIMEOUT))?;
+        stream.set_read_timeout(Some(HANGUP_TIMEOUT))?;
         stream.shutdown(std::net::Shutdown::Write)?;
         stream.read(&mut [0])
     };

@@ -23,7 +23,7 @@ pub struct Stream {
     /// `None` once it could not be watched.
     socket: Option<AsyncFd<UnixStream>>,
     /// How many more writes must go out whole before room is no longer watched for.
-    watches_room: u32,
+    calm_writes_left: u32,
     /// A write has failed. The peer's last input may be there although the runtime has not heard of it yet.
     is_broken: bool,
     /// Writes also come from threads outside it.
@@ -37,7 +37,7 @@ impl Stream {
         let socket = register(OwnedFd::try_from(stream)?.into(), Interest::READABLE)?;
         Ok(Self {
             socket: Some(socket),
-            watches_room: 0,
+            calm_writes_left: 0,
             is_broken: false,
             runtime: Handle::current(),
         })
@@ -78,7 +78,7 @@ impl Stream {
     }
 
     fn try_write(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        if self.watches_room == 0 {
+        if self.calm_writes_left == 0 {
             match self.socket()?.get_ref().write(bytes) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     self.watch(CALM_WRITES, cx)?
@@ -86,7 +86,7 @@ impl Stream {
                 written => return Poll::Ready(written),
             }
         }
-        let calm = std::mem::replace(&mut self.watches_room, CALM_WRITES);
+        let calm = std::mem::replace(&mut self.calm_writes_left, CALM_WRITES);
         let written = loop {
             let mut guard = ready!(self.socket()?.poll_write_ready(cx))?;
             if let Ok(written) = guard.try_io(|socket| socket.get_ref().write(bytes)) {
@@ -96,7 +96,7 @@ impl Stream {
         match calm - 1 {
             _ if written < bytes.len() => {}
             0 => self.watch(0, cx)?,
-            left => self.watches_room = left,
+            left => self.calm_writes_left = left,
         }
         Poll::Ready(Ok(written))
     }
@@ -114,8 +114,8 @@ impl Stream {
             .ok_or_else(|| ErrorKind::NotConnected.into())
     }
 
-    fn watch(&mut self, watches_room: u32, cx: &mut Context<'_>) -> io::Result<()> {
-        let interest = if watches_room > 0 {
+    fn watch(&mut self, calm_writes_left: u32, cx: &mut Context<'_>) -> io::Result<()> {
+        let interest = if calm_writes_left > 0 {
             Interest::READABLE | Interest::WRITABLE
         } else {
             Interest::READABLE
@@ -123,7 +123,7 @@ impl Stream {
         let _inside = self.runtime.enter();
         // The task waits for input on the old registration.
         cx.waker().wake_by_ref();
-        self.watches_room = watches_room;
+        self.calm_writes_left = calm_writes_left;
         self.socket = self
             .socket
             .take()
@@ -151,7 +151,7 @@ mod tests {
         let socket = Some(register(ours, Interest::READABLE).unwrap());
         let mut stream = Stream {
             socket,
-            watches_room: 0,
+            calm_writes_left: 0,
             is_broken: false,
             runtime: Handle::current(),
         };
