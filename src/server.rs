@@ -37,6 +37,15 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 const HISTORY_PAUSE: Duration = Duration::from_millis(50);
 const HISTORY_BATCH_BYTES: usize = 64 * 1024;
 
+/// What the broker does once no session has been connected for a while.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WhenIdle {
+    /// The broker exits. The next client starts a new one.
+    Exit,
+    /// The broker runs until it is told to stop.
+    KeepAlive,
+}
+
 /// What the tasks of all connections share.
 struct Shared {
     broker: RefCell<Broker>,
@@ -47,10 +56,11 @@ struct Shared {
     /// Tells `pace_history` that there are lines.
     has_history: Notify,
     heap: Heap,
-    /// The deadline that `keep_time` waits for, and how to tell it of an earlier one.
+    /// The deadline that `keep_time` waits for.
     alarm_at: Cell<Option<Millis>>,
+    /// Tells `keep_time` of a deadline before `alarm_at`.
     reschedule: Notify,
-    keep_alive: bool,
+    when_idle: WhenIdle,
     is_stopping: Cell<bool>,
 }
 
@@ -64,26 +74,26 @@ impl Shared {
             }
         }
         self.store.submit(broker.take_writes());
-        match broker.history().filter(|history| !history.lines.is_empty()) {
-            Some(history) if history.is_urgent || history.lines.len() >= HISTORY_BATCH_BYTES => {
-                self.write_history(broker)
+        if let Some(history) = broker.history()
+            && !history.lines.is_empty()
+        {
+            if history.is_urgent || history.lines.len() >= HISTORY_BATCH_BYTES {
+                self.write_history(broker);
+            } else {
+                self.has_history.notify_one();
             }
-            Some(_) => self.has_history.notify_one(),
-            None => {}
         }
-        if self
-            .next_deadline(broker)
-            .is_some_and(|due| self.alarm_at.get().is_none_or(|set| due < set))
+        if let Some(due) = self.next_deadline(broker)
+            && self.alarm_at.get().is_none_or(|set| due < set)
         {
             self.reschedule.notify_one();
         }
     }
 
     fn write_history(&self, broker: &mut Broker) {
-        if let Some((writer, history)) = self
-            .history
-            .as_ref()
-            .zip(broker.history().filter(|it| !it.lines.is_empty()))
+        if let Some(writer) = &self.history
+            && let Some(history) = broker.history()
+            && !history.lines.is_empty()
         {
             writer.submit(&mut history.lines);
             history.is_urgent = false;
@@ -91,23 +101,26 @@ impl Shared {
     }
 
     fn idle_deadline(&self, broker: &Broker) -> Option<Millis> {
-        broker.idle_deadline().filter(|_| !self.keep_alive)
+        match self.when_idle {
+            WhenIdle::Exit => broker.idle_deadline(),
+            WhenIdle::KeepAlive => None,
+        }
     }
 
     fn next_deadline(&self, broker: &Broker) -> Option<Millis> {
-        self.idle_deadline(broker)
-            .into_iter()
-            .chain(broker.poll_timeout())
-            .min()
+        match (self.idle_deadline(broker), broker.poll_timeout()) {
+            (Some(idle), Some(timeout)) => Some(idle.min(timeout)),
+            (idle, timeout) => idle.or(timeout),
+        }
     }
 }
 
-/// Serves until `stop` is ready or, unless `keep_alive`, until no session has been there for a while.
+/// Serves until `stop` is ready or, with [`WhenIdle::Exit`], until no session has been there for a while.
 /// Returns at once if another broker is listening. Must run in a local runtime.
 pub async fn run(
     paths: &Paths,
     settings: Settings,
-    keep_alive: bool,
+    when_idle: WhenIdle,
     stop: impl Future,
 ) -> Result<(), Error> {
     let Some((socket_lock, listener)) = SocketLock::acquire(paths)? else {
@@ -126,9 +139,11 @@ pub async fn run(
         tracing::warn!("{problem}");
     }
     let (store, mut outcomes) = Store::start(paths.mail(), stored.is_ok())?;
-    let history = (settings.history_bytes > 0)
-        .then(|| history::Writer::start(paths, settings.history_bytes))
-        .transpose()?;
+    let history = if settings.history_bytes > 0 {
+        Some(history::Writer::start(paths, settings.history_bytes)?)
+    } else {
+        None
+    };
     let shared = Rc::new(Shared {
         history,
         has_history: Notify::new(),
@@ -143,7 +158,7 @@ pub async fn run(
         store,
         alarm_at: Cell::new(None),
         reschedule: Notify::new(),
-        keep_alive,
+        when_idle,
         is_stopping: Cell::new(false),
     });
     tracing::info!(
@@ -164,11 +179,17 @@ pub async fn run(
     // The next broker reads the store as soon as it has the socket.
     shared.store.finish();
     shared.write_history(&mut shared.broker.borrow_mut());
-    shared.history.iter().for_each(history::Writer::finish);
-    drop((socket_lock, listener));
+    if let Some(writer) = &shared.history {
+        writer.finish();
+    }
+    // The lock knows its socket by the inode, which is safe from reuse only while the listener is open.
+    drop(socket_lock);
+    drop(listener);
     tracing::info!("exiting: {why}");
     shared.is_stopping.set(true);
-    shared.wakers.borrow().iter().for_each(Waker::wake_by_ref);
+    for waker in shared.wakers.borrow().iter() {
+        waker.wake_by_ref();
+    }
     if timeout(FINAL_FLUSH, connections.join_all()).await.is_err() {
         tracing::warn!("a session had not read all that was queued for it");
     }
@@ -184,17 +205,16 @@ async fn accept(
     loop {
         let accepted = transport::accept(listener).await;
         while connections.try_join_next().is_some() {}
-        match (
-            std::mem::replace(&mut is_failing, accepted.is_err()),
-            accepted,
-        ) {
-            (_, Ok(stream)) => {
-                drop(connections.spawn_local(connection::serve(Rc::clone(shared), stream)))
+        match accepted {
+            Ok(stream) => {
+                is_failing = false;
+                connections.spawn_local(connection::serve(Rc::clone(shared), stream));
             }
-            (was_failing, Err(error)) => {
-                if !was_failing {
+            Err(error) => {
+                if !is_failing {
                     tracing::warn!("cannot accept connections: {error}");
                 }
+                is_failing = true;
                 sleep(ACCEPT_RETRY).await;
             }
         }
@@ -205,7 +225,8 @@ async fn accept(
 async fn keep_time(shared: &Shared) {
     loop {
         let deadline = {
-            let (mut broker, now) = (shared.broker.borrow_mut(), clock::now());
+            let mut broker = shared.broker.borrow_mut();
+            let now = clock::now();
             if shared
                 .idle_deadline(&broker)
                 .is_some_and(|deadline| deadline <= now.steady)

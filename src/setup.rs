@@ -22,12 +22,21 @@ use crate::server::config::Config;
 /// In every file that setup generates. A file without it is never overwritten or removed.
 const MARK: &str = "Added by `intercom setup`";
 
-/// The changes that point config.json at our broker and, unless `broker_only`, `extension` at our modules.
+/// How much of a host setup switches over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// The host starts our broker, and keeps its own modules.
+    BrokerOnly,
+    /// The host starts our broker, and its extension loads our modules.
+    BrokerAndModules,
+}
+
+/// The changes that point config.json at our broker and, if `scope` says so, `extension` at our modules.
 pub fn plan_setup(
     env: &Environment,
     package: &Package,
     extension: Option<&Extension>,
-    broker_only: bool,
+    scope: Scope,
 ) -> Result<Plan, Error> {
     let paths = Paths::of(env);
     let config = Config::read(&Config::path_in_force(env))?;
@@ -45,10 +54,13 @@ pub fn plan_setup(
             Record::new(paths.config().exists())
         }
     };
-    let switched = extension.filter(|_| !broker_only);
-    record
-        .extensions
-        .extend(switched.map(|extension| extension.dir.clone()));
+    let switched = match scope {
+        Scope::BrokerOnly => None,
+        Scope::BrokerAndModules => extension,
+    };
+    if let Some(extension) = switched {
+        record.extensions.insert(extension.dir.clone());
+    }
 
     // The record goes first, so that whatever is written after it can be undone.
     record.plan_write(&paths, &mut plan)?;
@@ -69,15 +81,15 @@ pub fn plan_setup(
 pub fn plan_undo(env: &Environment, extension: Option<&Extension>) -> Result<Plan, Error> {
     let paths = Paths::of(env);
     let record = Record::read(&paths)?;
-    let mut dirs: Vec<&PathBuf> = record
-        .iter()
-        .flat_map(|record| &record.extensions)
-        .collect();
-    dirs.extend(
-        extension
-            .map(|extension| &extension.dir)
-            .filter(|dir| !dirs.contains(dir)),
-    );
+    let mut dirs: Vec<&PathBuf> = match &record {
+        Some(record) => record.extensions.iter().collect(),
+        None => Vec::new(),
+    };
+    if let Some(extension) = extension
+        && !dirs.contains(&&extension.dir)
+    {
+        dirs.push(&extension.dir);
+    }
 
     let mut plan = Plan::default();
     for dir in dirs {

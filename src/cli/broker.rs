@@ -17,10 +17,11 @@ use crate::error::Error;
 use crate::os::environment::Environment;
 use crate::os::paths::Paths;
 use crate::os::{files, log, spawn};
-use crate::server;
 use crate::server::config::Config;
+use crate::server::{self, WhenIdle};
 
-const FLAGS: [&str; 2] = ["--keep-alive", "--detach"];
+const KEEP_ALIVE: &str = "--keep-alive";
+const DETACH: &str = "--detach";
 
 #[derive(clap::Args, Default)]
 #[command(after_help = "Examples:\n  intercom broker --keep-alive")]
@@ -48,8 +49,11 @@ impl Args {
                 .get(..2)
                 .is_some_and(|first| *first == spawn::DEFAULT_COMMAND[1..]),
         };
-        let detach = args == ["broker", "--detach"];
-        (is_plain || detach).then(|| Self {
+        let detach = args == ["broker", DETACH];
+        if !is_plain && !detach {
+            return None;
+        }
+        Some(Self {
             detach,
             ..Self::default()
         })
@@ -59,32 +63,34 @@ impl Args {
 /// The `intercom-broker` executable.
 pub fn main() -> ExitCode {
     let given: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let [keep_alive, detach] = FLAGS.map(|flag| given.iter().any(|arg| arg == flag));
-    let outcome = match given.len() == usize::from(keep_alive) + usize::from(detach) {
-        true => run_here(
-            &Args {
-                keep_alive,
-                detach,
-                script: None,
-            },
-            &Environment::current(),
-        ),
-        false => Err(Failure::Usage(
-            "intercom-broker is what `intercom broker` runs. Use that command.".into(),
-        )),
+    let args = Args {
+        keep_alive: given.iter().any(|arg| arg == KEEP_ALIVE),
+        detach: given.iter().any(|arg| arg == DETACH),
+        script: None,
     };
-    ExitCode::from(outcome.map_or_else(|failure| failure.report(false), |()| 0))
+    let known = usize::from(args.keep_alive) + usize::from(args.detach);
+    let outcome = if given.len() == known {
+        run_here(&args, &Environment::current())
+    } else {
+        Err(Failure::Usage(
+            "intercom-broker is what `intercom broker` runs. Use that command.".into(),
+        ))
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => ExitCode::from(failure.report(false)),
+    }
 }
 
 pub fn run(args: &Args, env: &Environment) -> Outcome {
     #[cfg(unix)]
-    hand_over(args, env)?;
+    exec_small_broker(args, env)?;
     run_here(args, env)
 }
 
 /// Becomes `intercom-broker`, if there is one.
 #[cfg(unix)]
-fn hand_over(args: &Args, env: &Environment) -> Result<(), Error> {
+fn exec_small_broker(args: &Args, env: &Environment) -> Result<(), Error> {
     use std::os::unix::process::CommandExt as _;
 
     let Some(small) = std::env::current_exe()
@@ -93,15 +99,14 @@ fn hand_over(args: &Args, env: &Environment) -> Result<(), Error> {
     else {
         return Ok(());
     };
-    let flags = FLAGS
-        .into_iter()
-        .zip([args.keep_alive, args.detach])
-        .filter_map(|(flag, is_set)| is_set.then_some(flag));
-    let failure = std::process::Command::new(&small)
-        .args(flags)
-        .env_clear()
-        .envs(env.iter())
-        .exec();
+    let mut command = std::process::Command::new(&small);
+    if args.keep_alive {
+        command.arg(KEEP_ALIVE);
+    }
+    if args.detach {
+        command.arg(DETACH);
+    }
+    let failure = command.env_clear().envs(env.iter()).exec();
     Err(Error::syscall("spawn", &small, &failure))
 }
 
@@ -128,24 +133,33 @@ fn run_here(args: &Args, env: &Environment) -> Outcome {
 
 fn serve(args: &Args, env: &Environment, paths: &Paths) -> Result<(), Error> {
     files::create_dir(&paths.dir())?;
+    let when_idle = if args.keep_alive {
+        WhenIdle::KeepAlive
+    } else {
+        WhenIdle::Exit
+    };
     tokio::task::LocalSet::new().block_on(&super::runtime()?, async {
-        server::run(paths, settings(env), args.keep_alive, signals::stop()?).await
+        server::run(paths, settings(env), when_idle, signals::stop()?).await
     })
 }
 
 /// A mistake in config.json must not keep agents from talking, so it is logged and the defaults apply.
 fn settings(env: &Environment) -> Settings {
-    let config = Config::read(&Config::path_in_force(env));
-    for problem in config
-        .as_ref()
-        .map_or_else(|error| vec![error.clone()], Config::broker_problems)
-    {
-        tracing::warn!("ignoring {problem}");
+    match Config::read(&Config::path_in_force(env)) {
+        Ok(config) => {
+            for problem in config.broker_problems() {
+                tracing::warn!("ignoring {problem}");
+            }
+            config.settings()
+        }
+        Err(problem) => {
+            tracing::warn!("ignoring {problem}");
+            Settings::default()
+        }
     }
-    config.map(|config| config.settings()).unwrap_or_default()
 }
 
-/// Done here because doing it between fork and exec would cost a large host a real fork.
+/// The broker detaches itself, because doing it between fork and exec would cost a large host a real fork.
 fn detach(paths: &Paths) {
     #[cfg(unix)]
     {
@@ -153,11 +167,8 @@ fn detach(paths: &Paths) {
         // SAFETY: nothing in this process has opened a descriptor yet, so none that is closed has an owner.
         unsafe { close_fds::close_open_fds(3, &[]) };
     }
-    if let Some(root) = paths
-        .agent_dir()
-        .ancestors()
-        .last()
-        .filter(|root| root.has_root())
+    if let Some(root) = paths.agent_dir().ancestors().last()
+        && root.has_root()
     {
         _ = std::env::set_current_dir(root);
     }

@@ -115,7 +115,7 @@ pub fn summary(entry: &Entry) -> String {
     let files = entry
         .attachments
         .iter()
-        .map(|(name, bytes)| format!("[{name}, {bytes} bytes]"));
+        .map(|file| format!("[{}, {} bytes]", file.name, file.bytes));
     parts.chain(files).collect::<Vec<_>>().join(" ")
 }
 

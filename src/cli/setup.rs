@@ -1,7 +1,8 @@
 //! `intercom setup`.
 
-use serde_json::json;
 use std::path::PathBuf;
+
+use serde_json::json;
 
 use super::common::failure::Outcome;
 use super::common::options::Context;
@@ -9,7 +10,7 @@ use super::common::terminal::{say, write_json};
 use crate::error::Code;
 use crate::setup::host::Extension;
 use crate::setup::package::Package;
-use crate::setup::{plan_setup, plan_undo};
+use crate::setup::{Scope, plan_setup, plan_undo};
 
 const NO_HOST: &str = "No installed Atomic was found on PATH. Name its builtin/intercom directory with \
     --extension-dir DIR, or switch the broker alone with --broker-only.";
@@ -35,24 +36,25 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Outcome {
-    let env = context.env.clone();
-    let env = &if args.pi && !context.has_agent_dir {
-        env.with_agent_dir(&context.env.pi_agent_dir())?
-    } else {
-        env
-    };
+    let mut env = context.env.clone();
+    if args.pi && !context.has_agent_dir {
+        env = env.with_agent_dir(&context.env.pi_agent_dir())?;
+    }
+    let env = &env;
     let package = Package::locate(env)?;
     let extension = if args.pi {
         None
     } else {
         Extension::find(args.extension_dir.as_deref(), env, &package)?
     };
-    let plan = match extension {
-        _ if args.undo => plan_undo(env, extension.as_ref())?,
-        None if !args.broker_only && !args.pi => {
-            return Err(Code::InvalidArgument.error(NO_HOST).into());
-        }
-        _ => plan_setup(env, &package, extension.as_ref(), args.broker_only)?,
+    let plan = if args.undo {
+        plan_undo(env, extension.as_ref())?
+    } else if args.broker_only || args.pi {
+        plan_setup(env, &package, extension.as_ref(), Scope::BrokerOnly)?
+    } else if extension.is_some() {
+        plan_setup(env, &package, extension.as_ref(), Scope::BrokerAndModules)?
+    } else {
+        return Err(Code::InvalidArgument.error(NO_HOST).into());
     };
     if !args.dry_run {
         plan.apply()?;
@@ -61,14 +63,20 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
         let changes: Vec<_> = plan.changes().iter().map(ToString::to_string).collect();
         return write_json(&json!({"changes": changes, "dryRun": args.dry_run}));
     }
-    plan.changes().iter().try_for_each(say)?;
-    say(match (plan.changes().is_empty(), args.dry_run, args.undo) {
-        (true, _, false) => "Already set up. Nothing to change.",
-        (true, _, true) => "Nothing to undo.",
-        (false, true, _) => "Dry run: nothing was changed.",
-        (false, false, false) => {
-            "Done. Restart your agents to switch them over. `intercom setup --undo` goes back."
+    for change in plan.changes() {
+        say(change)?;
+    }
+    say(if plan.changes().is_empty() {
+        if args.undo {
+            "Nothing to undo."
+        } else {
+            "Already set up. Nothing to change."
         }
-        (false, false, true) => "Done. Restart your agents to switch them back.",
+    } else if args.dry_run {
+        "Dry run: nothing was changed."
+    } else if args.undo {
+        "Done. Restart your agents to switch them back."
+    } else {
+        "Done. Restart your agents to switch them over. `intercom setup --undo` goes back."
     })
 }

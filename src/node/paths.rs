@@ -31,8 +31,8 @@ pub fn paths(env: HashMap<String, String>, agent_dir: Option<String>) -> JsPaths
         pid: string(paths.pid()),
         spawn_lock: string(paths.spawn_lock()),
         log: string(paths.log()),
-        socket: string(paths.socket_on(false)),
-        pipe: string(paths.socket_on(true)),
+        socket: string(paths.unix_socket()),
+        pipe: string(paths.named_pipe()),
     }
 }
 

@@ -27,23 +27,31 @@ pub fn instant(steady: Millis) -> tokio::time::Instant {
     (*START + Duration::from_millis(steady.min(1 << 40))).into()
 }
 
-/// Wakes a task by a deadline, and possibly sooner: a later deadline does not move the timer until it has rung.
+/// Wakes a task by a deadline, and possibly sooner: a later deadline does not move the timer until it has fired.
 #[derive(Default)]
-pub(crate) struct Alarm(Option<(Millis, Pin<Box<Sleep>>)>);
+pub(crate) struct Alarm(Option<Timer>);
+
+struct Timer {
+    deadline: Millis,
+    sleep: Pin<Box<Sleep>>,
+}
 
 impl Alarm {
     /// Makes sure of a wake-up by `deadline`, and returns the time at which it will come.
     pub fn wake_by(&mut self, deadline: Option<Millis>, cx: &mut Context<'_>) -> Option<Millis> {
-        self.0.take_if(|(set_for, timer)| {
-            timer.is_elapsed() || deadline.is_some_and(|deadline| deadline < *set_for)
-        });
-        if let (None, Some(deadline)) = (&self.0, deadline) {
-            let mut timer = Box::pin(tokio::time::sleep_until(instant(deadline)));
-            if timer.as_mut().poll(cx).is_ready() {
-                cx.waker().wake_by_ref();
+        if let Some(timer) = &self.0 {
+            let is_too_late = deadline.is_some_and(|deadline| deadline < timer.deadline);
+            if !timer.sleep.is_elapsed() && !is_too_late {
+                return Some(timer.deadline);
             }
-            self.0 = Some((deadline, timer));
         }
-        self.0.as_ref().map(|&(set_for, _)| set_for)
+        self.0 = None;
+        let deadline = deadline?;
+        let mut sleep = Box::pin(tokio::time::sleep_until(instant(deadline)));
+        if sleep.as_mut().poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
+        self.0 = Some(Timer { deadline, sleep });
+        Some(deadline)
     }
 }

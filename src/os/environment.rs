@@ -11,19 +11,21 @@ use crate::error::Error;
 use crate::wire::Text;
 
 /// The variables that name the agent directory, the first one winning.
-const AGENT_DIR_VARIABLES: [&str; 2] = ["ATOMIC_CODING_AGENT_DIR", "PI_CODING_AGENT_DIR"];
+const AGENT_DIR_VARIABLES: [&str; 2] = [ATOMIC_AGENT_DIR, PI_AGENT_DIR];
+const ATOMIC_AGENT_DIR: &str = "ATOMIC_CODING_AGENT_DIR";
+const PI_AGENT_DIR: &str = "PI_CODING_AGENT_DIR";
 
 /// A set of environment variables.
 #[derive(Debug, Clone, Default)]
 pub struct Environment(Vec<(OsString, OsString)>);
 
 impl Environment {
-    /// This process's own.
+    /// The variables of this process.
     pub fn current() -> Self {
         std::env::vars_os().collect()
     }
 
-    /// All variables.
+    /// Every variable, empty ones too.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.0.iter().map(|(name, value)| (&**name, &**value))
     }
@@ -39,11 +41,9 @@ impl Environment {
         let get = |name| self.get(name).map(OsString::from);
         let named = if cfg!(windows) {
             let on_drive = || {
-                Some(
-                    [self.get("HOMEDRIVE")?, self.get("HOMEPATH")?]
-                        .into_iter()
-                        .collect(),
-                )
+                let mut home = get("HOMEDRIVE")?;
+                home.push(get("HOMEPATH")?);
+                Some(home)
             };
             get("USERPROFILE").or_else(on_drive).or_else(|| get("HOME"))
         } else {
@@ -64,16 +64,17 @@ impl Environment {
     /// This environment, naming `dir` as the agent directory.
     pub fn with_agent_dir(mut self, dir: &Path) -> Result<Self, Error> {
         let dir = std::path::absolute(self.expand(dir)).map_err(Error::at("find", dir))?;
-        self.0
-            .retain(|(key, _)| !is_named(key, AGENT_DIR_VARIABLES[0]));
-        self.0.push((AGENT_DIR_VARIABLES[0].into(), dir.into()));
+        self.0.retain(|(key, _)| !is_named(key, ATOMIC_AGENT_DIR));
+        self.0.push((ATOMIC_AGENT_DIR.into(), dir.into()));
         Ok(self)
     }
 
     /// The agent directory as pi finds it.
     pub fn pi_agent_dir(&self) -> PathBuf {
-        self.get(AGENT_DIR_VARIABLES[1])
-            .map_or_else(|| self.home().join(".pi/agent"), PathBuf::from)
+        match self.get(PI_AGENT_DIR) {
+            Some(dir) => dir.into(),
+            None => self.home().join(".pi/agent"),
+        }
     }
 
     /// The directory that holds `intercom/`.
@@ -93,12 +94,15 @@ impl Environment {
             .iter()
             .find_map(|name| self.get_even_if_empty(name));
         let variable = variable.map(|value| Text::from(value.to_string_lossy().into_owned()));
-        group::first_named([overrides[0], overrides[1], variable.as_ref(), configured])
+        group::first_named(overrides.into_iter().chain([variable.as_ref(), configured]))
     }
 
+    /// Replaces a leading `~` with the home directory.
     fn expand(&self, path: &Path) -> PathBuf {
-        path.strip_prefix("~")
-            .map_or_else(|_| path.into(), |rest| self.home().join(rest).clean())
+        match path.strip_prefix("~") {
+            Ok(rest) => self.home().join(rest).clean(),
+            Err(_) => path.into(),
+        }
     }
 
     fn get_even_if_empty(&self, name: &str) -> Option<&OsStr> {

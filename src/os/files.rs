@@ -28,13 +28,10 @@ pub fn options() -> OpenOptions {
 
 /// Removes a file, if it is there.
 pub fn remove(path: &Path) -> io::Result<()> {
-    std::fs::remove_file(path).or_else(|error| {
-        if error.kind() == io::ErrorKind::NotFound {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
 }
 
 /// Opens a file that exists only to be locked.

@@ -32,12 +32,10 @@ pub fn append(path: &Path, line: &str) -> io::Result<()> {
         let newer = last_bytes(&mut file, MAX_BYTES as u64 / 2)?;
         file.set_len(0)?;
         file.rewind()?;
-        file.write_all(
-            newer
-                .splitn(2, |&byte| byte == b'\n')
-                .nth(1)
-                .unwrap_or_default(),
-        )?;
+        // The cut may have split a line, so the log starts again after the first line end.
+        if let Some(end) = memchr::memchr(b'\n', &newer) {
+            file.write_all(&newer[end + 1..])?;
+        }
     }
     file.write_all(line.as_bytes())
 }
@@ -54,21 +52,21 @@ pub fn tail(path: &Path, max_bytes: u64) -> String {
 
 /// The log's path and tail, for the end of an error message.
 pub fn describe(path: &Path) -> String {
-    match tail(path, MAX_BYTES as u64) {
-        tail if tail.is_empty() => format!("Broker log: {} (empty)", path.display()),
-        tail => format!(
-            "Broker log: {}\n--- broker stderr (last {} bytes) ---\n{tail}",
-            path.display(),
-            tail.len()
-        ),
+    let tail = tail(path, MAX_BYTES as u64);
+    if tail.is_empty() {
+        return format!("Broker log: {} (empty)", path.display());
     }
+    format!(
+        "Broker log: {}\n--- broker stderr (last {} bytes) ---\n{tail}",
+        path.display(),
+        tail.len()
+    )
 }
 
 fn last_bytes(file: &mut File, count: u64) -> io::Result<Vec<u8>> {
     let length = file.metadata()?.len();
     file.seek(SeekFrom::Start(length.saturating_sub(count)))?;
     let mut bytes = Vec::new();
-    file.take(count.min(length))
-        .read_to_end(&mut bytes)
-        .map(|_| bytes)
+    file.take(count.min(length)).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

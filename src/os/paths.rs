@@ -12,6 +12,15 @@ pub struct Paths {
     agent_dir: PathBuf,
 }
 
+/// The two files of the history. When the newer is full, it replaces the older.
+#[derive(Debug, Clone)]
+pub struct HistoryFiles {
+    /// The file that is only read.
+    pub older: PathBuf,
+    /// The file that is appended to.
+    pub newer: PathBuf,
+}
+
 impl Paths {
     /// The paths of this agent directory.
     pub fn new(agent_dir: impl Into<PathBuf>) -> Self {
@@ -37,28 +46,31 @@ impl Paths {
 
     /// Where the broker listens on this platform.
     pub fn socket(&self) -> PathBuf {
-        self.socket_on(cfg!(windows))
+        if cfg!(windows) {
+            self.named_pipe()
+        } else {
+            self.unix_socket()
+        }
     }
 
-    /// Where the broker listens on Windows, or on any other platform.
-    pub fn socket_on(&self, windows: bool) -> PathBuf {
-        if !windows {
-            return self.dir().join("broker.sock");
-        }
+    /// Where the broker listens on every platform but Windows.
+    pub fn unix_socket(&self) -> PathBuf {
+        self.dir().join("broker.sock")
+    }
+
+    /// Where the broker listens on Windows.
+    pub fn named_pipe(&self) -> PathBuf {
         let dir = self.agent_dir.to_string_lossy().to_ascii_lowercase();
         let words: Vec<_> = dir
             .split(|c: char| !c.is_ascii_alphanumeric())
             .filter(|word| !word.is_empty())
             .collect();
-        format!(
-            r"\\.\pipe\pi-intercom-{}",
-            if words.is_empty() {
-                "default".into()
-            } else {
-                words.join("-")
-            }
-        )
-        .into()
+        let name = if words.is_empty() {
+            "default".into()
+        } else {
+            words.join("-")
+        };
+        format!(r"\\.\pipe\pi-intercom-{name}").into()
     }
 
     /// The running broker's process id.
@@ -81,12 +93,15 @@ impl Paths {
         self.dir().join("mail.db")
     }
 
-    /// The journal's two files, the older first.
-    pub fn history(&self) -> [PathBuf; 2] {
-        ["history.1.jsonl", "history.jsonl"].map(|name| self.dir().join(name))
+    /// What `intercom log` reads.
+    pub fn history(&self) -> HistoryFiles {
+        HistoryFiles {
+            older: self.dir().join("history.1.jsonl"),
+            newer: self.dir().join("history.jsonl"),
+        }
     }
 
-    /// The senders of the messages that commands have been handed.
+    /// The senders of the messages that commands have fetched.
     pub fn replies(&self) -> PathBuf {
         self.dir().join("replies.db")
     }

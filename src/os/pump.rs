@@ -1,7 +1,6 @@
 //! Moving bytes between a socket and the codec without blocking.
 
 use std::io;
-
 use std::task::{Context, Poll};
 
 use super::transport::Stream;

@@ -53,26 +53,28 @@ impl Launch {
         let is_default =
             |command: &str| command == DEFAULT_COMMAND[0] && args == DEFAULT_COMMAND[1..];
         let is_ours = |command: &str| executable == Path::new(command) && args == ["broker"];
-        match command.filter(|command| !is_default(command) && !is_ours(command)) {
-            Some(command) => Self::Custom {
+        match command {
+            Some(command) if !is_default(&command) && !is_ours(&command) => Self::Custom {
                 command,
                 args,
                 script,
             },
-            None => Self::Native(executable),
+            _ => Self::Native(executable),
         }
     }
 }
 
 /// The `intercom-broker` that belongs to an `intercom`, unless that has been copied somewhere without it.
 pub fn small_broker(executable: &Path) -> Option<PathBuf> {
-    let small = executable
-        .ends_with("intercom")
-        .then(|| executable.with_file_name("intercom-broker"));
+    if !executable.ends_with("intercom") {
+        return None;
+    }
+    let small = executable.with_file_name("intercom-broker");
     #[cfg(unix)]
-    let small =
-        small.filter(|small| rustix::fs::access(small, rustix::fs::Access::EXEC_OK).is_ok());
-    small
+    if rustix::fs::access(&small, rustix::fs::Access::EXEC_OK).is_err() {
+        return None;
+    }
+    Some(small)
 }
 
 /// Returns once a broker listens in the agent directory that `env` names.
@@ -148,42 +150,51 @@ fn poll<T>(
 
 fn start(launch: &Launch, env: &Environment, paths: &Paths) -> Result<platform::Child, Error> {
     let mut command = match launch {
-        Launch::Native(executable) => {
-            let small = small_broker(executable);
-            let mut command = Command::new(small.as_ref().unwrap_or(executable));
-            command
-                .args(small.is_none().then_some("broker"))
-                .arg("--detach");
-            command
-        }
+        Launch::Native(executable) => native_command(executable),
         Launch::Custom {
             command,
             args,
             script,
-        } => {
-            let mut command = Command::new(command);
-            command.args(args).args(script);
-            if let Some(extension_dir) = script
-                .as_deref()
-                .and_then(Path::parent)
-                .and_then(Path::parent)
-            {
-                command.current_dir(extension_dir);
-            }
-            #[cfg(unix)]
-            // SAFETY: `setsid` is async-signal-safe, and the closure neither allocates nor locks.
-            unsafe {
-                std::os::unix::process::CommandExt::pre_exec(&mut command, || {
-                    Ok(_ = rustix::process::setsid()?)
-                });
-            }
-            command
-        }
+        } => custom_command(command, args, script.as_deref()),
     };
     let stderr = fresh_log(&paths.log()).map_err(Error::at("open", &paths.log()))?;
     command.env_clear().envs(env.iter()).envs(CHILD_VARIABLES);
     platform::spawn(&mut command, stderr)
         .map_err(|cause| Error::syscall("spawn", Path::new(command.get_program()), &cause))
+}
+
+fn native_command(executable: &Path) -> Command {
+    let mut command = match small_broker(executable) {
+        Some(small) => Command::new(small),
+        None => {
+            let mut command = Command::new(executable);
+            command.arg("broker");
+            command
+        }
+    };
+    command.arg("--detach");
+    command
+}
+
+/// A custom broker runs in the extension's directory and, as it knows no `--detach`, in a session of its own.
+fn custom_command(program: &str, args: &[String], script: Option<&Path>) -> Command {
+    let mut command = Command::new(program);
+    command.args(args);
+    if let Some(script) = script {
+        command.arg(script);
+        if let Some(extension_dir) = script.parent().and_then(Path::parent) {
+            command.current_dir(extension_dir);
+        }
+    }
+    #[cfg(unix)]
+    // SAFETY: `setsid` is async-signal-safe, and the closure neither allocates nor locks.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(&mut command, || {
+            rustix::process::setsid()?;
+            Ok(())
+        });
+    }
+    command
 }
 
 fn fresh_log(path: &Path) -> io::Result<std::fs::File> {
@@ -202,15 +213,13 @@ fn start_error(paths: &Paths, problem: &str) -> Error {
 fn describe(status: ExitStatus) -> String {
     #[cfg(unix)]
     if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
-        return format!(
-            "signal {}",
-            signal_hook::low_level::signal_name(signal).map_or(signal.to_string(), String::from)
-        );
+        return match signal_hook::low_level::signal_name(signal) {
+            Some(name) => format!("signal {name}"),
+            None => format!("signal {signal}"),
+        };
     }
-    format!(
-        "code {}",
-        status
-            .code()
-            .map_or("unknown".into(), |code| code.to_string())
-    )
+    match status.code() {
+        Some(code) => format!("code {code}"),
+        None => "code unknown".into(),
+    }
 }

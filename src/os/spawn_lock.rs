@@ -14,7 +14,7 @@ use crate::time::Millis;
 
 const STALE_AFTER_MS: Millis = 10_000;
 
-/// Held until dropped.
+/// The OS lock and the lock file, both held until this is dropped.
 pub struct SpawnLock {
     guard: File,
     lock_file: PathBuf,
@@ -23,7 +23,8 @@ pub struct SpawnLock {
 impl SpawnLock {
     /// `None` while someone else is starting a broker.
     pub fn try_acquire(paths: &Paths) -> Result<Option<Self>, Error> {
-        let (guard, lock_file) = (files::open_guard(&paths.spawn_guard())?, paths.spawn_lock());
+        let guard = files::open_guard(&paths.spawn_guard())?;
+        let lock_file = paths.spawn_lock();
         match guard.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
@@ -39,9 +40,12 @@ impl SpawnLock {
             .write(true)
             .create_new(true)
             .open(&lock_file);
-        // On a full disk the file stays empty, which must not keep a broker from starting.
-        match created.map(|mut file| _ = file.write_all(contents.as_bytes())) {
-            Ok(()) => Ok(Some(Self { guard, lock_file })),
+        match created {
+            Ok(mut file) => {
+                // On a full disk the file stays empty, which must not keep a broker from starting.
+                _ = file.write_all(contents.as_bytes());
+                Ok(Some(Self { guard, lock_file }))
+            }
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
             Err(error) => Err(Error::at("create", &lock_file)(error)),
         }
@@ -63,13 +67,14 @@ pub fn is_stale(lock_file: &Path) -> bool {
         Err(error) => return error.kind() != ErrorKind::NotFound,
     };
     let mut lines = contents.trim().lines().map(str::trim);
-    let is_orphaned = lines
-        .next()
-        .and_then(|pid| pid.parse().ok())
-        .is_some_and(|pid| !is_running(pid));
-    let written = lines.next().and_then(|time| time.parse().ok());
-    is_orphaned
-        || written.is_none_or(|written| clock::now().unix.abs_diff(written) > STALE_AFTER_MS)
+    let writer = lines.next().and_then(|pid| pid.parse().ok());
+    if writer.is_some_and(|pid| !is_running(pid)) {
+        return true;
+    }
+    match lines.next().and_then(|time| time.parse().ok()) {
+        Some(written) => clock::now().unix.abs_diff(written) > STALE_AFTER_MS,
+        None => true,
+    }
 }
 
 #[cfg(unix)]

@@ -42,7 +42,7 @@ pub async fn accept(listener: &Listener) -> io::Result<Stream> {
 /// Listens, for the owner only. The caller has made sure that no live broker is there.
 pub fn listen(path: &Path) -> io::Result<Listener> {
     let address = platform::Address::of(path)?;
-    // With `reclaim_name`, dropping the listener would remove a successor's socket.
+    // With `reclaim_name`, dropping the listener would remove the socket of the broker that took over.
     platform::listen_privately(
         ListenerOptions::new()
             .name(address.name()?)

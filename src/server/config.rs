@@ -12,54 +12,71 @@ use crate::os::environment::Environment;
 use crate::os::paths::Paths;
 use crate::wire::MIB;
 
-/// What a key's value must be, in words and as a test.
-type Rule = (&'static str, fn(&Value) -> bool);
+/// What a key's value must be.
+#[derive(Clone, Copy)]
+enum Rule {
+    Flag,
+    Amount,
+    Text,
+    Command,
+    Texts,
+}
 
-const FLAG: Rule = ("true or false", Value::is_boolean);
-const AMOUNT: Rule = ("a number that is not negative", |value| {
-    value.as_f64().is_some_and(|number| number >= 0.0)
-});
-const TEXT: Rule = ("a string", Value::is_string);
-const COMMAND: Rule = ("a string that is not blank", |value| {
-    value.as_str().is_some_and(|text| !text.trim().is_empty())
-});
-const TEXTS: Rule = ("an array of strings", |value| {
-    value
-        .as_array()
-        .is_some_and(|all| all.iter().all(Value::is_string))
-});
+impl Rule {
+    fn accepts(self, value: &Value) -> bool {
+        match self {
+            Self::Flag => value.is_boolean(),
+            Self::Amount => value.as_f64().is_some_and(|number| number >= 0.0),
+            Self::Text => value.is_string(),
+            Self::Command => value.as_str().is_some_and(|text| !text.trim().is_empty()),
+            Self::Texts => value
+                .as_array()
+                .is_some_and(|all| all.iter().all(Value::is_string)),
+        }
+    }
+
+    fn description(self) -> &'static str {
+        match self {
+            Self::Flag => "true or false",
+            Self::Amount => "a number that is not negative",
+            Self::Text => "a string",
+            Self::Command => "a string that is not blank",
+            Self::Texts => "an array of strings",
+        }
+    }
+}
 
 /// If one of the extension's keys is wrong, the extension ignores the whole file.
 const EXTENSION_KEYS: [(&str, Rule); 7] = [
-    ("brokerCommand", COMMAND),
-    ("brokerArgs", TEXTS),
-    ("confirmSend", FLAG),
-    ("enabled", FLAG),
-    ("replyHint", FLAG),
-    ("status", TEXT),
-    ("group", TEXT),
+    ("brokerCommand", Rule::Command),
+    ("brokerArgs", Rule::Texts),
+    ("confirmSend", Rule::Flag),
+    ("enabled", Rule::Flag),
+    ("replyHint", Rule::Flag),
+    ("status", Rule::Text),
+    ("group", Rule::Text),
 ];
 const BROKER_KEYS: [(&str, Rule); 8] = [
-    ("idPrefixes", FLAG),
-    ("unansweredAskSeconds", AMOUNT),
-    ("mail", FLAG),
-    ("mailSeconds", AMOUNT),
-    ("mailPerRecipient", AMOUNT),
-    ("mailMegabytes", AMOUNT),
-    ("history", FLAG),
-    ("historyMegabytes", AMOUNT),
+    ("idPrefixes", Rule::Flag),
+    ("unansweredAskSeconds", Rule::Amount),
+    ("mail", Rule::Flag),
+    ("mailSeconds", Rule::Amount),
+    ("mailPerRecipient", Rule::Amount),
+    ("mailMegabytes", Rule::Amount),
+    ("history", Rule::Flag),
+    ("historyMegabytes", Rule::Amount),
 ];
 
 /// A config file that parses.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// Where it is.
+    /// Where the file is, or would be.
     pub path: PathBuf,
-    /// Its bytes; `None` if it does not exist.
+    /// The file's bytes; `None` if it does not exist.
     pub bytes: Option<Vec<u8>>,
-    /// Its text, without a byte-order mark.
+    /// The file's text, without a byte-order mark.
     pub text: String,
-    /// All its keys, the extension's too.
+    /// Every key, the extension's too.
     pub values: Map<String, Value>,
 }
 
@@ -93,20 +110,16 @@ impl Config {
     pub fn parse(path: &Path, bytes: Option<Vec<u8>>) -> Result<Self, Error> {
         let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes.as_deref().unwrap_or_default());
         if is_damaged {
-            let line = text
-                .lines()
-                .position(|line| line.contains('\u{fffd}'))
-                .unwrap_or(0)
-                + 1;
+            let index = text.lines().position(|line| line.contains('\u{fffd}'));
+            let line = index.unwrap_or(0) + 1;
             return Err(problem(path, format_args!("not UTF-8 text at line {line}")));
         }
         let values = if text.trim().is_empty() {
-            Ok(Map::new())
+            Map::new()
         } else {
             serde_json::from_str(&text)
+                .map_err(|error| problem(path, format_args!("not a JSON object: {error}")))?
         };
-        let values =
-            values.map_err(|error| problem(path, format_args!("not a JSON object: {error}")))?;
         Ok(Self {
             path: path.into(),
             text: text.into_owned(),
@@ -134,46 +147,60 @@ impl Config {
 
     /// The broker's settings. A key with a wrong value keeps its default.
     pub fn settings(&self) -> Settings {
-        let flag = |key: &str| self.values.get(key)?.as_bool();
-        // The cap is far past any use, and keeps sums of times from overflowing.
-        let amount = |key: &str, unit: usize| {
-            self.values
-                .get(key)
-                .filter(|value| AMOUNT.1(value))?
-                .as_f64()
-                .map(|it| (it * unit as f64).min(1e15) as u64)
-        };
-        let defaults = Settings::default();
-        let mail_ms = amount("mailSeconds", 1000).unwrap_or(defaults.mail_ms);
-        let history_bytes = amount("historyMegabytes", MIB).unwrap_or(defaults.history_bytes);
-        Settings {
-            history_bytes: if flag("history") == Some(false) {
-                0
-            } else {
-                history_bytes
-            },
-            id_prefixes: flag("idPrefixes").unwrap_or(defaults.id_prefixes),
-            unanswered_ask_ms: amount("unansweredAskSeconds", 1000).filter(|&ms| ms > 0),
-            mail_ms: if flag("mail") == Some(false) {
-                0
-            } else {
-                mail_ms
-            },
-            mail_per_recipient: amount("mailPerRecipient", 1)
-                .map_or(defaults.mail_per_recipient, |it| it as usize),
-            mail_bytes: amount("mailMegabytes", MIB).map_or(defaults.mail_bytes, |it| it as usize),
+        let mut settings = Settings::default();
+        if let Some(id_prefixes) = self.flag("idPrefixes") {
+            settings.id_prefixes = id_prefixes;
         }
+        settings.unanswered_ask_ms = self
+            .amount("unansweredAskSeconds", 1000)
+            .filter(|&ms| ms > 0);
+        if self.flag("mail") == Some(false) {
+            settings.mail_ms = 0;
+        } else if let Some(ms) = self.amount("mailSeconds", 1000) {
+            settings.mail_ms = ms;
+        }
+        if let Some(count) = self.amount("mailPerRecipient", 1) {
+            settings.mail_per_recipient = count as usize;
+        }
+        if let Some(bytes) = self.amount("mailMegabytes", MIB) {
+            settings.mail_bytes = bytes as usize;
+        }
+        if self.flag("history") == Some(false) {
+            settings.history_bytes = 0;
+        } else if let Some(bytes) = self.amount("historyMegabytes", MIB) {
+            settings.history_bytes = bytes;
+        }
+        settings
+    }
+
+    fn flag(&self, key: &str) -> Option<bool> {
+        self.values.get(key)?.as_bool()
+    }
+
+    /// A key's value times `unit`, unless it is missing or wrong.
+    fn amount(&self, key: &str, unit: usize) -> Option<u64> {
+        let value = self.values.get(key)?;
+        if !Rule::Amount.accepts(value) {
+            return None;
+        }
+        // The cap is far past any use, and keeps sums of times from overflowing.
+        Some((value.as_f64()? * unit as f64).min(1e15) as u64)
     }
 
     fn problems(&self, keys: &[(&str, Rule)]) -> Vec<Error> {
-        let check = |&(key, (wanted, fits)): &(&str, Rule)| {
-            let value = self.values.get(key).filter(|value| !fits(value))?;
-            Some(problem(
-                &self.path,
-                format_args!("\"{key}\" must be {wanted}, not {value}"),
-            ))
-        };
-        keys.iter().filter_map(check).collect()
+        let mut problems = Vec::new();
+        for &(key, rule) in keys {
+            if let Some(value) = self.values.get(key)
+                && !rule.accepts(value)
+            {
+                let wanted = rule.description();
+                problems.push(problem(
+                    &self.path,
+                    format_args!("\"{key}\" must be {wanted}, not {value}"),
+                ));
+            }
+        }
+        problems
     }
 }
 

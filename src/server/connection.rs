@@ -18,7 +18,8 @@ use crate::wire::codec::FrameReader;
 
 /// How long a connection without a session gets to read what was queued for it.
 const FLUSH_LIMIT: Duration = Duration::from_secs(60);
-/// How long its further input is discarded. Closing on a client that is still writing would hide the last frames.
+/// How long a closed connection's input is discarded. Closing on a client that is still writing would hide the last
+/// frames from it.
 const LINGER: Duration = Duration::from_secs(1);
 
 struct Connection {
@@ -62,7 +63,8 @@ impl Connection {
             return Poll::Ready(());
         }
         let shared = Rc::clone(&self.shared);
-        let (mut broker, now) = (shared.broker.borrow_mut(), clock::now());
+        let mut broker = shared.broker.borrow_mut();
+        let now = clock::now();
         let ended = self.poll_frames(&mut broker, now, cx);
         if ended.is_ready() {
             broker.handle_end(self.id, now);
@@ -112,19 +114,19 @@ impl Connection {
         let mut wrote = false;
         loop {
             let output = broker.output(self.id);
-            let written = if self.is_write_closed {
-                None
-            } else {
-                pump::write(&mut self.stream, output, cx).ok()
-            };
-            self.is_write_closed = written.is_none();
-            match written.unwrap_or(output.len()) {
-                0 => return wrote,
-                bytes => {
-                    self.shared.heap.count(bytes);
-                    broker.handle_written(self.id, bytes, now);
+            // Output for a peer that takes no more is dropped, and counts as written.
+            let mut bytes = output.len();
+            if !self.is_write_closed {
+                match pump::write(&mut self.stream, output, cx) {
+                    Ok(written) => bytes = written,
+                    Err(_) => self.is_write_closed = true,
                 }
             }
+            if bytes == 0 {
+                return wrote;
+            }
+            self.shared.heap.count(bytes);
+            broker.handle_written(self.id, bytes, now);
             wrote = true;
         }
     }

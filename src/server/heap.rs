@@ -12,7 +12,7 @@ use crate::wire::MIB;
 
 /// After this much output, memory is given back.
 const HEAVY_BYTES: usize = 4 * MIB;
-/// The wait before that, so that lasting traffic does not pay for its pages again and again.
+/// The wait before memory is given back, so that lasting traffic does not pay for its pages again and again.
 const PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub struct Heap {
 }
 
 impl Heap {
-    /// This much output has been written or dropped.
+    /// Notes that this much output has been written or dropped.
     pub fn count(&self, bytes: usize) {
         self.written.set(self.written.get().saturating_add(bytes));
         if self.written.get() >= HEAVY_BYTES {
@@ -30,7 +30,7 @@ impl Heap {
         }
     }
 
-    /// Never returns.
+    /// Gives memory back after each spell of heavy output. Never returns.
     pub async fn keep_small(&self) -> &'static str {
         loop {
             self.is_due.notified().await;

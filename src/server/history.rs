@@ -4,6 +4,6 @@ mod entry;
 mod reader;
 mod writer;
 
-pub use self::entry::{Entry, Kind, Party};
+pub use self::entry::{Attached, Entry, Kind, Party};
 pub use self::reader::Reader;
 pub use self::writer::Writer;

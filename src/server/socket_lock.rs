@@ -23,7 +23,9 @@ pub struct SocketLock {
 impl SocketLock {
     /// Starts to listen; `None` if a live broker already does.
     pub fn acquire(paths: &Paths) -> Result<Option<(Self, Listener)>, Error> {
-        let (socket, pid, guard_path) = (paths.socket(), paths.pid(), paths.socket_guard());
+        let socket = paths.socket();
+        let pid = paths.pid();
+        let guard_path = paths.socket_guard();
         files::create_dir(&paths.dir())?;
         let guard = files::open_guard(&guard_path)?;
         guard.lock().map_err(Error::at("lock", &guard_path))?;
@@ -41,21 +43,17 @@ impl SocketLock {
             tracing::warn!("{}", Error::at("write", &pid)(error));
         }
         // On Windows `unlock` releases twice, and Wine answers the second time with an error that it does not expect.
-        guard.unlock().or_else(|error| {
-            if cfg!(windows) {
-                Ok(())
-            } else {
-                Err(Error::at("unlock", &guard_path)(error))
-            }
-        })?;
-        Ok(Some((
-            Self {
-                paths: paths.clone(),
-                guard,
-                inode: inode(&socket),
-            },
-            listener,
-        )))
+        if let Err(error) = guard.unlock()
+            && !cfg!(windows)
+        {
+            return Err(Error::at("unlock", &guard_path)(error));
+        }
+        let lock = Self {
+            paths: paths.clone(),
+            guard,
+            inode: inode(&socket),
+        };
+        Ok(Some((lock, listener)))
     }
 }
 
@@ -77,10 +75,8 @@ fn own_pid() -> String {
 
 #[cfg(unix)]
 fn inode(socket: &Path) -> Option<u64> {
-    fs::metadata(socket)
-        .ok()
-        .as_ref()
-        .map(std::os::unix::fs::MetadataExt::ino)
+    use std::os::unix::fs::MetadataExt as _;
+    Some(fs::metadata(socket).ok()?.ino())
 }
 
 /// A pipe is no file, and goes with its process.

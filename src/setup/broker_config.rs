@@ -12,6 +12,8 @@ use crate::server::config::Config;
 
 const OWN_KEYS: [&str; 3] = ["brokerCommand", "brokerArgs", "idPrefixes"];
 
+/// Plans a config.json that names our launcher.
+///
 /// `in_force` may be pi's file. That stays as it is, and its keys move to the new one that will hide it.
 pub fn plan_point(
     paths: &Paths,
@@ -26,14 +28,14 @@ pub fn plan_point(
         ),
         ("brokerArgs", Some(json!(["broker"]))),
     ];
-    if let Some(wanted) = id_prefixes.filter(|&wanted| wanted != in_force.settings().id_prefixes) {
+    if let Some(wanted) = id_prefixes
+        && wanted != in_force.settings().id_prefixes
+    {
         keys.push(("idPrefixes", Some(json!(wanted))));
     }
     let text = with_keys(in_force, &keys)?;
-    if let Some(problem) = Config::parse(&in_force.path, Some(text.clone().into()))?
-        .extension_problems()
-        .first()
-    {
+    let planned = Config::parse(&in_force.path, Some(text.clone().into()))?;
+    if let Some(problem) = planned.extension_problems().first() {
         return Err(problem.code.error(format!(
             "{problem}. The extension ignores the whole file until that is fixed."
         )));
@@ -47,21 +49,15 @@ pub fn plan_point(
 
 /// Brings back the old file, or just the old values if the user has changed other keys since.
 pub fn plan_restore(paths: &Paths, record: &Record, plan: &mut Plan) -> Result<(), Error> {
-    let (now, before) = (
-        Config::read(&paths.config())?,
-        Config::read(&record::backup_path(paths))?,
-    );
+    let now = Config::read(&paths.config())?;
+    let before = Config::read(&record::backup_path(paths))?;
     let other_keys = |config: &Config| {
         let mut values = config.values.clone();
         values.retain(|key, _| !OWN_KEYS.contains(&key.as_str()));
         values
     };
-    if now
-        .values
-        .get("brokerCommand")
-        .and_then(Value::as_str)
-        .is_none_or(|command| !launcher::is_named_by(command))
-    {
+    let command = now.values.get("brokerCommand").and_then(Value::as_str);
+    if !command.is_some_and(launcher::is_named_by) {
         return Ok(());
     }
     if other_keys(&now) != other_keys(&before) {
@@ -75,9 +71,9 @@ pub fn plan_restore(paths: &Paths, record: &Record, plan: &mut Plan) -> Result<(
             "the broker's keys as they were",
         );
     }
-    match before.bytes.filter(|_| record.had_config) {
-        Some(bytes) => plan.write_private(paths.config(), bytes, "as it was"),
-        None => plan.remove(paths.config()),
+    match before.bytes {
+        Some(bytes) if record.had_config => plan.write_private(paths.config(), bytes, "as it was"),
+        _ => plan.remove(paths.config()),
     }
 }
 
@@ -92,17 +88,23 @@ fn with_keys(config: &Config, keys: &[(&str, Option<Value>)]) -> Result<String, 
         Code::InvalidArgument.error(format!("{}: {error}", config.path.display()))
     })?;
     let object = root.object_value_or_set();
-    for (key, value) in keys
-        .iter()
-        .filter(|(key, value)| config.values.get(*key) != value.as_ref())
-    {
+    for (key, value) in keys {
+        if config.values.get(*key) == value.as_ref() {
+            continue;
+        }
         let mut found = object.properties();
         found.retain(|property| property.decoded_name().is_some_and(|name| name == *key));
+        let Some(value) = value else {
+            for property in found {
+                property.remove();
+            }
+            continue;
+        };
         // Of a repeated key, the last counts.
-        match (value.as_ref().map(to_input), found.last()) {
-            (Some(value), Some(last)) => last.set_value(value),
-            (Some(value), None) => drop(object.append(key, value)),
-            (None, _) => found.into_iter().for_each(|property| property.remove()),
+        if let Some(last) = found.last() {
+            last.set_value(to_input(value));
+        } else {
+            object.append(key, to_input(value));
         }
     }
     Ok(root.to_string())

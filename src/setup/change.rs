@@ -13,7 +13,7 @@ pub struct Change {
     path: PathBuf,
     before: Option<Vec<u8>>,
     after: Option<Vec<u8>>,
-    /// For a new file, on Unix.
+    /// The permissions that a new file gets on Unix. An existing file keeps its own.
     mode: u32,
     what: String,
 }
@@ -23,7 +23,7 @@ pub struct Change {
 pub struct Plan(Vec<Change>);
 
 impl Plan {
-    /// The changes.
+    /// The changes that `apply` would make.
     pub fn changes(&self) -> &[Change] {
         &self.0
     }
@@ -90,7 +90,7 @@ impl Change {
         let Some(contents) = contents else {
             return fs::remove_file(&self.path).map_err(Error::at("remove", &self.path));
         };
-        // A file that is a link, as those of a dotfiles repository are, stays one.
+        // A file that is a symlink, as those of a dotfiles repository are, stays one.
         let path = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
         let dir = path.parent().unwrap_or(Path::new("."));
         files::create_dir(dir)?;
@@ -98,15 +98,16 @@ impl Change {
             let mut file = tempfile::NamedTempFile::new_in(dir)
                 .map_err(|error| io::Error::from(error.kind()))?;
             file.write_all(contents)?;
-            if let Some(permissions) = fs::metadata(&path)
-                .map(|old| old.permissions())
-                .ok()
-                .or(permissions(self.mode))
-            {
+            let permissions = match fs::metadata(&path) {
+                Ok(old) => Some(old.permissions()),
+                Err(_) => permissions(self.mode),
+            };
+            if let Some(permissions) = permissions {
                 file.as_file().set_permissions(permissions)?;
             }
             file.as_file().sync_all()?;
-            file.persist(&path).map(drop).map_err(|error| error.error)
+            file.persist(&path).map_err(|error| error.error)?;
+            Ok(())
         };
         replace().map_err(Error::at("write", &self.path))
     }

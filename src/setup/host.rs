@@ -19,7 +19,7 @@ const FROM_BIN_DIR: [&str; 5] = [
 /// A copy of the extension.
 #[derive(Debug, Clone)]
 pub struct Extension {
-    /// Its directory, with links resolved.
+    /// The extension's directory, with symlinks resolved.
     pub dir: PathBuf,
 }
 
@@ -40,15 +40,13 @@ impl Extension {
         package: &Package,
     ) -> Result<Option<Self>, Error> {
         if let Some(dir) = named {
-            let problem = || {
-                format!(
+            let Some(extension) = Self::at(dir) else {
+                return Err(Code::InvalidArgument.error(format!(
                     "{} is not the intercom extension: it has no broker/client.ts",
                     dir.display()
-                )
+                )));
             };
-            return Self::at(dir)
-                .map(Some)
-                .ok_or_else(|| Code::InvalidArgument.error(problem()));
+            return Ok(Some(extension));
         }
         let overridden = ["ATOMIC_PACKAGE_DIR", "PI_PACKAGE_DIR"]
             .iter()
@@ -65,32 +63,36 @@ impl Extension {
         Ok(roots.chain(beside_us).find_map(|root| Self::at(&root)))
     }
 
-    /// Its version, which is also the host's.
+    /// The extension's version, which is also the host's.
     pub fn version(&self) -> Option<String> {
         manifest_field(&self.dir, "version")
     }
 
-    /// Whether it takes the start of an id as a target. Told by its source, as development builds have no version.
+    /// Whether the extension accepts the start of an id as a target. Its source tells, as development builds have no
+    /// version.
     pub fn has_id_prefixes(&self) -> bool {
-        fs::read_to_string(self.dir.join("session-target.ts"))
-            .map_or(true, |source| source.contains("ambiguous_prefix"))
+        match fs::read_to_string(self.dir.join("session-target.ts")) {
+            Ok(source) => source.contains("ambiguous_prefix"),
+            Err(_) => true,
+        }
     }
 }
 
-/// Where the host may be whose command this is: a binary, a link to one or to `dist/cli.js`, or a shim.
+/// Where the host may be whose command this is: a binary, a symlink to one or to `dist/cli.js`, or a shim.
 fn roots_of(command: &Path) -> Vec<PathBuf> {
-    let (Ok(mut real), Some(bin_dir)) = (fs::canonicalize(command), command.parent()) else {
+    let Ok(mut real) = fs::canonicalize(command) else {
+        return Vec::new();
+    };
+    let Some(bin_dir) = command.parent() else {
         return Vec::new();
     };
     real.pop();
-    let pnpm_layouts = fs::read_dir(bin_dir.join("global"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let managed = FROM_BIN_DIR.iter().map(|place| bin_dir.join(place));
-    [real]
-        .into_iter()
-        .chain(managed)
-        .chain(pnpm_layouts.map(|layout| layout.path().join(FROM_BIN_DIR[0])))
-        .collect()
+    let mut roots = vec![real];
+    roots.extend(FROM_BIN_DIR.iter().map(|place| bin_dir.join(place)));
+    if let Ok(pnpm_layouts) = fs::read_dir(bin_dir.join("global")) {
+        for layout in pnpm_layouts.flatten() {
+            roots.push(layout.path().join(FROM_BIN_DIR[0]));
+        }
+    }
+    roots
 }

@@ -41,24 +41,36 @@ pub fn plan_write(paths: &Paths, package: &Package, plan: &mut Plan) -> Result<(
         .display()
         .to_string();
     let script = if cfg!(windows) {
-        let [executable, advice, dir] =
-            [&executable, &advice, &dir].map(|text| format!("\"{}\"", text.replace('%', "%%")));
-        let lines = [
-            &format!("@rem {MARK}."),
-            "@chcp 65001 >nul",
-            &format!("@if /i \"%PI_CODING_AGENT_DIR%\"=={dir} set ATOMIC_CODING_AGENT_DIR="),
-            &format!("@if not exist {executable} (echo {advice} 1>&2 & exit /b 127)"),
-            &format!("@{executable} broker --detach\r\n"),
-        ];
-        lines.join("\r\n")
+        batch_script(&executable, &advice, &dir)
     } else {
-        let [executable, advice, dir] =
-            [&executable, &advice, &dir].map(|text| format!("'{}'", text.replace('\'', r"'\''")));
-        format!(
-            "#!/bin/sh\n# {MARK}.\n[ \"$PI_CODING_AGENT_DIR\" -ef {dir} ] && unset ATOMIC_CODING_AGENT_DIR\n\
-             [ -f {executable} ] && exec {executable} broker --detach\n\
-             printf '%s\\n' {advice} >&2\nexit 127\n"
-        )
+        shell_script(&executable, &advice, &dir)
     };
     plan.write(path(paths), script, 0o700, &format!("runs {executable}"))
+}
+
+fn batch_script(executable: &str, advice: &str, dir: &str) -> String {
+    let quote = |text: &str| format!("\"{}\"", text.replace('%', "%%"));
+    let executable = quote(executable);
+    let advice = quote(advice);
+    let dir = quote(dir);
+    let lines = [
+        &format!("@rem {MARK}."),
+        "@chcp 65001 >nul",
+        &format!("@if /i \"%PI_CODING_AGENT_DIR%\"=={dir} set ATOMIC_CODING_AGENT_DIR="),
+        &format!("@if not exist {executable} (echo {advice} 1>&2 & exit /b 127)"),
+        &format!("@{executable} broker --detach\r\n"),
+    ];
+    lines.join("\r\n")
+}
+
+fn shell_script(executable: &str, advice: &str, dir: &str) -> String {
+    let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let executable = quote(executable);
+    let advice = quote(advice);
+    let dir = quote(dir);
+    format!(
+        "#!/bin/sh\n# {MARK}.\n[ \"$PI_CODING_AGENT_DIR\" -ef {dir} ] && unset ATOMIC_CODING_AGENT_DIR\n\
+         [ -f {executable} ] && exec {executable} broker --detach\n\
+         printf '%s\\n' {advice} >&2\nexit 127\n"
+    )
 }

@@ -9,13 +9,14 @@ const NAME: &str = "intercom-native";
 
 /// The running executable and its npm package.
 pub struct Package {
-    /// The executable.
+    /// The path of the running executable.
     pub executable: PathBuf,
     root: Option<PathBuf>,
 }
 
 impl Package {
-    /// The `intercom` bin names the package. Run directly, the executable is inside it or in a package beside it.
+    /// Finds the package. The `intercom` bin names it in a variable. An executable that is run directly is inside it,
+    /// or in a package beside it.
     pub fn locate(env: &Environment) -> Result<Self, Error> {
         let executable = std::env::current_exe()
             .map_err(Error::at("find", Path::new("the running executable")))?;

@@ -56,11 +56,8 @@ impl Record {
         let damaged = |error: serde_json::Error| {
             problem(format!("{error}. Delete it and run `intercom setup`."))
         };
-        if serde_json::from_slice::<Versioned>(&bytes)
-            .map_err(damaged)?
-            .format
-            > FORMAT
-        {
+        let versioned: Versioned = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if versioned.format > FORMAT {
             return Err(problem(
                 "a newer intercom-native wrote this file. Upgrade the package.".into(),
             ));

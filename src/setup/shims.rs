@@ -89,13 +89,14 @@ pub fn plan_write(extension: &Extension, root: &Path, plan: &mut Plan) -> Result
         &format!("loads {}", root.display()),
     )?;
 
-    for (module, names) in MODULES
-        .iter()
-        .filter(|(module, _)| dir.join(module).with_extension("ts").is_file())
-    {
-        let (up, name) = module
-            .split_once('/')
-            .map_or((".", *module), |(_, name)| ("..", name));
+    for (module, names) in MODULES {
+        if !dir.join(module).with_extension("ts").is_file() {
+            continue;
+        }
+        let (up, name) = match module.split_once('/') {
+            Some((_, name)) => ("..", name),
+            None => (".", module),
+        };
         let line = format!(
             "import {{ native, original }} from \"{up}/{LOADER}\"; \
              export const {{ {} }} = native ?? original(await import(\"./{name}.ts\")); // {MARK}.\n",
@@ -129,15 +130,7 @@ fn files(dir: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// A newer extension may take a name from these modules that we lack, and would then fail at a tool call.
 fn refuse_unknown_imports(dir: &Path) -> Result<(), Error> {
-    let sources = ["", "broker", "ui"]
-        .iter()
-        .flat_map(|sub| fs::read_dir(dir.join(sub)))
-        .flatten()
-        .flatten();
-    for file in sources
-        .map(|entry| entry.path())
-        .filter(|file| file.extension().is_some_and(|kind| kind == "ts"))
-    {
+    for file in typescript_files(dir) {
         let source = fs::read_to_string(&file).map_err(Error::at("read", &file))?;
         for (imported, target) in value_imports(&source) {
             let target = path_clean::clean(file.with_file_name(target));
@@ -158,6 +151,18 @@ fn refuse_unknown_imports(dir: &Path) -> Result<(), Error> {
     Ok(())
 }
 
+/// The extension's sources. A directory that cannot be read has none.
+fn typescript_files(dir: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for sub in ["", "broker", "ui"] {
+        if let Ok(entries) = fs::read_dir(dir.join(sub)) {
+            files.extend(entries.flatten().map(|entry| entry.path()));
+        }
+    }
+    files.retain(|file| file.extension().is_some_and(|kind| kind == "ts"));
+    files
+}
+
 /// The names and the path of each `import { … } from "…"`, without types.
 fn value_imports(source: &str) -> impl Iterator<Item = (Vec<&str>, &str)> {
     source.split("import {").skip(1).filter_map(|rest| {
@@ -166,13 +171,9 @@ fn value_imports(source: &str) -> impl Iterator<Item = (Vec<&str>, &str)> {
             .split(',')
             .filter_map(|name| name.split_whitespace().next())
             .filter(|name| *name != "type");
-        Some((
-            names.collect(),
-            rest.trim_start()
-                .strip_prefix("from")?
-                .split(['"', '\''])
-                .nth(1)?,
-        ))
+        let from = rest.trim_start().strip_prefix("from")?;
+        let path = from.split(['"', '\'']).nth(1)?;
+        Some((names.collect(), path))
     })
 }
 

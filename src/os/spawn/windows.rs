@@ -28,7 +28,8 @@ pub struct Child(OwnedHandle);
 
 impl Child {
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
-        let (process, mut code) = (self.0.as_raw_handle(), 0);
+        let process = self.0.as_raw_handle();
+        let mut code = 0;
         // SAFETY: the handle is open, and `code` outlives the call.
         unsafe {
             if WaitForSingleObject(process, 0) == WAIT_TIMEOUT {
@@ -47,7 +48,8 @@ pub fn spawn(command: &mut Command, stderr: File) -> io::Result<Child> {
         .get_current_dir()
         .map(|dir| wide(dir.as_os_str()))
         .transpose()?;
-    let (mut line, variables) = (command_line(command)?, environment_block(command)?);
+    let mut line = command_line(command)?;
+    let variables = environment_block(command)?;
 
     let null = File::options().read(true).write(true).open(r"\\.\NUL")?;
     let handles = [null.as_raw_handle(), stderr.as_raw_handle()];
@@ -59,7 +61,9 @@ pub fn spawn(command: &mut Command, stderr: File) -> io::Result<Child> {
     let info = &mut startup.StartupInfo;
     info.cb = size_of::<STARTUPINFOEXW>() as u32;
     info.dwFlags = STARTF_USESTDHANDLES;
-    (info.hStdInput, info.hStdOutput, info.hStdError) = (handles[0], handles[0], handles[1]);
+    info.hStdInput = null.as_raw_handle();
+    info.hStdOutput = null.as_raw_handle();
+    info.hStdError = stderr.as_raw_handle();
 
     let mut started = PROCESS_INFORMATION::default();
     // SAFETY: every string is terminated, and all that is pointed to outlives the call. On success, both handles in
@@ -167,14 +171,18 @@ fn find_program(command: &Command) -> io::Result<PathBuf> {
 
 /// Quotes each word so that the C runtime's parser gives it back unchanged.
 fn command_line(command: &Command) -> io::Result<Vec<u16>> {
-    let [space, quote, backslash] = [b' ', b'"', b'\\'].map(u16::from);
+    let space = u16::from(b' ');
+    let quote = u16::from(b'"');
+    let backslash = u16::from(b'\\');
     let mut line = Vec::new();
     for word in iter::once(command.get_program()).chain(command.get_args()) {
         let word = wide(word)?.into_vec();
         // `cmd.exe` does not recognise a switch in quotes.
-        let quotes = (word.is_empty() || word.iter().any(|&unit| unit <= space || unit == quote))
-            .then_some(quote);
-        line.extend(quotes);
+        let needs_quotes =
+            word.is_empty() || word.iter().any(|&unit| unit <= space || unit == quote);
+        if needs_quotes {
+            line.push(quote);
+        }
         let mut backslashes = 0;
         for unit in word {
             if unit == quote {
@@ -187,8 +195,9 @@ fn command_line(command: &Command) -> io::Result<Vec<u16>> {
             };
             line.push(unit);
         }
-        if quotes.is_some() {
-            line.extend(iter::repeat_n(backslash, backslashes).chain(quotes));
+        if needs_quotes {
+            line.extend(iter::repeat_n(backslash, backslashes));
+            line.push(quote);
         }
         line.push(space);
     }

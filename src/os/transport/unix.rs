@@ -31,29 +31,28 @@ pub struct Address {
 
 impl Address {
     pub fn of(path: &Path) -> io::Result<Self> {
-        match (
-            SocketAddr::from_pathname(path),
-            path.parent().zip(path.file_name()),
-        ) {
-            (Ok(_), _) => Ok(Self {
+        if SocketAddr::from_pathname(path).is_ok() {
+            return Ok(Self {
                 path: path.into(),
                 _directory: None,
-            }),
-            (Err(_), Some((directory, name))) if cfg!(target_os = "linux") => {
-                let directory = File::open(directory)?;
-                let path = Path::new("/proc/self/fd")
-                    .join(directory.as_raw_fd().to_string())
-                    .join(name);
-                Ok(Self {
-                    path,
-                    _directory: Some(directory),
-                })
-            }
-            (Err(_), _) => {
-                let problem = "the path is too long for a socket; choose a shorter agent directory";
-                Err(io::Error::new(ErrorKind::InvalidFilename, problem))
-            }
+            });
         }
+        // Linux reaches an open directory by a short path, however long its own is.
+        if cfg!(target_os = "linux")
+            && let Some(directory) = path.parent()
+            && let Some(name) = path.file_name()
+        {
+            let directory = File::open(directory)?;
+            let path = Path::new("/proc/self/fd")
+                .join(directory.as_raw_fd().to_string())
+                .join(name);
+            return Ok(Self {
+                path,
+                _directory: Some(directory),
+            });
+        }
+        let problem = "the path is too long for a socket; choose a shorter agent directory";
+        Err(io::Error::new(ErrorKind::InvalidFilename, problem))
     }
 
     pub fn name(&self) -> io::Result<Name<'_>> {
@@ -84,7 +83,8 @@ pub fn is_listening(path: &Path) -> bool {
         stream.shutdown(std::net::Shutdown::Write)?;
         stream.read(&mut [0])
     };
-    probe()
-        .err()
-        .is_none_or(|error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut))
+    match probe() {
+        Ok(_) => true,
+        Err(error) => matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut),
+    }
 }

@@ -51,9 +51,10 @@ pub fn is_listening(path: &Path) -> bool {
             .wait_mode(ConnectWaitMode::Timeout(PROBE_TIMEOUT))
             .connect_sync()
     };
-    probe()
-        .err()
-        .is_none_or(|error| error.kind() == ErrorKind::TimedOut)
+    match probe() {
+        Ok(_) => true,
+        Err(error) => error.kind() == ErrorKind::TimedOut,
+    }
 }
 
 /// One end of a connection.

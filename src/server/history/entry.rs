@@ -32,21 +32,40 @@ impl Party {
         Self { id, name }
     }
 
-    /// What to call it.
+    /// The party's name or, without one, its id.
     pub fn label(&self) -> &str {
         label(self.name.as_deref(), self.id.as_deref().unwrap_or_default())
     }
 
-    /// Whether it has this name, or an id that starts with these 8 or more characters.
+    /// Whether the party has this name, or an id that starts with these 8 or more characters.
     pub fn is_called(&self, wanted: &str) -> bool {
         let wanted = wanted.trim();
-        self.name
-            .as_deref()
-            .is_some_and(|name| name_key(&name.into()) == name_key(&wanted.into()))
-            || self
-                .id
-                .as_deref()
-                .is_some_and(|id| id == wanted || (wanted.len() >= 8 && id.starts_with(wanted)))
+        if let Some(name) = self.name.as_deref()
+            && name_key(&name.into()) == name_key(&wanted.into())
+        {
+            return true;
+        }
+        let Some(id) = &self.id else {
+            return false;
+        };
+        id == wanted || (wanted.len() >= 8 && id.starts_with(wanted))
+    }
+}
+
+/// What the journal keeps of an attachment.
+#[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "the fields are the format's")]
+pub struct Attached {
+    pub name: String,
+    pub bytes: u64,
+}
+
+impl Attached {
+    fn read(name: Value<'_>, bytes: Value<'_>) -> Option<Self> {
+        Some(Self {
+            name: name.lossy()?,
+            bytes: bytes.count()?,
+        })
     }
 }
 
@@ -68,8 +87,7 @@ pub struct Entry {
     pub is_reply: bool,
     /// A refusal's reason, or a message's `replyError`.
     pub problem: Option<String>,
-    /// Each one's name and size.
-    pub attachments: Vec<(String, u64)>,
+    pub attachments: Vec<Attached>,
     pub cwd: String,
     pub lost: u64,
 }
@@ -88,8 +106,8 @@ impl Entry {
             .map(Value::is_true);
         let attachments = json::parse(attachments.raw(), |scanner| {
             scanner.list(|file| {
-                file.fields(["name", "bytes"])
-                    .map(|[name, bytes]| name.lossy().zip(bytes.count()))
+                let [name, bytes] = file.fields(["name", "bytes"])?;
+                Ok(Attached::read(name, bytes))
             })
         });
         Some(Self {

@@ -3,21 +3,27 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead as _, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use same_file::Handle;
 
 use super::Entry;
 use crate::error::Error;
-use crate::os::paths::Paths;
+use crate::os::paths::{HistoryFiles, Paths};
 
 /// A place in the journal.
 pub struct Reader {
-    /// The older and the newer.
-    paths: [PathBuf; 2],
+    paths: HistoryFiles,
     /// The files that are left to read. The last stays, as it may grow.
-    open: VecDeque<(Handle, BufReader<File>)>,
+    open: VecDeque<OpenFile>,
+    /// The start of a line whose end has not been written yet.
     line: Vec<u8>,
+}
+
+struct OpenFile {
+    /// Identifies the file after a rotation has renamed it.
+    handle: Handle,
+    reader: BufReader<File>,
 }
 
 impl Reader {
@@ -32,13 +38,14 @@ impl Reader {
 
     /// The next entry, or `None` for now. A line that is no entry is skipped.
     pub fn read(&mut self) -> Result<Option<Entry>, Error> {
-        self.next_entry().map_err(Error::at("read", &self.paths[1]))
+        self.next_entry()
+            .map_err(Error::at("read", &self.paths.newer))
     }
 
     fn next_entry(&mut self) -> io::Result<Option<Entry>> {
         loop {
-            if let Some((_, file)) = self.open.front_mut() {
-                file.read_until(b'\n', &mut self.line)?;
+            if let Some(file) = self.open.front_mut() {
+                file.reader.read_until(b'\n', &mut self.line)?;
             }
             if self.line.ends_with(b"\n") {
                 if let Some(entry) = Entry::parse(std::mem::take(&mut self.line)) {
@@ -56,29 +63,27 @@ impl Reader {
     /// Opens the files that follow the one being read, and returns whether there are any.
     fn find_new_files(&mut self) -> io::Result<bool> {
         // The newer comes first, so that a rotation in between gives one file twice rather than skipping one.
-        let newer = open(&self.paths[1])?;
-        let mut found: Vec<_> = [open(&self.paths[0])?, newer]
-            .into_iter()
-            .flatten()
-            .collect();
-        found.dedup_by(|a, b| a.0 == b.0);
-        let known = self
-            .open
-            .back()
-            .and_then(|(current, _)| found.iter().position(|(handle, _)| handle == current));
-        let before = self.open.len();
-        self.open
-            .extend(found.drain(known.map_or(0, |index| index + 1)..));
-        Ok(self.open.len() > before)
+        let newer = open(&self.paths.newer)?;
+        let older = open(&self.paths.older)?;
+        let mut found: Vec<_> = [older, newer].into_iter().flatten().collect();
+        found.dedup_by(|a, b| a.handle == b.handle);
+        if let Some(current) = self.open.back()
+            && let Some(index) = found.iter().position(|file| file.handle == current.handle)
+        {
+            found.drain(..=index);
+        }
+        let has_new_files = !found.is_empty();
+        self.open.extend(found);
+        Ok(has_new_files)
     }
 }
 
-fn open(path: &Path) -> io::Result<Option<(Handle, BufReader<File>)>> {
+fn open(path: &Path) -> io::Result<Option<OpenFile>> {
     match File::open(path) {
-        Ok(file) => Ok(Some((
-            Handle::from_file(file.try_clone()?)?,
-            BufReader::new(file),
-        ))),
+        Ok(file) => Ok(Some(OpenFile {
+            handle: Handle::from_file(file.try_clone()?)?,
+            reader: BufReader::new(file),
+        })),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }

@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read as _, Seek as _, SeekFrom, Write as _};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::error::Error;
-use crate::os::paths::Paths;
+use crate::os::paths::{HistoryFiles, Paths};
 use crate::os::{clock, files};
 use crate::wire::MIB;
 
@@ -28,7 +28,7 @@ struct Shared {
 #[derive(Default)]
 struct Backlog {
     lines: Vec<u8>,
-    /// How many lines were dropped after those.
+    /// How many lines were dropped after `lines`.
     lost: usize,
     is_being_written: bool,
 }
@@ -55,15 +55,14 @@ impl Writer {
             lost: 0,
         };
         let work = Arc::clone(&shared);
-        let thread = std::thread::Builder::new()
+        std::thread::Builder::new()
             .name("history".into())
-            .spawn(move || journal.serve(&work));
-        thread
-            .map(|_| Self(shared))
-            .map_err(Error::at("write", &paths.history()[1]))
+            .spawn(move || journal.serve(&work))
+            .map_err(Error::at("write", &paths.history().newer))?;
+        Ok(Self(shared))
     }
 
-    /// Takes whole lines out of `lines`.
+    /// Queues `lines`, which must be whole lines, and leaves it empty. Never waits for the disk.
     pub fn submit(&self, lines: &mut Vec<u8>) {
         let mut backlog = self.0.lock();
         if backlog.is_empty() {
@@ -90,8 +89,7 @@ impl Writer {
 }
 
 struct Journal {
-    /// The older and the newer.
-    files: [PathBuf; 2],
+    files: HistoryFiles,
     file_bytes: u64,
     /// Missing lines that no `gap` stands for yet.
     lost: usize,
@@ -99,7 +97,8 @@ struct Journal {
 
 impl Journal {
     fn serve(mut self, shared: &Shared) {
-        let (mut lines, mut is_failing) = (Vec::new(), false);
+        let mut lines = Vec::new();
+        let mut is_failing = false;
         loop {
             let mut backlog = shared.lock();
             backlog.is_being_written = false;
@@ -117,8 +116,10 @@ impl Journal {
             let written = self.close_gap().and_then(|()| self.append(&mut rest));
             self.lost += count_lines(rest) + lost_after;
             let written = written.and_then(|()| self.close_gap());
-            if let Some(cause) = written.as_ref().err().filter(|_| !is_failing) {
-                tracing::warn!("Cannot write {}: {cause}", self.files[1].display());
+            if let Err(cause) = &written
+                && !is_failing
+            {
+                tracing::warn!("Cannot write {}: {cause}", self.files.newer.display());
             }
             is_failing = written.is_err();
             lines.clear();
@@ -138,7 +139,7 @@ impl Journal {
 
     /// Leaves in `lines` what it could not write. The file is opened each time, so it can be deleted at any moment.
     fn append(&self, lines: &mut &[u8]) -> io::Result<()> {
-        let [older, newer] = &self.files;
+        let HistoryFiles { older, newer } = &self.files;
         while !lines.is_empty() {
             let mut file = files::options().create(true).append(true).open(newer)?;
             let mut size = file.metadata()?.len();
@@ -148,8 +149,12 @@ impl Journal {
             let room = usize::try_from(self.file_bytes.saturating_sub(size))
                 .unwrap_or(usize::MAX)
                 .min(lines.len());
-            let first_line = || memchr::memchr(b'\n', lines).filter(|_| size == 0);
-            match memchr::memrchr(b'\n', &lines[..room]).or_else(first_line) {
+            let mut last_end = memchr::memrchr(b'\n', &lines[..room]);
+            // An empty file takes one line of any length, or a long line would rotate the files for ever.
+            if last_end.is_none() && size == 0 {
+                last_end = memchr::memchr(b'\n', lines);
+            }
+            match last_end {
                 Some(end) => *lines = &lines[file.write(&lines[..=end])?..],
                 None => fs::rename(newer, older)?,
             }
@@ -160,9 +165,11 @@ impl Journal {
 
 /// Whether a crash or a full disk has left half a line at the end.
 fn is_torn(path: &Path) -> io::Result<bool> {
-    let (mut file, mut last) = (File::open(path)?, [0]);
+    let mut file = File::open(path)?;
+    let mut last = [0];
     file.seek(SeekFrom::End(-1))?;
-    file.read_exact(&mut last).map(|()| last != *b"\n")
+    file.read_exact(&mut last)?;
+    Ok(last != *b"\n")
 }
 
 fn count_lines(lines: &[u8]) -> usize {

@@ -20,20 +20,19 @@ const CALM_WRITES: u32 = 32;
 
 /// One end of a connection.
 pub struct Stream {
-    /// `None` once it could not be watched.
+    /// `None` once registering the socket with the runtime has failed.
     socket: Option<AsyncFd<UnixStream>>,
     /// How many more writes must go out whole before room is no longer watched for.
     calm_writes_left: u32,
     /// A write has failed. The peer's last input may be there although the runtime has not heard of it yet.
     is_broken: bool,
-    /// Writes also come from threads outside it.
+    /// The runtime that watches the socket. Writes also come from threads outside it.
     runtime: Handle,
 }
 
 impl Stream {
-    pub(in crate::os) fn new(
-        local_socket::tokio::Stream::UdSocket(stream): local_socket::tokio::Stream,
-    ) -> io::Result<Self> {
+    pub(in crate::os) fn new(stream: local_socket::tokio::Stream) -> io::Result<Self> {
+        let local_socket::tokio::Stream::UdSocket(stream) = stream;
         let socket = register(OwnedFd::try_from(stream)?.into(), Interest::READABLE)?;
         Ok(Self {
             socket: Some(socket),
@@ -61,7 +60,7 @@ impl Stream {
             if let Ok(read) =
                 guard.try_io(|socket| Ok(rustix::io::read(socket, spare_capacity(buffer))?))
             {
-                // That was all there is, which saves a read that would only say so.
+                // A short read has emptied the socket, which saves a read that would only say so.
                 if read.as_ref().is_ok_and(|bytes| (1..room).contains(bytes)) {
                     guard.clear_ready();
                 }
@@ -93,10 +92,11 @@ impl Stream {
                 break written?;
             }
         };
-        match calm - 1 {
-            _ if written < bytes.len() => {}
-            0 => self.watch(0, cx)?,
-            left => self.calm_writes_left = left,
+        if written == bytes.len() {
+            match calm - 1 {
+                0 => self.watch(0, cx)?,
+                left => self.calm_writes_left = left,
+            }
         }
         Poll::Ready(Ok(written))
     }
@@ -124,11 +124,9 @@ impl Stream {
         // The task waits for input on the old registration.
         cx.waker().wake_by_ref();
         self.calm_writes_left = calm_writes_left;
-        self.socket = self
-            .socket
-            .take()
-            .map(|old| register(old.into_inner(), interest))
-            .transpose()?;
+        if let Some(old) = self.socket.take() {
+            self.socket = Some(register(old.into_inner(), interest)?);
+        }
         Ok(())
     }
 }
@@ -158,10 +156,8 @@ mod tests {
         theirs.write_all(b"last words").unwrap();
         drop(theirs);
 
-        let (cx, mut buffer) = (
-            &mut Context::from_waker(Waker::noop()),
-            Vec::with_capacity(64),
-        );
+        let cx = &mut Context::from_waker(Waker::noop());
+        let mut buffer = Vec::with_capacity(64);
         assert!(matches!(
             stream.poll_write(b"anyone?", cx),
             Poll::Ready(Err(_))

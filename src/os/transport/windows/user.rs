@@ -35,7 +35,9 @@ pub fn sid() -> io::Result<String> {
         OwnedHandle::from_raw_handle(token)
     };
     let mut buffer = UserBuffer(TOKEN_USER::default(), [0; _]);
-    let (size, mut written, mut text) = (size_of::<UserBuffer>() as u32, 0, ptr::null_mut());
+    let size = size_of::<UserBuffer>() as u32;
+    let mut written = 0;
+    let mut text = ptr::null_mut();
     // SAFETY: `buffer` has `size` bytes and does not move while the SID in it is read. On success, `text` is a
     // terminated string that is ours to free.
     unsafe {
