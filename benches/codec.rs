@@ -23,25 +23,25 @@ fn send(line: &str, bytes: usize) -> String {
 
 fn parse(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("parse");
-    for ((kind, line), bytes) in TEXTS
-        .into_iter()
-        .flat_map(|text| SIZES.map(|bytes| (text, bytes)))
-    {
-        let payload = send(line, bytes);
-        group.throughput(Throughput::Bytes(payload.len() as u64));
-        group.bench_function(BenchmarkId::new(kind, bytes), |bencher| {
-            bencher.iter(|| {
-                drop(black_box(
-                    Request::parse(&json::decode(black_box(payload.as_bytes()))).unwrap(),
-                ))
+    for (kind, line) in TEXTS {
+        for bytes in SIZES {
+            let payload = send(line, bytes);
+            group.throughput(Throughput::Bytes(payload.len() as u64));
+            group.bench_function(BenchmarkId::new(kind, bytes), |bencher| {
+                bencher.iter(|| {
+                    drop(black_box(
+                        Request::parse(&json::decode(black_box(payload.as_bytes()))).unwrap(),
+                    ))
+                });
             });
-        });
+        }
     }
 }
 
 fn read_frames(criterion: &mut Criterion) {
     const FRAMES: u64 = 64;
-    let (payload, mut stream) = (send(TEXTS[0].1, SIZES[0]), Vec::new());
+    let payload = send(TEXTS[0].1, SIZES[0]);
+    let mut stream = Vec::new();
     for _ in 0..FRAMES {
         codec::append(
             &mut stream,

@@ -17,13 +17,13 @@ pub type Slot = u64;
 /// What a claim needs to know about an entry.
 #[derive(Debug, Clone)]
 pub struct Entry {
-    /// Who sent it.
+    /// The sender.
     pub from: Address,
     /// Whether the sender waits for an answer.
     pub is_ask: bool,
-    /// When it was sent.
+    /// When the message was sent, by the sender's clock.
     pub timestamp: f64,
-    /// The subagent run that it says it belongs to.
+    /// The subagent run that the message says it belongs to.
     pub run_id: Option<Text<'static>>,
 }
 
@@ -70,12 +70,11 @@ impl IdleQueue {
     pub fn remove(&mut self, slot: Slot) -> Option<Entry> {
         let entry = self.entries.remove(&slot)?;
         for key in entry.sender_keys() {
-            if self
-                .by_sender
-                .get_mut(key)
-                .is_some_and(|slots| slots.remove(&slot) && slots.is_empty())
-            {
-                self.by_sender.remove(key);
+            if let Some(slots) = self.by_sender.get_mut(key) {
+                slots.remove(&slot);
+                if slots.is_empty() {
+                    self.by_sender.remove(key);
+                }
             }
         }
         Some(entry)
@@ -95,68 +94,71 @@ impl IdleQueue {
 
     /// Takes out the plain messages that `targets` sent for this run, up to `terminal_at`.
     pub fn claim(&mut self, run_id: &Text<'_>, targets: &[Text<'_>], terminal_at: f64) -> Claim {
-        let targets: HashSet<&[u8]> = targets.iter().map(Text::as_bytes).collect();
-        let is_target = |text: &Text<'_>| targets.contains(text.as_bytes());
-
-        let slots: BTreeSet<Slot> = targets
-            .iter()
-            .filter_map(|&target| self.by_sender.get(target))
-            .flatten()
-            .copied()
-            .collect();
-        let candidates = slots.iter().map(|slot| (*slot, &self.entries[slot]));
-
-        // An entry that names no run is claimed by name only if that name is one session's alone.
-        let mut ids_by_name: HashMap<&Text<'_>, HashSet<&Text<'_>>> = HashMap::default();
-        for (_, Entry { from, .. }) in candidates
-            .clone()
-            .filter(|(_, entry)| entry.run_id.is_none())
-        {
-            if let Some(name) = from.name.as_ref().filter(|name| is_target(name)) {
-                ids_by_name.entry(name).or_default().insert(&from.id);
+        let mut entries = Vec::new();
+        for slot in self.claimable(run_id, targets, terminal_at) {
+            if let Some(entry) = self.remove(slot) {
+                entries.push((slot, entry));
             }
         }
-        let belongs = |Entry {
-                           from,
-                           run_id: own_run,
-                           ..
-                       }: &Entry| match own_run {
-            Some(own_run) => {
-                own_run == run_id
-                    && (is_target(&from.id) || from.name.as_ref().is_some_and(is_target))
-            }
-            None => {
-                is_target(&from.id)
-                    || from
-                        .name
-                        .as_ref()
-                        .and_then(|name| ids_by_name.get(name))
-                        .is_some_and(|ids| ids.len() == 1)
-            }
-        };
-        let is_late = |entry: &Entry| entry.timestamp > terminal_at;
-        let claimed =
-            candidates.filter(|(_, entry)| !entry.is_ask && !is_late(entry) && belongs(entry));
-        let slots: Vec<Slot> = claimed.map(|(slot, _)| slot).collect();
-        let entries = slots
-            .into_iter()
-            .filter_map(|slot| Some((slot, self.remove(slot)?)))
-            .collect();
         Claim {
             entries,
             generation: self.generation,
         }
     }
 
+    /// The slots that `claim` takes, in order.
+    fn claimable(&self, run_id: &Text<'_>, targets: &[Text<'_>], terminal_at: f64) -> Vec<Slot> {
+        let targets: HashSet<&[u8]> = targets.iter().map(Text::as_bytes).collect();
+        let is_target = |text: &Text<'_>| targets.contains(text.as_bytes());
+
+        // Every candidate's sender has a target as its id or as its name.
+        let mut candidates: BTreeSet<Slot> = BTreeSet::new();
+        for &target in &targets {
+            if let Some(slots) = self.by_sender.get(target) {
+                candidates.extend(slots);
+            }
+        }
+
+        // An entry that names no run is claimed by name only if that name is one session's alone.
+        let mut ids_by_name: HashMap<&Text<'_>, HashSet<&Text<'_>>> = HashMap::default();
+        for slot in &candidates {
+            let entry = &self.entries[slot];
+            if entry.run_id.is_none()
+                && let Some(name) = &entry.from.name
+                && is_target(name)
+            {
+                ids_by_name.entry(name).or_default().insert(&entry.from.id);
+            }
+        }
+        let is_unshared =
+            |name: &Text<'static>| ids_by_name.get(name).is_some_and(|ids| ids.len() == 1);
+
+        let mut claimable = Vec::new();
+        for slot in candidates {
+            let entry = &self.entries[&slot];
+            if entry.is_ask || entry.timestamp > terminal_at {
+                continue;
+            }
+            let belongs = match &entry.run_id {
+                Some(own_run) => own_run == run_id,
+                None => {
+                    is_target(&entry.from.id) || entry.from.name.as_ref().is_some_and(is_unshared)
+                }
+            };
+            if belongs {
+                claimable.push(slot);
+            }
+        }
+        claimable
+    }
+
     /// Puts a claim's entries back in their old places, but for the first `delivered`. Returns how many went back.
     pub fn roll_back(&mut self, claim: Claim, delivered: usize) -> usize {
         let before = self.entries.len();
         if claim.generation == self.generation {
-            claim
-                .entries
-                .into_iter()
-                .skip(delivered)
-                .for_each(|(slot, entry)| self.put(slot, entry));
+            for (slot, entry) in claim.entries.into_iter().skip(delivered) {
+                self.put(slot, entry);
+            }
         }
         self.entries.len() - before
     }

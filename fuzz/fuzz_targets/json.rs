@@ -35,7 +35,9 @@ static NODE: LazyLock<Mutex<Child>> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut source = Source::new(data);
-    let (cut, shift, has_flaws) = (source.below(256), source.below(64), source.one_in(2));
+    let cut = source.below(256);
+    let shift = source.below(64);
+    let has_flaws = source.one_in(2);
     let mut inner = Vec::new();
     source.characters(has_flaws, &mut inner);
     let documents = [
@@ -84,7 +86,8 @@ fn ask_node(documents: &[Vec<u8>]) -> Vec<u16> {
         .unwrap()
         .write_all(&sized(&batch))
         .expect("node reads");
-    let (output, mut size) = (node.stdout.as_mut().unwrap(), [0; 4]);
+    let output = node.stdout.as_mut().unwrap();
+    let mut size = [0; 4];
     output.read_exact(&mut size).expect("node answers");
     let mut answer = vec![0; u32::from_be_bytes(size) as usize];
     output.read_exact(&mut answer).expect("node answers");
@@ -181,13 +184,15 @@ fn describe_string(string: Str<'_>, cut: usize, out: &mut Vec<u16>) {
 }
 
 fn check_head(string: Str<'_>, units: &[u16], bytes: usize) {
-    let (head, written) = (string.head(bytes), string.raw().len() - 2);
+    let head = string.head(bytes);
+    let written = string.raw().len() - 2;
     let spelled = Json::of(head);
     let kept = json::parse(require_json(spelled.as_bytes()), Scanner::value)
         .unwrap()
         .string()
         .unwrap();
-    let (size, kept) = (kept.raw().len() - 2, kept.text().to_utf16());
+    let size = kept.raw().len() - 2;
+    let kept = kept.text().to_utf16();
     let splits_pair = matches!(
         (kept.last(), units.get(kept.len())),
         (Some(0xD800..0xDC00), Some(0xDC00..0xE000))

@@ -8,8 +8,9 @@ pub struct Pipe {
     reader: FrameReader,
     limit: usize,
     stream: Vec<u8>,
-    /// How much of `stream` the reader has been given, and where its next frame starts.
+    /// How much of `stream` the reader has been given.
     arrived: usize,
+    /// Where in `stream` the reader's next frame starts.
     start: usize,
 }
 

@@ -305,11 +305,10 @@ impl<'a> Source<'a> {
     /// Has the holes that are named after these keys use their values in a frame.
     pub fn learn<const N: usize>(&mut self, frame: &str, keys: [&'static str; N]) {
         let values = json::parse(frame, |scanner| scanner.fields(keys)).expect("the frame is JSON");
-        for (key, value) in keys
-            .into_iter()
-            .zip(values)
-            .filter(|(_, value)| value.string().is_some())
-        {
+        for (key, value) in keys.into_iter().zip(values) {
+            if value.string().is_none() {
+                continue;
+            }
             let known = self.learned.entry(key).or_default();
             if value.raw().len() < 256 && !known.iter().any(|known| known == value.raw()) {
                 known.push(value.raw().into());
@@ -353,7 +352,8 @@ impl<'a> Source<'a> {
             .bytes()
             .position(|byte| matches!(byte, b'<' | b'(' | b')'))
         {
-            let (mark, rest) = (template.as_bytes()[at], &template[at + 1..]);
+            let mark = template.as_bytes()[at];
+            let rest = &template[at + 1..];
             out.extend_from_slice(&template.as_bytes()[..at]);
             template = match mark {
                 b'<' => {
@@ -384,7 +384,7 @@ impl<'a> Source<'a> {
             ("text", ..128, _) => out.extend_from_slice(b"\"hi\""),
             ("text", ..) | (_, 251.., _) => self.string(out),
             (_, 250, _) => self.huge_string(4200, out),
-            // A desk has parentheses for its directory.
+            // A named mailbox has parentheses for its directory.
             ("cwd", _, Some((_, options))) => {
                 out.extend_from_slice(options[choice % options.len()].as_bytes())
             }
@@ -418,14 +418,9 @@ impl<'a> Source<'a> {
                 let is_object = kind >= 11;
                 out.push(if is_object { b'{' } else { b'[' });
                 for index in 0..self.below(5) {
-                    out.extend(
-                        if index > 0 {
-                            self.pick(&[",", ",", " ,\n", ",\t\r"])
-                        } else {
-                            ""
-                        }
-                        .bytes(),
-                    );
+                    if index > 0 {
+                        out.extend(self.pick(&[",", ",", " ,\n", ",\t\r"]).bytes());
+                    }
                     if is_object {
                         if self.one_in(4) {
                             self.string(out)

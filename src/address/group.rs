@@ -13,12 +13,13 @@ pub fn normalize(name: Option<&Text<'_>>) -> Text<'static> {
 
 /// The first name that is not blank, trimmed; else [`DEFAULT`].
 pub fn first_named<'a>(names: impl IntoIterator<Item = Option<&'a Text<'a>>>) -> Text<'static> {
-    let name = names
-        .into_iter()
-        .flatten()
-        .map(Text::trim)
-        .find(|name| !name.is_empty());
-    name.map_or(DEFAULT.into(), |name| name.owned())
+    for name in names.into_iter().flatten() {
+        let name = name.trim();
+        if !name.is_empty() {
+            return name.owned();
+        }
+    }
+    DEFAULT.into()
 }
 
 /// The trimmed name of a group that a running session may join.

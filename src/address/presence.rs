@@ -20,20 +20,20 @@ pub struct Presence {
 impl Presence {
     /// The update, or the first of its problems in the protocol's order.
     pub fn check(update: PresenceFields<'_>) -> Result<Self, Error> {
-        let field = |value: Value<'_>, name: &str| {
-            let text = value
-                .optional(Value::text)
-                .map(|text| text.map(|text| text.owned()));
-            text.ok_or_else(|| Code::InvalidArgument.error(format!("Invalid presence {name}")))
+        let field = |value: Value<'_>, name: &str| match value.optional(Value::text) {
+            Some(text) => Ok(text.map(|text| text.owned())),
+            None => Err(Code::InvalidArgument.error(format!("Invalid presence {name}"))),
         };
-        let group = field(update.group, "group")?
-            .map(|name| group::joinable(Some(&name)))
-            .transpose();
+        let invalid_group = |why: Error| {
+            why.code
+                .error(Text::concat(&[&"Invalid presence group: ", &why.message]))
+        };
+        let group = match field(update.group, "group")? {
+            Some(name) => Some(group::joinable(Some(&name)).map_err(invalid_group)?),
+            None => None,
+        };
         Ok(Self {
-            group: group.map_err(|why| {
-                why.code
-                    .error(Text::concat(&[&"Invalid presence group: ", &why.message]))
-            })?,
+            group,
             name: field(update.name, "name")?,
             status: field(update.status, "status")?,
             model: field(update.model, "model")?,
@@ -64,9 +64,10 @@ impl Presence {
 /// cancels one, but its status is `tool:<the oldest running tool>`, `thinking` or `idle`, then maybe ` · <note>`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
-    /// It still waits.
+    /// The session still waits.
     Waiting,
-    /// It may not be waiting any more, so it must cause no refusal; but it may, so it is still told of failures.
+    /// The session may not be waiting any more, so its asks must cause no refusal; but it may, so it is still told of
+    /// failures.
     Doubtful,
     /// The tool call that asked is over.
     Over,
@@ -75,15 +76,18 @@ pub enum Patience {
 impl Patience {
     /// The meaning of an update that sets the status to `new`, or leaves it.
     pub fn after(old: Option<&Text<'_>>, new: Option<&Text<'_>>) -> Self {
-        match (activity(old).starts_with(b"tool:"), activity(new)) {
-            _ if new.is_none() || old == new => Self::Waiting,
-            (true, b"idle" | b"thinking") => Self::Over,
+        if new.is_none() || old == new {
+            return Self::Waiting;
+        }
+        let old = activity(old);
+        let new = activity(new);
+        if !old.starts_with(b"tool:") {
+            return Self::Doubtful;
+        }
+        match new {
+            b"idle" | b"thinking" => Self::Over,
             // A tool that ran beside the ask has finished.
-            (true, asking @ (b"tool:intercom" | b"tool:contact_supervisor"))
-                if asking != activity(old) =>
-            {
-                Self::Waiting
-            }
+            b"tool:intercom" | b"tool:contact_supervisor" if new != old => Self::Waiting,
             _ => Self::Doubtful,
         }
     }
@@ -94,6 +98,7 @@ pub fn is_idle(status: Option<&Text<'_>>) -> bool {
     activity(status) == b"idle"
 }
 
+/// A status without its note.
 fn activity<'a>(status: Option<&'a Text<'_>>) -> &'a [u8] {
     status
         .and_then(|status| status.as_bytes().split(|&byte| byte == b' ').next())

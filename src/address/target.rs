@@ -10,7 +10,7 @@ use crate::wire::record::Session;
 pub struct Address {
     /// The session's id.
     pub id: Text<'static>,
-    /// Its name, as it registered it.
+    /// The session's name, as it was registered.
     pub name: Option<Text<'static>>,
 }
 
@@ -41,10 +41,10 @@ impl Address {
 
     /// What to call the session in a sentence.
     pub fn label(&self) -> &Text<'static> {
-        self.name
-            .as_ref()
-            .filter(|name| !name.trim().is_empty())
-            .unwrap_or(&self.id)
+        match &self.name {
+            Some(name) if !name.trim().is_empty() => name,
+            _ => &self.id,
+        }
     }
 }
 
@@ -61,7 +61,10 @@ pub enum Unresolved<T> {
 
 /// [`Address::label`] for plain strings.
 pub fn label<'a>(name: Option<&'a str>, id: &'a str) -> &'a str {
-    name.filter(|name| !name.trim().is_empty()).unwrap_or(id)
+    match name {
+        Some(name) if !name.trim().is_empty() => name,
+        _ => id,
+    }
 }
 
 /// The form in which names are compared.
@@ -96,19 +99,19 @@ pub fn resolve<'a, T>(
             .as_ref()
             .is_some_and(|name| name_key(name) == key)
     });
-    let (mut found, several): (_, fn(_) -> _) = if named.is_empty() && id_prefixes {
-        (
-            matching(&|address| address.id.as_bytes().starts_with(target.as_bytes())),
-            Unresolved::SharedPrefix,
-        )
-    } else {
-        (named, Unresolved::SharedName)
-    };
-    if found.len() > 1 {
-        Err(several(found))
-    } else {
-        found.pop().ok_or(Unresolved::NotFound)
+    if !named.is_empty() || !id_prefixes {
+        return only(named, Unresolved::SharedName);
     }
+    let prefixed = matching(&|address| address.id.as_bytes().starts_with(target.as_bytes()));
+    only(prefixed, Unresolved::SharedPrefix)
+}
+
+/// The one match. `several` says what more than one have in common.
+fn only<T>(mut matches: Vec<T>, several: fn(Vec<T>) -> Unresolved<T>) -> Result<T, Unresolved<T>> {
+    if matches.len() > 1 {
+        return Err(several(matches));
+    }
+    matches.pop().ok_or(Unresolved::NotFound)
 }
 
 /// The name that a target was most likely meant to be, if any is close.
@@ -117,19 +120,21 @@ pub fn nearest_name<'a>(
     target: &Text<'_>,
 ) -> Option<&'a Text<'a>> {
     // The distance takes quadratic time, and nobody types a longer name.
-    let short_key =
-        |name: &Text<'_>| (name.as_bytes().len() <= 128).then(|| name_key(name).to_string());
-    let target = short_key(target)?;
-    let scored = names.filter_map(|name| {
-        Some((
-            strsim::normalized_damerau_levenshtein(&short_key(name)?, &target),
-            name,
-        ))
-    });
-    scored
-        .filter(|(likeness, _)| *likeness > 0.65)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
+    let is_short = |name: &Text<'_>| name.as_bytes().len() <= 128;
+    if !is_short(target) {
+        return None;
+    }
+    let target = name_key(target).to_string();
+    let mut nearest = None;
+    let mut best = 0.0;
+    for name in names.filter(|name| is_short(name)) {
+        let likeness = strsim::normalized_damerau_levenshtein(&name_key(name).to_string(), &target);
+        if likeness > 0.65 && likeness >= best {
+            best = likeness;
+            nearest = Some(name);
+        }
+    }
+    nearest
 }
 
 /// The refusal of a target that matches nothing.

@@ -41,13 +41,25 @@ pub enum Admission {
     Start(Ticket, Vec<Text<'static>>),
 }
 
-type Terminal = (u32, Text<'static>, Text<'static>);
+/// One end of one child. Notices with an equal `Terminal` tell of the same event.
+#[derive(PartialEq, Eq, Hash)]
+struct Terminal {
+    owner: u32,
+    run_id: Text<'static>,
+    id: Text<'static>,
+}
 
-/// One registration's memory.
+/// A handling that has started and not finished.
+struct Handling {
+    ticket: Ticket,
+    targets: Vec<Text<'static>>,
+}
+
+/// What one registration of the barrier remembers. A terminal has at most one handling at a time.
 #[derive(Default)]
 pub struct Ledger {
     drained: LinkedHashMap<Terminal, HashSet<Text<'static>>>,
-    in_flight: HashMap<Terminal, (Ticket, Vec<Text<'static>>)>,
+    in_flight: HashMap<Terminal, Handling>,
     last_ticket: Ticket,
 }
 
@@ -74,28 +86,35 @@ impl Ledger {
         if terminal_id.is_empty() {
             terminal_id = format!("{source}:{terminal_at}").into();
         }
-        let terminal = (owner, run_id, terminal_id);
-        if let Some(&(ticket, _)) = self.in_flight.get(&terminal) {
-            return Admission::Join(ticket);
+        let terminal = Terminal {
+            owner,
+            run_id,
+            id: terminal_id,
+        };
+        if let Some(handling) = self.in_flight.get(&terminal) {
+            return Admission::Join(handling.ticket);
         }
-        targets.retain(|target| {
-            self.drained
-                .get(&terminal)
-                .is_none_or(|drained| !drained.contains(target))
-        });
+        if let Some(drained) = self.drained.get(&terminal) {
+            targets.retain(|target| !drained.contains(target));
+        }
         if targets.is_empty() {
             return Admission::Ignore;
         }
         self.last_ticket = self.last_ticket.wrapping_add(1);
-        self.in_flight
-            .insert(terminal, (self.last_ticket, targets.clone()));
+        let handling = Handling {
+            ticket: self.last_ticket,
+            targets: targets.clone(),
+        };
+        self.in_flight.insert(terminal, handling);
         Admission::Start(self.last_ticket, targets)
     }
 
     /// Ends a handling. Unless its targets count as `drained`, a later notice claims them again.
     pub fn finish(&mut self, ticket: Ticket, drained: bool) {
-        let Some((terminal, (_, targets))) =
-            self.in_flight.extract_if(|_, open| open.0 == ticket).next()
+        let Some((terminal, handling)) = self
+            .in_flight
+            .extract_if(|_, open| open.ticket == ticket)
+            .next()
         else {
             return;
         };
@@ -103,7 +122,7 @@ impl Ledger {
             self.drained
                 .entry(terminal)
                 .or_insert_with(HashSet::default)
-                .extend(targets);
+                .extend(handling.targets);
         }
         if self.drained.len() > REMEMBERED {
             self.drained.pop_front();

@@ -46,8 +46,10 @@ proptest! {
     #[test]
     fn entries_leave_once_and_in_arrival_order(steps in prop::collection::vec(step(), 0..60)) {
         let mut queue = IdleQueue::default();
-        let (mut queued, mut discarded) = (BTreeSet::new(), BTreeSet::new());
-        let (mut claimable_by, mut claims) = (BTreeMap::new(), Vec::<Claim>::new());
+        let mut queued = BTreeSet::new();
+        let mut discarded = BTreeSet::new();
+        let mut claimable_by = BTreeMap::new();
+        let mut claims = Vec::<Claim>::new();
         for step in steps.into_iter().chain([Step::Drain]) {
             match step {
                 Step::Enqueue { sender, is_ask } => {
@@ -126,10 +128,8 @@ fn a_claim_takes_what_its_targets_sent_before_the_end() {
 }
 
 fn notice(run: usize, targets: &[&'static str]) -> Notice {
-    let (run_id, targets) = (
-        run.to_string().into(),
-        targets.iter().map(|&target| target.into()).collect(),
-    );
+    let run_id = run.to_string().into();
+    let targets = targets.iter().map(|&target| target.into()).collect();
     Notice {
         owner: 0,
         run_id,
@@ -142,7 +142,8 @@ fn notice(run: usize, targets: &[&'static str]) -> Notice {
 
 #[test]
 fn a_target_is_drained_once_for_each_end_of_a_child() {
-    let (mut ledger, end) = (Ledger::default(), || notice(1, &["a"]));
+    let mut ledger = Ledger::default();
+    let end = || notice(1, &["a"]);
     let malformed = [
         notice(1, &[" "]),
         Notice {

@@ -24,8 +24,10 @@ pub type Scanned<T> = Result<T, SyntaxError>;
 
 /// A payload as text, with U+FFFD for invalid UTF-8.
 pub fn decode(payload: &[u8]) -> Cow<'_, str> {
-    simdutf8::basic::from_utf8(payload)
-        .map_or_else(|_| String::from_utf8_lossy(payload), Cow::Borrowed)
+    match simdutf8::basic::from_utf8(payload) {
+        Ok(text) => Cow::Borrowed(text),
+        Err(_) => String::from_utf8_lossy(payload),
+    }
 }
 
 /// Reads a whole document with `read`, and makes sure that nothing follows it.
@@ -55,7 +57,10 @@ pub fn fields<'a, const N: usize>(input: &'a str, keys: [&str; N]) -> Scanned<[V
 /// Visits the fields of an object that is known to be valid.
 pub fn each_field<'a>(object: &'a str, mut visit: impl FnMut(&[u8], Value<'a>)) {
     let scanned = parse(object, |scanner| {
-        scanner.object(|key, scanner| scanner.value().map(|value| visit(key, value)))
+        scanner.object(|key, scanner| {
+            visit(key, scanner.value()?);
+            Ok(())
+        })
     });
     debug_assert!(scanned.is_ok(), "the object has been scanned before");
 }
@@ -91,7 +96,7 @@ impl<'a> Scanner<'a> {
         &mut self,
         mut member: impl FnMut(&[u8], &mut Self) -> Scanned<()>,
     ) -> Scanned<Value<'a>> {
-        self.container(Kind::Object, *b"{}", |scanner| {
+        self.container(Kind::Object, b'{', b'}', |scanner| {
             member(scanner.key()?.text().as_bytes(), scanner)
         })
     }
@@ -102,14 +107,18 @@ impl<'a> Scanner<'a> {
         mut item: impl FnMut(&mut Self) -> Scanned<Option<T>>,
     ) -> Scanned<Option<Vec<T>>> {
         let mut items = Some(Vec::new());
-        let value = self.container(Kind::Array, *b"[]", |scanner| {
+        let value = self.container(Kind::Array, b'[', b']', |scanner| {
             match (item(scanner)?, &mut items) {
                 (Some(item), Some(items)) => items.push(item),
                 _ => items = None,
             }
             Ok(())
         })?;
-        Ok(items.filter(|_| value.kind == Kind::Array))
+        Ok(if value.kind == Kind::Array {
+            items
+        } else {
+            None
+        })
     }
 
     /// The last value of each of these keys. All are absent unless the value is an object.
@@ -136,7 +145,8 @@ impl<'a> Scanner<'a> {
     fn container(
         &mut self,
         kind: Kind,
-        [open, close]: [u8; 2],
+        open: u8,
+        close: u8,
         mut each: impl FnMut(&mut Self) -> Scanned<()>,
     ) -> Scanned<Value<'a>> {
         if !self.take(open) {
@@ -166,7 +176,9 @@ impl<'a> Scanner<'a> {
                 let close = if open == b'{' { b'}' } else { b']' };
                 if !self.take(close) {
                     closers.push(close);
-                    self.key_if(close == b'}')?;
+                    if close == b'}' {
+                        self.key()?;
+                    }
                     continue;
                 }
             } else {
@@ -177,7 +189,9 @@ impl<'a> Scanner<'a> {
                     return Ok(());
                 };
                 if self.take(b',') {
-                    self.key_if(close == b'}')?;
+                    if close == b'}' {
+                        self.key()?;
+                    }
                     break;
                 }
                 self.expect(close)?;
@@ -186,20 +200,13 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn key_if(&mut self, in_object: bool) -> Scanned<()> {
-        if in_object {
-            self.key().map(drop)
-        } else {
-            Ok(())
-        }
-    }
-
     fn key(&mut self) -> Scanned<Str<'a>> {
         if self.peek() != Some(b'"') {
             return self.fail();
         }
         let key = self.string()?;
-        self.expect(b':').map(|()| key)
+        self.expect(b':')?;
+        Ok(key)
     }
 
     fn scalar(&mut self) -> Scanned<Kind> {

@@ -81,14 +81,12 @@ impl<'a> Text<'a> {
             .next()
             .map_or("", |chunk| chunk.valid());
         let rest = &self.0[head.len() - head.trim_start_matches(is_space).len()..];
-        let tail = rest
-            .utf8_chunks()
-            .last()
-            .filter(|chunk| chunk.invalid().is_empty());
-        let tail = tail.map_or("", |chunk| chunk.valid());
-        Text(Cow::Borrowed(
-            &rest[..rest.len() - (tail.len() - tail.trim_end_matches(is_space).len())],
-        ))
+        let tail = match rest.utf8_chunks().last() {
+            Some(chunk) if chunk.invalid().is_empty() => chunk.valid(),
+            _ => "",
+        };
+        let trailing = tail.len() - tail.trim_end_matches(is_space).len();
+        Text(Cow::Borrowed(&rest[..rest.len() - trailing]))
     }
 
     /// `String.prototype.toLowerCase`.
@@ -118,10 +116,13 @@ impl<'a> Text<'a> {
     pub(super) fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
         let mut rest = self.as_bytes();
         std::iter::from_fn(move || {
+            if rest.is_empty() {
+                return None;
+            }
             // Nearly all text has no unpaired surrogate, and is checked far faster at once.
             if let Ok(valid) = simdutf8::compat::from_utf8(rest) {
                 rest = &[];
-                return (!valid.is_empty()).then_some(Piece::Valid(valid));
+                return Some(Piece::Valid(valid));
             }
             if let [0xED, high @ 0xA0..=0xBF, low, after @ ..] = rest {
                 rest = after;
@@ -130,12 +131,12 @@ impl<'a> Text<'a> {
                 ));
             }
             let chunk = rest.utf8_chunks().next()?;
-            let (valid, length) = match chunk.valid() {
-                "" => ("\u{fffd}", chunk.invalid().len()),
-                valid => (valid, valid.len()),
-            };
-            rest = &rest[length..];
-            Some(Piece::Valid(valid))
+            if chunk.valid().is_empty() {
+                rest = &rest[chunk.invalid().len()..];
+                return Some(Piece::Valid("\u{fffd}"));
+            }
+            rest = &rest[chunk.valid().len()..];
+            Some(Piece::Valid(chunk.valid()))
         })
     }
 }

@@ -63,10 +63,13 @@ impl<'a> Str<'a> {
         if self.escapes == Escapes::Other {
             return self.unescape().as_bytes().len();
         }
-        let (mut escapes, mut next) = (0, 0);
+        // Each of the usual escapes is two bytes that stand for one.
+        let mut escapes = 0;
+        let mut next = 0;
         for at in memchr::memchr_iter(b'\\', inner) {
             if at >= next {
-                (escapes, next) = (escapes + 1, at + 2);
+                escapes += 1;
+                next = at + 2;
             }
         }
         inner.len() - escapes
@@ -78,42 +81,30 @@ impl<'a> Str<'a> {
         if inner.len() <= bytes {
             return Head { inner, mark: None };
         }
-        let split_at_last_escape = |text: &'a str| {
-            let at = (text.len().saturating_sub(6)..text.len())
-                .rfind(|&at| text.as_bytes()[at] == b'\\')?;
-            let backslashes = text[..at]
-                .bytes()
-                .rev()
-                .take_while(|&byte| byte == b'\\')
-                .count();
-            (backslashes % 2 == 0).then(|| text.split_at(at))
-        };
-        let inner = &inner[..inner.floor_char_boundary(bytes)];
-        let is_partial =
-            |escape: &str| escape.len() < if escape.starts_with("\\u") { 6 } else { 2 };
-        let inner = split_at_last_escape(inner)
-            .filter(|(_, escape)| is_partial(escape))
-            .map_or(inner, |(before, _)| before);
-        let is_high_surrogate = |escape: &str| {
-            let unit = escape
-                .strip_prefix("\\u")
-                .and_then(|digits| u16::from_str_radix(digits, 16).ok());
-            unit.is_some_and(|unit| (0xD800..0xDC00).contains(&unit))
-        };
-        let unpaired = split_at_last_escape(inner).filter(|(_, escape)| is_high_surrogate(escape));
+        let mut inner = &inner[..inner.floor_char_boundary(bytes)];
+        if let Some((before, escape)) = split_at_last_escape(inner)
+            && is_partial(escape)
+        {
+            inner = before;
+        }
+        if let Some((before, escape)) = split_at_last_escape(inner)
+            && is_high_surrogate(escape)
+        {
+            inner = before;
+        }
         Head {
-            inner: unpaired.map_or(inner, |(before, _)| before),
+            inner,
             mark: Some(""),
         }
     }
 
     /// Like `head`, with an ellipsis where it is cut.
     pub fn abridged(self, bytes: usize) -> Head<'a> {
-        let Head { inner, mark } = self.head(bytes);
-        Head {
-            inner,
-            mark: mark.and(Some("…")),
+        let mut head = self.head(bytes);
+        if head.is_cut() {
+            head.mark = Some("…");
         }
+        head
     }
 
     fn unescape(self) -> Text<'a> {
@@ -132,6 +123,34 @@ impl<'a> Str<'a> {
         let bytes = serde_json::Deserializer::from_str(self.raw).deserialize_bytes(Wtf8);
         Text::from_wtf8(bytes.expect("the scanner has validated this string"))
     }
+}
+
+/// Splits before an escape that starts within the last six bytes, which is the length of the longest.
+fn split_at_last_escape(text: &str) -> Option<(&str, &str)> {
+    let at =
+        (text.len().saturating_sub(6)..text.len()).rfind(|&at| text.as_bytes()[at] == b'\\')?;
+    let backslashes = text[..at]
+        .bytes()
+        .rev()
+        .take_while(|&byte| byte == b'\\')
+        .count();
+    // After an odd number of backslashes, this one ends an escape instead of starting one.
+    if backslashes % 2 == 1 {
+        return None;
+    }
+    Some(text.split_at(at))
+}
+
+fn is_partial(escape: &str) -> bool {
+    let whole = if escape.starts_with("\\u") { 6 } else { 2 };
+    escape.len() < whole
+}
+
+fn is_high_surrogate(escape: &str) -> bool {
+    let Some(digits) = escape.strip_prefix("\\u") else {
+        return false;
+    };
+    matches!(u16::from_str_radix(digits, 16), Ok(0xD800..0xDC00))
 }
 
 /// The start of a [`Str`], or all of it.

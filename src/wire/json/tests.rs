@@ -52,7 +52,8 @@ proptest! {
         bytes in 0..80usize,
     ) {
         let spelled = format!("\"{}\"", parts.concat());
-        let (string, text) = (whole(&spelled).unwrap().string().unwrap(), serde_json::from_str::<String>(&spelled).unwrap());
+        let string = whole(&spelled).unwrap().string().unwrap();
+        let text = serde_json::from_str::<String>(&spelled).unwrap();
         prop_assert_eq!(string.utf8_len(), text.len());
 
         let head = Json::of(string.head(bytes)).into_string();

@@ -56,19 +56,26 @@ impl<'a> Value<'a> {
 
     /// A finite number.
     pub fn number(self) -> Option<f64> {
-        (self.kind == Kind::Number)
-            .then(|| self.raw.parse().ok())
-            .flatten()
-            .filter(|number: &f64| number.is_finite())
+        if self.kind != Kind::Number {
+            return None;
+        }
+        let number: f64 = self.raw.parse().ok()?;
+        if number.is_finite() {
+            Some(number)
+        } else {
+            None
+        }
     }
 
     /// A whole number that is not negative. One that is too large is the largest.
     pub fn count(self) -> Option<u64> {
-        self.raw.parse().ok().or_else(|| {
-            self.number()
-                .filter(|number| *number >= 0.0)
-                .map(|number| number as u64)
-        })
+        if let Ok(count) = self.raw.parse() {
+            return Some(count);
+        }
+        match self.number() {
+            Some(number) if number >= 0.0 => Some(number as u64),
+            _ => None,
+        }
     }
 
     /// Whether this is `true`.
@@ -83,7 +90,10 @@ impl<'a> Value<'a> {
 
     /// A boolean.
     pub fn boolean(self) -> Option<bool> {
-        (self.kind == Kind::Bool).then(|| self.raw == "true")
+        match self.kind {
+            Kind::Bool => Some(self.is_true()),
+            _ => None,
+        }
     }
 
     /// An optional field: `Some(None)` if it is absent, and `None` if it has the wrong type.

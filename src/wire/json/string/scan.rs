@@ -8,7 +8,7 @@ use fearless_simd::{Level, dispatch, u8x16, u8x64};
 
 use super::Escapes;
 
-/// The index after the closing quote and the string's escapes, or the index of the fault.
+/// The index after the closing quote and the string's escapes, or the index of the error.
 type Scanned = Result<(usize, Escapes), usize>;
 
 /// Checks a string from just after its opening quote.
@@ -40,7 +40,9 @@ fn scan_long(input: &[u8], start: usize) -> Scanned {
 
 #[inline(always)]
 fn scan_blocks<S: Simd>(simd: S, input: &[u8], start: usize) -> Scanned {
-    let (mut escapes, mut starts_escaped, mut padded) = (Escapes::None, false, [b' '; 64]);
+    let mut escapes = Escapes::None;
+    let mut starts_escaped = false;
+    let mut padded = [b' '; 64];
     for at in (start..input.len()).step_by(64) {
         let block = match input[at..].first_chunk() {
             Some(block) => block,
@@ -50,7 +52,8 @@ fn scan_blocks<S: Simd>(simd: S, input: &[u8], start: usize) -> Scanned {
             }
         };
         let bytes = u8x64::from_slice(simd, block);
-        let (quotes, backslashes) = (bytes.simd_eq(b'"'), bytes.simd_eq(b'\\'));
+        let quotes = bytes.simd_eq(b'"');
+        let backslashes = bytes.simd_eq(b'\\');
         let escaped = escaped_bytes(backslashes.to_bitmask(), &mut starts_escaped);
         let common =
             quotes | backslashes | bytes.simd_eq(b'n') | bytes.simd_eq(b't') | bytes.simd_eq(b'r');
