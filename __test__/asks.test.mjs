@@ -48,7 +48,7 @@ describe.concurrent.for(CLIENTS)("with $name", ({ test, refused }) => {
     });
   });
 
-  describe("a ring", () => {
+  describe("a cycle", () => {
     test.for([2, 3, 9])("of %i is refused at its last ask, by name; plain sends pass", async (size, { connect }) => {
       const ring = numbered(size, "member-");
       const members = await Promise.all([...ring, "outsider"].map((name) => connect(name)));
@@ -244,7 +244,7 @@ describe.concurrent("client.ask", () => {
   test.for([
     ["TIMEOUT", () => ({ timeoutMs: 1000 })],
     ["ABORTED", () => ({ signal: AbortSignal.timeout(1000) })],
-  ])("after %s it is in no ring, and a late reply is a message", async ([code, options], { alice, bob }) => {
+  ])("after %s it is in no cycle, and a late reply is a message", async ([code, options], { alice, bob }) => {
     const reply = await notBefore(1000, async () => {
       const { answer, reply } = await pose(alice, bob, { blocking: true, ...options() });
       expect((await rejection(answer)).code).toBe(code);
@@ -269,7 +269,7 @@ describe.concurrent("client.ask", () => {
     expect((await rejection(alice.ask("bob", { text: "hi" }))).code).toBe("NOT_CONNECTED");
   });
 
-  test("is no part of a ring, whether it comes first or last", async ({ alice, bob }) => {
+  test("is no part of a cycle, whether it comes first or last", async ({ alice, bob }) => {
     const first = await pose(alice, bob);
     await sendAsk(bob, "alice");
     const last = await pose(alice, bob);

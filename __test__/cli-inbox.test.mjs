@@ -19,7 +19,7 @@ import { test } from "./support/sandbox.mjs";
 
 const textsOf = (messages) => messages.map(({ text }) => text);
 
-/** Has `sender` write to `name`, which collects the message. Returns its id. */
+/** Has `sender` write to `name`, which fetches the message. Returns its id. */
 async function handOver(sandbox, sender, name, messageId) {
   await inbox(sandbox, name);
   const { id } = await sender.send(name, { text: "well?", messageId });
@@ -28,7 +28,7 @@ async function handOver(sandbox, sender, name, messageId) {
 }
 
 describe.concurrent.for(CLIENTS)("with $name", ({ test, held, refused }) => {
-  test("a job collects its replies once, from any directory", async ({ sandbox, alice }) => {
+  test("a job fetches its replies once, from any directory", async ({ sandbox, alice }) => {
     const [sent] = await json(sandbox, ["send", "alice", "report", "--as", "cron"]);
     const [{ from }] = await alice.takeMessages();
     const results = [await alice.send(from.id, { text: "by id", replyTo: sent.id })];
@@ -133,7 +133,7 @@ describe.concurrent("reply", () => {
     expect(await answer).toBe("yes");
   });
 
-  test("exits with 3 for an id that was not handed over", async ({ sandbox, alice }) => {
+  test("exits with 3 for an id that was not delivered", async ({ sandbox, alice }) => {
     const stderr = expect.stringContaining("0123abcd");
     expect(await intercom(sandbox, ["reply", "0123abcd", "yes"])).toMatchObject({ code: 3, stdout: "", stderr });
     const id = await handOver(sandbox, alice, "cron");

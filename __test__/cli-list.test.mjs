@@ -79,7 +79,7 @@ test.concurrent("top --json prints one listing after another", async ({ sandbox,
   await eventually(() => expect(jsonLines(top.printed.stdout).at(-1)).toEqual({ sessions }));
 });
 
-test.concurrent("looking and collecting are seen by nobody", async ({ sandbox, alice }) => {
+test.concurrent("listing and fetching are seen by nobody", async ({ sandbox, alice }) => {
   const top = start(sandbox, ["top", "--json"]);
   await eventually(() => expect(top.printed.stdout).toContain("alice"));
   for (const args of [["list"], ["list", "--all"], ["log"]]) await output(sandbox, args);

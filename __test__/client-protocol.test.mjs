@@ -186,7 +186,7 @@ describe("a failed registration", () => {
   });
 });
 
-describe("the end of a link", () => {
+describe("the end of a connection", () => {
   test("a close rejects what is pending and emits one disconnected", async ({ mock, link: { client, wire } }) => {
     const pending = failAll(client);
     for (const _ of REQUESTS) await wire.next();

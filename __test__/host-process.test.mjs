@@ -32,7 +32,7 @@ describe.for(Object.keys(RUNTIMES))("in a %s process", (runtime) => {
     expect(await sandbox.runFixture("lifetime.mjs", { runtime })).toEqual(["ENOENT"]);
   });
 
-  test("a lost link lets the process end", async ({ sandbox }) => {
+  test("a lost connection lets the process end", async ({ sandbox }) => {
     const mock = await mockBroker(sandbox);
     const steps = sandbox.runFixture("lifetime.mjs", { runtime });
     const wire = await mock.accept();
@@ -60,7 +60,7 @@ describe.for(Object.keys(RUNTIMES))("in a %s process", (runtime) => {
     expect(await sandbox.runFixture("killed-broker.mjs", { runtime, args: ["20"] })).toBe(20);
   });
 
-  test("no argument of the wrong type aborts the process or costs the link", async ({ sandbox, broker: _ }) => {
+  test("no argument of the wrong type ends the process or the connection", async ({ sandbox, broker: _ }) => {
     const { tried, faults } = await sandbox.runFixture("wrong-types.mjs", { runtime });
     expect(faults).toEqual([]);
     expect(declared("class|function").filter((name) => !tried.includes(name))).toEqual([]);

@@ -326,7 +326,7 @@ describe.concurrent("a machine that sleeps with its connection open", () => {
   });
 });
 
-describe.concurrent("a ring of asks", () => {
+describe.concurrent("a cycle of asks", () => {
   /** Has each member ask the next, and returns the codes that asks have ended with, once there is one. */
   async function closeRing(members, addresses) {
     const next = (index) => addresses[(index + 1) % members.length];
@@ -361,7 +361,7 @@ describe.concurrent("a ring of asks", () => {
     expect((await cancelled).code).toBe("ABORTED");
     const ask = await sendAsk(bob, "alice@laptop");
 
-    // A true ring that closes later is found no earlier than the false one would be.
+    // A true cycle that closes later is found no earlier than the false one would be.
     await closeRing([await laptop.connect("carol"), await box.connect("dave")], ["carol@laptop", "dave@box"]);
     await exchangeRosters([alice, bob], ["alice@laptop", "bob@box"]);
     expect([alice, bob].flatMap(notices)).toEqual([]);

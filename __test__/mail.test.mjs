@@ -38,7 +38,7 @@ async function mailProblems(sandbox) {
 }
 
 describe.concurrent.for(CLIENTS)("with $name", ({ test, refused, held }) => {
-  test("mail is handed over once and in order, as it was sent", async ({ alice, bob, connect }) => {
+  test("mail is delivered once and in order, as it was sent", async ({ alice, bob, connect }) => {
     await visit(connect, "worker");
     const content = { text: "\ud83d\0 漢字", attachments: [{ type: "file", name: "a", content: "b" }] };
     const flags = { replyTo: "ask-1", replyError: "no" };

@@ -203,7 +203,7 @@ describe("tools", () => {
 });
 
 describe("mail survives", () => {
-  test.for(["close", "kill"])("the server's %s, unless it was handed over", async (end, { claude, alice, serve }) => {
+  test.for(["close", "kill"])("the server's %s, unless it was delivered", async (end, { claude, alice, serve }) => {
     await post(alice, "read");
     expect(await claude.takeTexts()).toEqual(["read"]);
     await post(alice, "unread");
@@ -300,7 +300,7 @@ describe("a hook", () => {
     await claude.awaitUnread(2);
   });
 
-  test("takes nothing where the main agent would not see it, and never blocks", async ({ sandbox, claude, alice }) => {
+  test("fetches nothing that the main agent would not see, and never blocks", async ({ sandbox, claude, alice }) => {
     await post(alice, "kept");
     expect(await hook(sandbox, "PostToolUse", { agent_id: "a1" })).toBe("");
     for (const event of [{ hook_event_name: "SessionEnd" }, { hook_event_name: "SubagentStop" }, {}, "", "not JSON"]) {

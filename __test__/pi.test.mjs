@@ -165,7 +165,7 @@ describe.concurrent("presence", () => {
 });
 
 describe.concurrent.for(PEERS)("with $name", ({ test }) => {
-  test("asks go both ways, and a ring is refused until cancel_ask", async ({ peer, pia, pete }) => {
+  test("asks go both ways, and a cycle is refused until cancel_ask", async ({ peer, pia, pete }) => {
     await expectDelivered(pia.send("peer", "ask", ASK));
     await pete.tell({ type: "cancel_ask", messageId: "ask" });
     await pia.tell({ type: "cancel_ask", messageId: "unknown" });

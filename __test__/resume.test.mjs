@@ -118,7 +118,7 @@ describe.concurrent("a broker in trouble", () => {
     expect(existsSync(sandbox.intercomDir)).toBe(false);
   });
 
-  test("a successor that is not ours gives disconnected", async ({ sandbox, broker, alice }) => {
+  test("a takeover by a broker that is not ours gives disconnected", async ({ sandbox, broker, alice }) => {
     rmSync(sandbox.socketPath);
     const successor = createServer((socket) => {
       socket.on("error", () => {}).once("data", () => socket.write(encode({ type: "registered", sessionId: "new" })));
@@ -237,7 +237,7 @@ describe.concurrent("after a broker ends", () => {
     expect(result).toEqual(OURS.refused("NOT_FOUND", "Session not found"));
   });
 
-  test("supervisor links, open crossings and unused capabilities hold", async ({ sandbox, connect }) => {
+  test("supervisor bindings, open reply permits and unused capabilities hold", async ({ sandbox, connect }) => {
     const boss = await connect("boss", { ownerToken });
     const [supervisor, unused] = await Promise.all(["child", "*"].map((name) => boss.authorizeSupervisorChild(name)));
     const child = await connect("child", { group: "workers", supervisor });

@@ -189,7 +189,7 @@ describe("config.json", () => {
     expect(snapshot(sandbox.home)).toEqual(before);
   });
 
-  test("a link stays a link", async ({ sandbox }) => {
+  test("a symlink stays a symlink", async ({ sandbox }) => {
     writeTree(sandbox.home, { "dotfiles/config.json": "{}" });
     mkdirSync(sandbox.intercomDir, { recursive: true });
     symlinkSync(join(sandbox.home, "dotfiles/config.json"), configPath(sandbox));

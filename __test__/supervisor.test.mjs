@@ -12,7 +12,7 @@ const test = base.extend({
 });
 
 describe("authorizing", () => {
-  test("a capability links the named child to its supervisor", ({ boss, grant, child }) => {
+  test("a capability binds the named child to its supervisor", ({ boss, grant, child }) => {
     expect(grant).toStrictEqual({
       capability: expect.stringMatching(/^[0-9a-f-]{36}\.[\w-]{43}$/),
       supervisorSessionId: boss.sessionId,
@@ -21,7 +21,7 @@ describe("authorizing", () => {
     expect(child.supervisorSessionId).toBe(boss.sessionId);
   });
 
-  test("a blank child name is rejected and keeps the link", async ({ boss }) => {
+  test("a blank child name is rejected and keeps the connection", async ({ boss }) => {
     expect(await failure(boss.authorizeSupervisorChild(" \t"))).toBe("Child session name is required");
     expect(await boss.listSessions()).toHaveLength(1);
   });

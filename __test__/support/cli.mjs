@@ -92,7 +92,7 @@ export async function listen(sandbox, name, args = [], options = {}) {
   return listener;
 }
 
-/** Collects a name's mail, as JSON. The first call makes the name known. */
+/** Fetches a name's mail, as JSON. The first call makes the name known. */
 export const inbox = (sandbox, name, options) => json(sandbox, ["inbox", "--as", name], options);
 
 /** Has `client` answer every ask with the content that `answer` makes of its content. */

@@ -15,7 +15,7 @@ export function snapshot(root) {
   return Object.fromEntries(names.sort().map((name) => [name, readFileSync(join(root, name), "latin1")]));
 }
 
-/** How each kind of installation puts `atomic` into `bin`: the extension's place, and a link's target if it is one. */
+/** How each kind of installation puts `atomic` into `bin`: the extension's place, and a symlink's target if it is one. */
 export const LAYOUTS = {
   npm: ["lib/node_modules/@bastani/atomic/dist/builtin/intercom", "lib/node_modules/@bastani/atomic/dist/cli.js"],
   "standalone binary": ["versions/1/builtin/intercom", "versions/1/atomic"],
