@@ -127,7 +127,7 @@ fn run(command: Command, context: &Context) -> Outcome {
         Command::Mcp(name) => block_on(async {
             Ok(crate::mcp::serve(
                 context.env.clone(),
-                context.desk(&name.name),
+                context.mailbox(&name.name),
                 signals::stop()?,
             )
             .await?)

@@ -1,4 +1,4 @@
-//! `intercom mcp`: the line as tools, for agents whose host speaks the Model Context Protocol.
+//! `intercom mcp`: the client as tools, for agents whose host speaks the Model Context Protocol.
 
 mod schema;
 mod tools;
@@ -17,7 +17,7 @@ use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, ServiceExt as _};
 use serde_json::json;
 
 use self::tools::{Agent, Call};
-use self::transport::{Handovers, Stdio};
+use self::transport::{UnackedBatches, Stdio};
 use crate::driver::async_client::NamedMailbox;
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
@@ -32,21 +32,21 @@ const INSTRUCTIONS: &str = "Intercom connects you to the other coding agents on 
 
 struct Server {
     agent: Arc<Agent>,
-    handovers: Handovers,
+    unacked: UnackedBatches,
 }
 
 /// Serves on stdin and stdout until the first closes, or `stop` is ready.
-pub async fn serve(env: Environment, desk: NamedMailbox, stop: impl Future) -> Result<(), Error> {
-    let (agent, handovers) = (Arc::new(Agent::new(env, desk)), Handovers::default());
+pub async fn serve(env: Environment, mailbox: NamedMailbox, stop: impl Future) -> Result<(), Error> {
+    let (agent, unacked) = (Arc::new(Agent::new(env, mailbox)), UnackedBatches::default());
     // The tools try again, and tell the model why they cannot.
-    if let Err(problem) = agent.line().await {
+    if let Err(problem) = agent.client().await {
         tracing::warn!("{problem}");
     }
-    let (transport, closed) = Stdio::new(handovers.clone());
+    let (transport, closed) = Stdio::new(unacked.clone());
     let run = async {
         match (Server {
             agent: Arc::clone(&agent),
-            handovers,
+            unacked,
         })
         .serve(transport)
         .await
@@ -146,7 +146,7 @@ impl ServerHandler for Server {
         result["unread"] = self.agent.unread().into();
         batch
             .into_iter()
-            .for_each(|batch| self.handovers.promise(context.id.clone(), batch));
+            .for_each(|batch| self.unacked.promise(context.id.clone(), batch));
         let is_error = result.get("error").is_some();
         Ok(if is_error {
             CallToolResult::structured_error(result)

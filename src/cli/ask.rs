@@ -28,12 +28,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Outcome {
-    let (line, draft) = args.outgoing.prepare(context).await?;
+    let (client, draft) = args.outgoing.prepare(context).await?;
     let mut reply = tokio::select! {
-        reply = line.ask(&draft, args.timeout, signals::stop()?) => reply,
+        reply = client.ask(&draft, args.timeout, signals::stop()?) => reply,
         never = show_wait(&draft.to, args.timeout) => never,
     };
-    for stray in line.close().await {
+    for stray in client.close().await {
         // The reply and the withdrawal have crossed.
         if reply.is_err() && stray.reply_to.is_some() {
             reply = Ok(stray)

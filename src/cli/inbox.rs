@@ -32,39 +32,39 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     if matches!(hook, Some(Hook::Subagent)) {
         return Ok(());
     }
-    let line = context.visit(Some(&args.name.name)).await?;
-    let outcome = collect(&line, args.wait, hook, context).await;
-    message::leave(&line).await;
+    let client = context.visit(Some(&args.name.name)).await?;
+    let outcome = collect(&client, args.wait, hook, context).await;
+    message::leave(&client).await;
     outcome
 }
 
 async fn collect(
-    line: &AsyncClient,
+    client: &AsyncClient,
     wait: Option<Duration>,
     hook: Option<Hook>,
     context: &Context,
 ) -> Outcome {
-    line.require_named_mailboxes("An inbox")?;
+    client.require_named_mailboxes("An inbox")?;
     let bytes = if hook.is_some() {
         MODEL_BYTES
     } else {
         message::BATCH_BYTES
     };
-    let mut batch = line.fetch(bytes, None).await?;
+    let mut batch = client.fetch(bytes, None).await?;
     if let Some(wait) = wait.filter(|_| batch.messages.is_empty()) {
         let none = |_| Code::Timeout.error(format!("No mail within {} s", wait.as_secs_f64()));
-        batch = tokio::time::timeout(wait, line.receive(bytes, None, || false))
+        batch = tokio::time::timeout(wait, client.receive(bytes, None, || false))
             .await
             .map_err(none)??;
     }
     while !batch.messages.is_empty() {
         if let Some(hook) = hook {
             return hook
-                .answer(&batch.messages, line.unread().waiting)
+                .answer(&batch.messages, client.unread().waiting)
                 .map(|()| batch.ack());
         }
-        message::hand_over(batch, context.json).await?;
-        batch = line.fetch(bytes, None).await?;
+        message::print_and_ack(batch, context.json).await?;
+        batch = client.fetch(bytes, None).await?;
     }
     Ok(())
 }

@@ -22,14 +22,14 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, context: &Context) -> Outcome {
-    let line = context.visit(None).await?;
+    let client = context.visit(None).await?;
     let scope = if args.all {
         Scope::AllGroups
     } else {
         Scope::OwnGroup
     };
-    let rows = line.list(scope).await;
-    message::leave(&line).await;
+    let rows = client.list(scope).await;
+    message::leave(&client).await;
     let mut rows = rows?;
     rows.sort_by(|a, b| a.group.cmp(&b.group));
     if context.json {
@@ -60,7 +60,7 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
         (true, true) => terminal::say("No sessions."),
         (true, false) => terminal::say(format_args!(
             "No sessions in the group \"{}\". --all shows every group.",
-            line.identity.group
+            client.identity.group
         )),
         _ => terminal::write_styled(&table(&rows, args.all, &context.env.home()).trim_fmt()),
     }

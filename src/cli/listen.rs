@@ -27,38 +27,38 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, context: &Context) -> Outcome {
-    let (desk, stop) = (context.desk(&args.name.name), signals::stop()?);
+    let (mailbox, stop) = (context.mailbox(&args.name.name), signals::stop()?);
     let identity = Identity {
-        group: desk.group.clone(),
-        mailbox: Some(desk),
+        group: mailbox.group.clone(),
+        mailbox: Some(mailbox),
         listed_as: Some("intercom listen"),
     };
-    let line = AsyncClient::open(&context.env, identity).await?;
+    let client = AsyncClient::open(&context.env, identity).await?;
     if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
         terminal::complain(format_args!(
             "listening as {} in the group {}. Ctrl-C stops.",
-            args.name.name, line.identity.group
+            args.name.name, client.identity.group
         ));
     }
     let outcome = tokio::select! {
-        outcome = serve(&line, args, context) => outcome,
+        outcome = serve(&client, args, context) => outcome,
         _ = stop => Ok(()),
     };
-    message::leave(&line).await;
+    message::leave(&client).await;
     outcome
 }
 
-async fn serve(line: &AsyncClient, args: &Args, context: &Context) -> Outcome {
+async fn serve(client: &AsyncClient, args: &Args, context: &Context) -> Outcome {
     loop {
         let Some(command) = &args.exec else {
-            message::hand_over(
-                line.receive(message::BATCH_BYTES, None, || false).await?,
+            message::print_and_ack(
+                client.receive(message::BATCH_BYTES, None, || false).await?,
                 context.json,
             )
             .await?;
             continue;
         };
-        let mut batch = line.receive(0, None, || false).await?;
+        let mut batch = client.receive(0, None, || false).await?;
         while let Some(message) = batch.messages.first() {
             let input = if context.json {
                 serde_json::json!(message).to_string() + "\n"
@@ -66,7 +66,7 @@ async fn serve(line: &AsyncClient, args: &Args, context: &Context) -> Outcome {
                 message::body(message)
             };
             let printed =
-                answer(line, message, exec::run(command, input, args.timeout).await).await;
+                answer(client, message, exec::run(command, input, args.timeout).await).await;
             batch.ack_first();
             printed?;
         }
@@ -74,7 +74,7 @@ async fn serve(line: &AsyncClient, args: &Args, context: &Context) -> Outcome {
 }
 
 /// Does with the command's output, or its failure, what the message calls for.
-async fn answer(line: &AsyncClient, message: &Message, output: Result<String, Error>) -> Outcome {
+async fn answer(client: &AsyncClient, message: &Message, output: Result<String, Error>) -> Outcome {
     let failure = match output {
         Ok(output) if !message.expects_reply => {
             return if output.is_empty() {
@@ -83,7 +83,7 @@ async fn answer(line: &AsyncClient, message: &Message, output: Result<String, Er
                 terminal::write_text(&output)
             };
         }
-        Ok(text) => match line
+        Ok(text) => match client
             .send(&Draft {
                 text,
                 ..reply_to(message)
@@ -102,7 +102,7 @@ async fn answer(line: &AsyncClient, message: &Message, output: Result<String, Er
     ));
     // Two listeners must not trade failures for ever.
     if message.reply_error.is_none() {
-        _ = line
+        _ = client
             .send(&Draft {
                 text: failure.clone(),
                 reply_error: Some(failure),

@@ -39,7 +39,7 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
         .content
         .into_draft(origin.sender.id.clone().unwrap_or_default())?;
     (draft.reply_to, draft.reply_error) = (Some(origin.id), args.error.then(|| draft.text.clone()));
-    let line = AsyncClient::open(
+    let client = AsyncClient::open(
         &context.env,
         Identity {
             group: origin.group,
@@ -49,6 +49,6 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
     )
     .await?;
     // On another broker the reply would come from a new session, and the asker would go on waiting.
-    line.require_named_mailboxes("Replying by id")?;
-    send::deliver(&line, &draft, origin.sender.label(), context).await
+    client.require_named_mailboxes("Replying by id")?;
+    send::deliver(&client, &draft, origin.sender.label(), context).await
 }

@@ -18,19 +18,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Outcome {
-    let (line, draft) = args.outgoing.prepare(context).await?;
-    deliver(&line, &draft, &draft.to, context).await
+    let (client, draft) = args.outgoing.prepare(context).await?;
+    deliver(&client, &draft, &draft.to, context).await
 }
 
 /// Sends, leaves, and says what became of the message.
 pub async fn deliver(
-    line: &AsyncClient,
+    client: &AsyncClient,
     draft: &Draft,
     recipient: &str,
     context: &Context,
 ) -> Outcome {
-    let sent = line.send(draft).await;
-    message::leave(line).await;
+    let sent = client.send(draft).await;
+    message::leave(client).await;
     match (sent?, one_line(recipient)) {
         (sent, _) if context.json => terminal::write_json(&sent),
         (sent, to) if sent.status == Status::Held => {

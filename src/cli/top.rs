@@ -28,34 +28,34 @@ pub async fn run(context: &Context) -> Outcome {
             "top needs a terminal. Add --json, or use `intercom list`.".into(),
         ));
     }
-    let (stop, line) = (signals::stop()?, context.visit(None).await?);
+    let (stop, client) = (signals::stop()?, context.visit(None).await?);
     let work = async {
         if context.json {
-            stream(&line, context).await
+            stream(&client, context).await
         } else {
-            show(&line, context).await
+            show(&client, context).await
         }
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
         _ = stop => Ok(()),
     };
-    message::leave(&line).await;
+    message::leave(&client).await;
     outcome
 }
 
-async fn sessions(line: &AsyncClient, context: &Context) -> Result<Vec<Row>, Error> {
-    let scope = if context.named_groups.is_empty() && line.has_named_mailboxes() {
+async fn sessions(client: &AsyncClient, context: &Context) -> Result<Vec<Row>, Error> {
+    let scope = if context.named_groups.is_empty() && client.has_named_mailboxes() {
         Scope::AllGroups
     } else {
         Scope::OwnGroup
     };
-    line.list(scope).await
+    client.list(scope).await
 }
 
-async fn stream(line: &AsyncClient, context: &Context) -> Outcome {
+async fn stream(client: &AsyncClient, context: &Context) -> Outcome {
     loop {
-        terminal::write_json(&json!({"sessions": sessions(line, context).await?}))?;
+        terminal::write_json(&json!({"sessions": sessions(client, context).await?}))?;
         tokio::time::sleep(JSON_REFRESH).await;
     }
 }
@@ -69,9 +69,9 @@ impl Drop for Screen {
     }
 }
 
-async fn show(line: &AsyncClient, context: &Context) -> Outcome {
+async fn show(client: &AsyncClient, context: &Context) -> Outcome {
     let failed = || Error::at("draw on", "the terminal".as_ref());
-    let group = (!context.named_groups.is_empty()).then(|| line.identity.group.clone());
+    let group = (!context.named_groups.is_empty()).then(|| client.identity.group.clone());
     let mut view = View::new(group, context.env.home(), log::is_history_off(context));
     let mut history = Reader::new(&Paths::of(&context.env));
     let mut screen = Screen(ratatui::try_init().map_err(failed())?);
@@ -80,7 +80,7 @@ async fn show(line: &AsyncClient, context: &Context) -> Outcome {
     loop {
         tokio::select! {
             _ = ticks.tick() => {
-                view.set_sessions(sessions(line, context).await?);
+                view.set_sessions(sessions(client, context).await?);
                 while let Some(entry) = history.read()? {
                     view.add(entry);
                 }

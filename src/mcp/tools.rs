@@ -75,7 +75,7 @@ pub struct Agent {
     env: Environment,
     /// Locked while the session is opened or changed.
     identity: Mutex<Identity>,
-    line: watch::Sender<Option<Arc<AsyncClient>>>,
+    client: watch::Sender<Option<Arc<AsyncClient>>>,
     is_leaving: watch::Sender<bool>,
 }
 
@@ -89,29 +89,29 @@ impl Agent {
         Self {
             env,
             identity: Mutex::new(identity),
-            line: watch::Sender::new(None),
+            client: watch::Sender::new(None),
             is_leaving: watch::Sender::new(false),
         }
     }
 
-    pub async fn line(&self) -> Result<Arc<AsyncClient>, Error> {
+    pub async fn client(&self) -> Result<Arc<AsyncClient>, Error> {
         let identity = self.identity.lock().await;
         match self.current() {
-            Some(line) => Ok(line),
+            Some(client) => Ok(client),
             None => self.open(identity.clone()).await,
         }
     }
 
     pub fn unread(&self) -> u64 {
-        self.current().map_or(0, |line| line.unread().waiting)
+        self.current().map_or(0, |client| client.unread().waiting)
     }
 
     /// Waits until more is unread than before, and returns how much.
     pub async fn more_mail(&self, mut known: u64) -> u64 {
-        let mut lines = self.line.subscribe();
+        let mut lines = self.client.subscribe();
         loop {
-            if let Some(line) = self.current()
-                && let Ok(unread) = line.more_mail(known).await
+            if let Some(client) = self.current()
+                && let Ok(unread) = client.more_mail(known).await
             {
                 return unread;
             }
@@ -125,8 +125,8 @@ impl Agent {
     }
 
     pub async fn leave(&self) {
-        if let Some(line) = self.current() {
-            line.close().await;
+        if let Some(client) = self.current() {
+            client.close().await;
         }
     }
 
@@ -138,7 +138,7 @@ impl Agent {
                 } else {
                     Scope::OwnGroup
                 };
-                let sessions = self.line().await?.list(scope).await?;
+                let sessions = self.client().await?.list(scope).await?;
                 json!({"self": self.describe().await?, "sessions": sessions})
             }
             Call::Send {
@@ -147,7 +147,7 @@ impl Agent {
                 attachments,
             } => {
                 json!(
-                    self.line()
+                    self.client()
                         .await?
                         .send(&draft(to, text, attachments)?)
                         .await?
@@ -171,12 +171,12 @@ impl Agent {
                 text,
                 attachments,
             } => {
-                let line = self.line().await?;
-                let name = line.identity.mailbox.as_ref().map(|mailbox| &*mailbox.name);
+                let client = self.client().await?;
+                let name = client.identity.mailbox.as_ref().map(|mailbox| &*mailbox.name);
                 let origin = replies::find(&Paths::of(&self.env), &message_id, name, None)?;
                 let draft = draft(origin.sender.id.unwrap_or_default(), text, attachments)?;
                 json!(
-                    line.send(&Draft {
+                    client.send(&Draft {
                         reply_to: Some(origin.id),
                         ..draft
                     })
@@ -200,11 +200,11 @@ impl Agent {
     }
 
     async fn ask(&self, draft: Draft, wait: Duration) -> Result<Output, Error> {
-        let line = self.line().await?;
-        let id = line.open_ask(&draft, ASK_LIMIT).await?;
-        let batch = self.receive(&line, Some(&id), wait).await?;
+        let client = self.client().await?;
+        let id = client.open_ask(&draft, ASK_LIMIT).await?;
+        let batch = self.receive(&client, Some(&id), wait).await?;
         let result = match batch.messages.last() {
-            None => json!({"id": id, "status": "waiting", "note": note_on_ask(&line, &id)}),
+            None => json!({"id": id, "status": "waiting", "note": note_on_ask(&client, &id)}),
             Some(reply) => match reply.failure() {
                 Some((code, message)) => {
                     json!({"id": id, "error": {"code": code, "message": message}})
@@ -216,11 +216,11 @@ impl Agent {
     }
 
     async fn inbox(&self, reply_to: Option<&str>, wait: Duration) -> Result<Output, Error> {
-        let line = self.line().await?;
-        let batch = self.receive(&line, reply_to, wait).await?;
+        let client = self.client().await?;
+        let batch = self.receive(&client, reply_to, wait).await?;
         let mut result = json!({"messages": batch.messages});
         if let Some(ask) = reply_to.filter(|_| batch.messages.is_empty()) {
-            result["note"] = note_on_ask(&line, ask).into();
+            result["note"] = note_on_ask(&client, ask).into();
         }
         Ok((result, Some(batch)))
     }
@@ -228,13 +228,13 @@ impl Agent {
     /// A wait for a reply also ends when the ask does, and when somebody waits for this agent in turn.
     async fn receive(
         &self,
-        line: &AsyncClient,
+        client: &AsyncClient,
         reply_to: Option<&str>,
         wait: Duration,
     ) -> Result<Batch, Error> {
         let is_over = || {
             wait.is_zero()
-                || reply_to.is_some_and(|ask| !line.is_asking(ask) || line.unread().asks > 0)
+                || reply_to.is_some_and(|ask| !client.is_asking(ask) || client.unread().asks > 0)
         };
         // One message at a time fits an ask's result.
         let bytes = if reply_to.is_some() { 0 } else { MODEL_BYTES };
@@ -242,11 +242,11 @@ impl Agent {
         let has_left = async { _ = is_leaving.wait_for(|&is_leaving| is_leaving).await };
         tokio::select! {
             biased;
-            batch = line.receive(bytes, reply_to, is_over) => return batch,
+            batch = client.receive(bytes, reply_to, is_over) => return batch,
             () = tokio::time::sleep(wait), if !wait.is_zero() => {}
             () = has_left, if !wait.is_zero() => return Err(Code::Aborted.error("The host has gone")),
         }
-        line.fetch(bytes, reply_to).await
+        client.fetch(bytes, reply_to).await
     }
 
     async fn join(&self, group: Option<&str>, name: Option<&str>) -> Result<(), Error> {
@@ -265,7 +265,7 @@ impl Agent {
             };
         }
         match self.current() {
-            Some(line) if wanted.mailbox == identity.mailbox => line.join(&wanted.group).await?,
+            Some(client) if wanted.mailbox == identity.mailbox => client.join(&wanted.group).await?,
             old => {
                 self.open(wanted.clone()).await?;
                 if let Some(old) = old {
@@ -278,26 +278,26 @@ impl Agent {
     }
 
     async fn describe(&self) -> Result<Value, Error> {
-        let (line, identity) = (self.line().await?, self.identity.lock().await);
+        let (client, identity) = (self.client().await?, self.identity.lock().await);
         Ok(
-            json!({"id": line.id, "name": identity.mailbox.as_ref().map(|mailbox| &mailbox.name), "group": identity.group}),
+            json!({"id": client.id, "name": identity.mailbox.as_ref().map(|mailbox| &mailbox.name), "group": identity.group}),
         )
     }
 
     async fn open(&self, identity: Identity) -> Result<Arc<AsyncClient>, Error> {
-        let line =
+        let client =
             Arc::new(AsyncClient::open(&self.env, identity).await.map_err(
                 |error| match error.code {
                     Code::IdInUse => error.code.error(format!("{error}, with the join tool")),
                     _ => error,
                 },
             )?);
-        self.line.send_replace(Some(Arc::clone(&line)));
-        Ok(line)
+        self.client.send_replace(Some(Arc::clone(&client)));
+        Ok(client)
     }
 
     fn current(&self) -> Option<Arc<AsyncClient>> {
-        self.line.borrow().clone().filter(|line| !line.is_closed())
+        self.client.borrow().clone().filter(|client| !client.is_closed())
     }
 }
 
@@ -310,11 +310,11 @@ fn wait(seconds: f64) -> Result<Duration, Error> {
     Duration::try_from_secs_f64(seconds.min(MAX_WAIT_SECONDS)).map_err(invalid)
 }
 
-fn note_on_ask(line: &AsyncClient, id: &str) -> String {
+fn note_on_ask(client: &AsyncClient, id: &str) -> String {
     let go_on = format!(
         "call inbox with replyTo \"{id}\" and waitSeconds {MAX_WAIT_SECONDS} to go on waiting"
     );
-    match (line.is_asking(id), line.unread().asks) {
+    match (client.is_asking(id), client.unread().asks) {
         (false, _) => {
             "That ask is not open: its reply has been handed over already, or it has ended.".into()
         }

@@ -17,9 +17,9 @@ use crate::wire::MAX_REQUEST_BYTES;
 
 /// The mail in each result that is on its way out.
 #[derive(Clone, Default)]
-pub struct Handovers(Arc<Mutex<HashMap<RequestId, Batch>>>);
+pub struct UnackedBatches(Arc<Mutex<HashMap<RequestId, Batch>>>);
 
-impl Handovers {
+impl UnackedBatches {
     pub fn promise(&self, request: RequestId, batch: Batch) {
         self.lock().insert(request, batch);
     }
@@ -31,14 +31,14 @@ impl Handovers {
 
 pub struct Stdio {
     inner: AsyncRwTransport<RoleServer, Stdin, Stdout>,
-    handovers: Handovers,
+    unacked: UnackedBatches,
     /// Dropped when stdin ends.
     is_open: Option<oneshot::Sender<()>>,
 }
 
 impl Stdio {
     /// The second half is ready when stdin has ended.
-    pub fn new(handovers: Handovers) -> (Self, impl Future) {
+    pub fn new(unacked: UnackedBatches) -> (Self, impl Future) {
         let ((stdin, stdout), (is_open, closed)) = (rmcp::transport::stdio(), oneshot::channel());
         // A request that is dropped gets no answer, so one that is too large must still be read.
         let inner =
@@ -46,7 +46,7 @@ impl Stdio {
         (
             Self {
                 inner,
-                handovers,
+                unacked,
                 is_open: Some(is_open),
             },
             closed,
@@ -62,7 +62,7 @@ impl Transport<RoleServer> for Stdio {
         item: TxJsonRpcMessage<RoleServer>,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let batch = match &item {
-            JsonRpcMessage::Response(response) => self.handovers.lock().remove(&response.id),
+            JsonRpcMessage::Response(response) => self.unacked.lock().remove(&response.id),
             _ => None,
         };
         let sending = self.inner.send(item);
@@ -82,7 +82,7 @@ impl Transport<RoleServer> for Stdio {
                         .params
                         .request_id
                         .as_ref()
-                        .map(|request| self.handovers.lock().remove(request));
+                        .map(|request| self.unacked.lock().remove(request));
                 }
             }
             Some(_) => {}

@@ -75,7 +75,7 @@ pub fn print(message: &Message, is_json: bool) -> Outcome {
 }
 
 /// Prints messages and clears those that were written. A slow reader does not hold up the session meanwhile.
-pub async fn hand_over(mut batch: Batch, is_json: bool) -> Outcome {
+pub async fn print_and_ack(mut batch: Batch, is_json: bool) -> Outcome {
     let print_all = move || {
         while let Some(message) = batch.messages.first() {
             print(message, is_json)?;
@@ -89,8 +89,8 @@ pub async fn hand_over(mut batch: Batch, is_json: bool) -> Outcome {
 }
 
 /// Leaves, and shows on stderr whatever came too late to be held or handed over.
-pub async fn leave(line: &AsyncClient) {
-    line.close().await.iter().for_each(mention);
+pub async fn leave(client: &AsyncClient) {
+    client.close().await.iter().for_each(mention);
 }
 
 pub fn mention(message: &Message) {

@@ -115,7 +115,7 @@ impl Context {
         groups.into_iter().collect()
     }
 
-    pub fn desk(&self, name: &str) -> NamedMailbox {
+    pub fn mailbox(&self, name: &str) -> NamedMailbox {
         NamedMailbox {
             name: name.into(),
             group: self.group(),
@@ -125,7 +125,7 @@ impl Context {
     /// Connects as a session that nobody sees.
     pub async fn visit(&self, name: Option<&str>) -> Result<AsyncClient, Error> {
         let group = self.group();
-        let desk = name.map(|name| NamedMailbox {
+        let mailbox = name.map(|name| NamedMailbox {
             name: name.into(),
             group: group.clone(),
         });
@@ -133,7 +133,7 @@ impl Context {
             &self.env,
             Identity {
                 group,
-                mailbox: desk,
+                mailbox: mailbox,
                 listed_as: None,
             },
         )

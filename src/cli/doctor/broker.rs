@@ -126,9 +126,9 @@ fn ask_broker(env: &Environment) -> Result<(Option<BrokerInfo>, Vec<Row>), Error
         ..SessionInfo::default()
     };
     let ask = async {
-        let line = AsyncClient::open_unlisted(&Destination::new(env, None), &session).await?;
-        let rows = line.list(Scope::AllGroups).await.unwrap_or_default();
-        Ok((line.broker, rows))
+        let client = AsyncClient::open_unlisted(&Destination::new(env, None), &session).await?;
+        let rows = client.list(Scope::AllGroups).await.unwrap_or_default();
+        Ok((client.broker, rows))
     };
     let silent = |_| Code::Timeout.error("it does not answer, and may be stopped");
     runtime()?.block_on(async { timeout(ANSWER_TIMEOUT, ask).await.map_err(silent)? })
