@@ -22,9 +22,10 @@ use clap::{CommandFactory as _, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 
 pub use self::broker::main as broker_main;
-use self::common::failure::{self, Outcome};
+use self::common::failure::{self, Failure, Outcome};
 use self::common::options::{Context, Name, Options};
-use self::common::{signals, terminal};
+use self::common::signals;
+use self::common::terminal::{self, Format};
 use crate::error::Error;
 
 /// The line over which coding agents find, message and ask each other.
@@ -89,8 +90,12 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
-    // To an agent's host, exit code 2 from a hook means "block".
-    let [is_hook, wants_json] = ["--hook", "--json"].map(|flag| args.iter().any(|arg| arg == flag));
+    let is_hook = args.iter().any(|arg| arg == "--hook");
+    let usage_format = if args.iter().any(|arg| arg == "--json") {
+        Format::Json
+    } else {
+        Format::Text
+    };
     let parsed = match broker::Args::of_launch(args.get(1..).unwrap_or_default()) {
         Some(args) => Ok(Cli {
             command: Command::Broker(args),
@@ -100,21 +105,26 @@ pub fn main() -> ExitCode {
     };
     let code = match parsed {
         Ok(Cli { command, options }) => {
-            let is_json = options.json;
-            let outcome = Context::new(options, matches!(command, Command::Link(_)))
-                .and_then(|context| run(command, &context));
-            outcome.map_or_else(|failure| failure.report(is_json), |()| 0)
+            let format = options.format();
+            match run(command, options) {
+                Ok(()) => 0,
+                Err(failure) => failure.report(format),
+            }
         }
-        Err(usage) => failure::report_usage(&usage, wants_json),
+        Err(usage) => failure::report_usage(&usage, usage_format),
     };
-    ExitCode::from(if is_hook && code == failure::USAGE {
-        1
-    } else {
-        code
-    })
+    // To an agent's host, exit code 2 from a hook means "block".
+    if is_hook && code == failure::USAGE {
+        return ExitCode::FAILURE;
+    }
+    ExitCode::from(code)
 }
 
-fn run(command: Command, context: &Context) -> Outcome {
+fn run(command: Command, options: Options) -> Outcome {
+    if options.group.len() > 1 && !matches!(command, Command::Link(_)) {
+        return Err(Failure::Usage("--group can be given only once".into()));
+    }
+    let context = &Context::new(options)?;
     match command {
         Command::List(args) => block_on(list::run(&args, context)),
         Command::Send(args) => block_on(send::run(args, context)),
@@ -125,12 +135,9 @@ fn run(command: Command, context: &Context) -> Outcome {
         Command::Log(args) => log::run(&args, context),
         Command::Top => block_on(top::run(context)),
         Command::Mcp(name) => block_on(async {
-            Ok(crate::mcp::serve(
-                context.env.clone(),
-                context.mailbox(&name.name),
-                signals::stop()?,
-            )
-            .await?)
+            let mailbox = context.mailbox(&name.name);
+            crate::mcp::serve(context.env.clone(), mailbox, signals::stop()?).await?;
+            Ok(())
         }),
         Command::Link(args) => block_on(link::run(&args, context)),
         Command::Setup(args) => setup::run(&args, context),

@@ -1,4 +1,4 @@
-//! `intercom mcp`: the client as tools, for agents whose host speaks the Model Context Protocol.
+//! `intercom mcp`: intercom as tools, for agents whose host speaks the Model Context Protocol.
 
 mod schema;
 mod tools;
@@ -16,8 +16,8 @@ use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, ServiceExt as _};
 use serde_json::json;
 
-use self::tools::{Agent, Call};
-use self::transport::{UnackedBatches, Stdio};
+use self::tools::{Agent, Call, Output};
+use self::transport::{Stdio, UnackedBatches};
 use crate::driver::async_client::NamedMailbox;
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
@@ -35,22 +35,25 @@ struct Server {
     unacked: UnackedBatches,
 }
 
-/// Serves on stdin and stdout until the first closes, or `stop` is ready.
-pub async fn serve(env: Environment, mailbox: NamedMailbox, stop: impl Future) -> Result<(), Error> {
-    let (agent, unacked) = (Arc::new(Agent::new(env, mailbox)), UnackedBatches::default());
+/// Serves on stdin and stdout until stdin closes, or `stop` is ready.
+pub async fn serve(
+    env: Environment,
+    mailbox: NamedMailbox,
+    stop: impl Future,
+) -> Result<(), Error> {
+    let agent = Arc::new(Agent::new(env, mailbox));
+    let unacked = UnackedBatches::default();
     // The tools try again, and tell the model why they cannot.
     if let Err(problem) = agent.client().await {
         tracing::warn!("{problem}");
     }
     let (transport, closed) = Stdio::new(unacked.clone());
+    let server = Server {
+        agent: Arc::clone(&agent),
+        unacked,
+    };
     let run = async {
-        match (Server {
-            agent: Arc::clone(&agent),
-            unacked,
-        })
-        .serve(transport)
-        .await
-        {
+        match server.serve(transport).await {
             Ok(service) => {
                 tokio::spawn(announce_mail(Arc::clone(&agent), service.peer().clone()));
                 _ = closed.await;
@@ -125,34 +128,27 @@ impl ServerHandler for Server {
             ));
         }
         let work = async {
-            self.agent
-                .run(Call::parse(
-                    &request.name,
-                    request.arguments.unwrap_or_default(),
-                )?)
-                .await
+            let call = Call::parse(&request.name, request.arguments.unwrap_or_default())?;
+            self.agent.run(call).await
         };
         let outcome = tokio::select! {
             biased;
             () = context.ct.cancelled() => Err(Code::Aborted.error("The call was cancelled")),
             outcome = work => outcome,
         };
-        let (mut result, batch) = outcome.unwrap_or_else(|error| {
-            (
-                json!({"error": {"code": error.code.name(), "message": error.to_string()}}),
-                None,
-            )
+        let Output { mut result, batch } = outcome.unwrap_or_else(|error| Output {
+            result: json!({"error": {"code": error.code.name(), "message": error.to_string()}}),
+            batch: None,
         });
         result["unread"] = self.agent.unread().into();
-        batch
-            .into_iter()
-            .for_each(|batch| self.unacked.promise(context.id.clone(), batch));
-        let is_error = result.get("error").is_some();
-        Ok(if is_error {
+        if let Some(batch) = batch {
+            self.unacked.insert(context.id.clone(), batch);
+        }
+        let response = if result.get("error").is_some() {
             CallToolResult::structured_error(result)
         } else {
             CallToolResult::structured(result)
-        }
-        .into())
+        };
+        Ok(response.into())
     }
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::time::{Instant, interval_at};
 
 use super::common::failure::{Failure, Outcome};
-
 use super::common::options::{Context, Outgoing};
 use super::common::{message, signals, terminal, times};
 use crate::error::{Code, Error};
@@ -46,9 +45,12 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
         _ => error.into(),
     })?;
     if let Some((code, reason)) = reply.failure() {
-        return Err(Failure::Reply(code.into(), reason.into()));
+        return Err(Failure::Reply {
+            code: code.into(),
+            reason: reason.into(),
+        });
     }
-    if context.json {
+    if context.is_json() {
         return terminal::write_json(&reply);
     }
     for file in &reply.attachments {
@@ -60,7 +62,7 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
     terminal::write_text(&reply.text)
 }
 
-/// Never ready. Its line is erased when it is dropped.
+/// Shows on a terminal how long the ask has waited. Never ready; dropping the future erases what it drew.
 async fn show_wait<T>(asked: &str, limit: Duration) -> Result<T, Error> {
     struct Drawn(usize);
     impl Drop for Drawn {
@@ -73,11 +75,9 @@ async fn show_wait<T>(asked: &str, limit: Duration) -> Result<T, Error> {
     }
     // A line that wraps could not be drawn over.
     let asked: String = terminal::one_line(asked).chars().take(20).collect();
-    let (started, limit, mut drawn) = (
-        Instant::now(),
-        times::elapsed(limit.as_millis() as u64),
-        None,
-    );
+    let started = Instant::now();
+    let limit = times::elapsed(limit.as_millis() as u64);
+    let mut drawn = None;
     let mut ticks = interval_at(started + TICK, TICK);
     loop {
         let waited = times::elapsed((ticks.tick().await - started).as_millis() as u64);

@@ -11,7 +11,8 @@ use std::process::ExitCode;
 use same_file::Handle;
 
 use super::common::failure::{Failure, Outcome};
-use super::common::{signals, terminal};
+use super::common::signals;
+use super::common::terminal::{self, Format};
 use crate::broker::Settings;
 use crate::error::Error;
 use crate::os::environment::Environment;
@@ -78,7 +79,7 @@ pub fn main() -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => ExitCode::from(failure.report(false)),
+        Err(failure) => ExitCode::from(failure.report(Format::Text)),
     }
 }
 

@@ -12,7 +12,6 @@ use serde_json::json;
 use super::common::failure::{Failure, Outcome};
 use super::common::options::Context;
 use super::common::terminal;
-
 use crate::os::log;
 use crate::os::paths::Paths;
 
@@ -33,6 +32,19 @@ struct Finding {
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     fix: Option<String>,
+}
+
+impl Finding {
+    fn print(&self) {
+        let verdict = if self.ok { "ok" } else { "PROBLEM" };
+        say(format_args!(
+            "{verdict:<8} {:<10} {}",
+            self.topic, self.message
+        ));
+        if let Some(fix) = &self.fix {
+            say(format_args!("{:<19} Fix: {fix}", ""));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -71,28 +83,15 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
     broker::check(env, &mut report);
 
     let problems = report.0.iter().filter(|finding| !finding.ok).count();
-    if context.json {
-        let (version, log) = (
-            env!("CARGO_PKG_VERSION"),
-            json!({"path": paths.log().to_string_lossy(), "tail": tail}),
-        );
+    if context.is_json() {
+        let version = env!("CARGO_PKG_VERSION");
+        let log = json!({"path": paths.log().to_string_lossy(), "tail": tail});
         _ = terminal::write_json(
             &json!({"ok": problems == 0, "version": version, "findings": report.0, "log": log}),
         );
     } else {
-        for Finding {
-            topic,
-            ok,
-            message,
-            fix,
-        } in &report.0
-        {
-            say(format_args!(
-                "{:<8} {topic:<10} {message}",
-                if *ok { "ok" } else { "PROBLEM" }
-            ));
-            fix.iter()
-                .for_each(|fix| say(format_args!("{:<19} Fix: {fix}", "")));
+        for finding in &report.0 {
+            finding.print();
         }
         if !tail.is_empty() {
             say(format_args!(

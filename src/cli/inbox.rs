@@ -28,17 +28,17 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, context: &Context) -> Outcome {
-    let hook = args.hook.then(Hook::read).transpose()?;
+    let hook = if args.hook { Some(Hook::read()?) } else { None };
     if matches!(hook, Some(Hook::Subagent)) {
         return Ok(());
     }
     let client = context.visit(Some(&args.name.name)).await?;
-    let outcome = collect(&client, args.wait, hook, context).await;
+    let outcome = print_mail(&client, args.wait, hook, context).await;
     message::leave(&client).await;
     outcome
 }
 
-async fn collect(
+async fn print_mail(
     client: &AsyncClient,
     wait: Option<Duration>,
     hook: Option<Hook>,
@@ -51,7 +51,9 @@ async fn collect(
         message::BATCH_BYTES
     };
     let mut batch = client.fetch(bytes, None).await?;
-    if let Some(wait) = wait.filter(|_| batch.messages.is_empty()) {
+    if batch.messages.is_empty()
+        && let Some(wait) = wait
+    {
         let none = |_| Code::Timeout.error(format!("No mail within {} s", wait.as_secs_f64()));
         batch = tokio::time::timeout(wait, client.receive(bytes, None, || false))
             .await
@@ -59,11 +61,11 @@ async fn collect(
     }
     while !batch.messages.is_empty() {
         if let Some(hook) = hook {
-            return hook
-                .answer(&batch.messages, client.unread().waiting)
-                .map(|()| batch.ack());
+            hook.answer(&batch.messages, client.unread().waiting)?;
+            batch.ack();
+            return Ok(());
         }
-        message::print_and_ack(batch, context.json).await?;
+        message::print_and_ack(batch, context.format).await?;
         batch = client.fetch(bytes, None).await?;
     }
     Ok(())

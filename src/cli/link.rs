@@ -20,17 +20,19 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, context: &Context) -> Outcome {
-    let (machine, groups) = (&args.machine, context.groups());
+    let machine = &args.machine;
+    let groups = context.groups();
     let announce = |server: &str| {
-        _ = match context.json {
-            true => terminal::write_json(
+        if context.is_json() {
+            _ = terminal::write_json(
                 &json!({"machine": machine, "server": server, "groups": groups}),
-            ),
-            false => terminal::say(format_args!(
+            );
+        } else {
+            _ = terminal::say(format_args!(
                 "Linked as {machine} through {server}: {}",
                 groups.join(", ")
-            )),
-        };
+            ));
+        }
     };
     Ok(bridge::run(
         &context.env,

@@ -32,37 +32,48 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     message::leave(&client).await;
     let mut rows = rows?;
     rows.sort_by(|a, b| a.group.cmp(&b.group));
-    if context.json {
+    if context.is_json() {
         return terminal::write_json(&json!({"sessions": rows}));
     }
     if !terminal::is_terminal() {
-        return rows.iter().try_for_each(|row| {
-            let (name, mail) = (
-                row.name.as_deref().unwrap_or_default(),
-                row.held_mail.to_string(),
-            );
-            terminal::say(
-                [
-                    name,
-                    &row.id,
-                    &row.group,
-                    status(row),
-                    &waits(row),
-                    &mail,
-                    &row.cwd,
-                ]
-                .map(one_line)
-                .join("\t"),
-            )
-        });
+        for row in &rows {
+            terminal::say(tab_separated(row))?;
+        }
+        return Ok(());
     }
-    match (rows.is_empty(), args.all) {
-        (true, true) => terminal::say("No sessions."),
-        (true, false) => terminal::say(format_args!(
-            "No sessions in the group \"{}\". --all shows every group.",
-            client.identity.group
-        )),
-        _ => terminal::write_styled(&table(&rows, args.all, &context.env.home()).trim_fmt()),
+    if !rows.is_empty() {
+        return terminal::write_styled(&table(&rows, scope, &context.env.home()).trim_fmt());
+    }
+    if args.all {
+        return terminal::say("No sessions.");
+    }
+    terminal::say(format_args!(
+        "No sessions in the group \"{}\". --all shows every group.",
+        client.identity.group
+    ))
+}
+
+fn tab_separated(row: &Row) -> String {
+    let name = row.name.as_deref().unwrap_or_default();
+    let mail = row.held_mail.to_string();
+    let columns = [
+        name,
+        &row.id,
+        &row.group,
+        status(row),
+        &waits(row),
+        &mail,
+        &row.cwd,
+    ];
+    columns.map(one_line).join("\t")
+}
+
+/// How much mail is held for a session; blank for none.
+pub fn held_mail(row: &Row) -> String {
+    if row.held_mail > 0 {
+        row.held_mail.to_string()
+    } else {
+        String::new()
     }
 }
 
@@ -85,28 +96,34 @@ pub fn waits(row: &Row) -> String {
 
 /// The directory, with `~` for the home directory.
 pub fn directory(row: &Row, home: &Path) -> String {
-    let inside = Path::new(&row.cwd)
-        .strip_prefix(home)
-        .ok()
-        .filter(|_| home.parent().is_some());
-    inside.map_or_else(
-        || row.cwd.clone(),
-        |rest| {
-            Path::new("~")
-                .join(rest)
-                .components()
-                .as_path()
-                .display()
-                .to_string()
-        },
-    )
+    // Every path is inside a home that is the root.
+    if home.parent().is_some()
+        && let Ok(rest) = Path::new(&row.cwd).strip_prefix(home)
+    {
+        // `components` drops the separator that an empty `rest` leaves.
+        return Path::new("~")
+            .join(rest)
+            .components()
+            .as_path()
+            .display()
+            .to_string();
+    }
+    row.cwd.clone()
 }
 
-fn table(rows: &[Row], has_groups: bool, home: &Path) -> Table {
+/// Whether some session cannot be addressed by name: it has none, or shares it within its group.
+fn needs_ids(rows: &[Row]) -> bool {
     let mut names = BTreeSet::new();
-    let needs_ids = !rows.iter().all(|row| {
-        row.label() != row.id && names.insert((&row.group, name_key(&row.label().into())))
-    });
+    for row in rows {
+        let is_new = names.insert((&row.group, name_key(&row.label().into())));
+        if !is_new || row.label() == row.id {
+            return true;
+        }
+    }
+    false
+}
+
+fn table(rows: &[Row], scope: Scope, home: &Path) -> Table {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
@@ -132,12 +149,7 @@ fn table(rows: &[Row], has_groups: bool, home: &Path) -> Table {
                 Color::DarkGrey
             }),
             cell(&waits(row)).fg(Color::DarkYellow),
-            cell(&if row.held_mail > 0 {
-                row.held_mail.to_string()
-            } else {
-                String::new()
-            })
-            .fg(Color::DarkCyan),
+            cell(&held_mail(row)).fg(Color::DarkCyan),
             cell(&directory(row, home)),
             cell(&row.id).add_attribute(Attribute::Dim),
         ]);
@@ -145,8 +157,10 @@ fn table(rows: &[Row], has_groups: bool, home: &Path) -> Table {
     for (column, heading) in table.column_iter_mut().zip(headings) {
         column.set_padding((0, 2));
         match heading {
-            "GROUP" if !has_groups => column.set_constraint(ColumnConstraint::Hidden),
-            "ID" if !needs_ids => column.set_constraint(ColumnConstraint::Hidden),
+            "GROUP" if matches!(scope, Scope::OwnGroup) => {
+                column.set_constraint(ColumnConstraint::Hidden)
+            }
+            "ID" if !needs_ids(rows) => column.set_constraint(ColumnConstraint::Hidden),
             // An id is there to be copied.
             "ID" | "MAIL" => column.set_constraint(ColumnConstraint::ContentWidth),
             _ => column,

@@ -2,6 +2,7 @@
 
 mod exec;
 
+use std::io::{self, IsTerminal as _};
 use std::time::Duration;
 
 use super::common::failure::Outcome;
@@ -27,14 +28,15 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, context: &Context) -> Outcome {
-    let (mailbox, stop) = (context.mailbox(&args.name.name), signals::stop()?);
+    let mailbox = context.mailbox(&args.name.name);
+    let stop = signals::stop()?;
     let identity = Identity {
         group: mailbox.group.clone(),
         mailbox: Some(mailbox),
         listed_as: Some("intercom listen"),
     };
     let client = AsyncClient::open(&context.env, identity).await?;
-    if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+    if io::stderr().is_terminal() {
         terminal::complain(format_args!(
             "listening as {} in the group {}. Ctrl-C stops.",
             args.name.name, client.identity.group
@@ -51,22 +53,19 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
 async fn serve(client: &AsyncClient, args: &Args, context: &Context) -> Outcome {
     loop {
         let Some(command) = &args.exec else {
-            message::print_and_ack(
-                client.receive(message::BATCH_BYTES, None, || false).await?,
-                context.json,
-            )
-            .await?;
+            let batch = client.receive(message::BATCH_BYTES, None, || false).await?;
+            message::print_and_ack(batch, context.format).await?;
             continue;
         };
         let mut batch = client.receive(0, None, || false).await?;
         while let Some(message) = batch.messages.first() {
-            let input = if context.json {
+            let input = if context.is_json() {
                 serde_json::json!(message).to_string() + "\n"
             } else {
                 message::body(message)
             };
-            let printed =
-                answer(client, message, exec::run(command, input, args.timeout).await).await;
+            let output = exec::run(command, input, args.timeout).await;
+            let printed = answer(client, message, output).await;
             batch.ack_first();
             printed?;
         }
@@ -83,16 +82,16 @@ async fn answer(client: &AsyncClient, message: &Message, output: Result<String, 
                 terminal::write_text(&output)
             };
         }
-        Ok(text) => match client
-            .send(&Draft {
+        Ok(text) => {
+            let reply = Draft {
                 text,
                 ..reply_to(message)
-            })
-            .await
-        {
-            Ok(_) => return Ok(()),
-            Err(refusal) => format!("The answer could not be sent: {refusal}"),
-        },
+            };
+            match client.send(&reply).await {
+                Ok(_) => return Ok(()),
+                Err(refusal) => format!("The answer could not be sent: {refusal}"),
+            }
+        }
         Err(failure) => failure.to_string(),
     };
     terminal::complain(format_args!(
@@ -102,13 +101,12 @@ async fn answer(client: &AsyncClient, message: &Message, output: Result<String, 
     ));
     // Two listeners must not trade failures for ever.
     if message.reply_error.is_none() {
-        _ = client
-            .send(&Draft {
-                text: failure.clone(),
-                reply_error: Some(failure),
-                ..reply_to(message)
-            })
-            .await;
+        let reply = Draft {
+            text: failure.clone(),
+            reply_error: Some(failure),
+            ..reply_to(message)
+        };
+        _ = client.send(&reply).await;
     }
     Ok(())
 }

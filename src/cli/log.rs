@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Outcome {
-    if args.mermaid && context.json {
+    if args.mermaid && context.is_json() {
         return Err(Failure::Usage(
             "--mermaid cannot be used with --json".into(),
         ));
@@ -53,24 +53,36 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
     if is_history_off(context) {
         terminal::complain(HISTORY_IS_OFF);
     }
-    let (group, mut reader) = (context.group(), Reader::new(&Paths::of(&context.env)));
+    let group = context.group();
+    let mut reader = Reader::new(&Paths::of(&context.env));
     let is_wanted = |entry: &Entry| {
         let takes_part = |name: &str| entry.from.is_called(name) || entry.to.is_called(name);
         let is_about =
             (args.all || entry.group == group) && args.with.as_deref().is_none_or(takes_part);
         entry.at >= args.since.unwrap_or(0) && (is_about || entry.kind == Kind::Gap)
     };
-    let mut diagram = args.mermaid.then(Diagram::begin).transpose()?;
+    let mut diagram = if args.mermaid {
+        Some(Diagram::begin()?)
+    } else {
+        None
+    };
     loop {
-        match (reader.read()?, &mut diagram) {
-            (Some(entry), _) if !is_wanted(&entry) => {}
-            (Some(entry), Some(diagram)) => diagram.add(&entry)?,
-            (Some(entry), None) if context.json => terminal::write_json_line(&entry.line)?,
-            (Some(entry), None) => {
-                describe(&entry, args.all).map_or(Ok(()), |line| terminal::write_styled(&line))?
+        let Some(entry) = reader.read()? else {
+            if !args.follow {
+                return Ok(());
             }
-            (None, _) if args.follow => std::thread::sleep(POLL),
-            (None, _) => return Ok(()),
+            std::thread::sleep(POLL);
+            continue;
+        };
+        if !is_wanted(&entry) {
+            continue;
+        }
+        if let Some(diagram) = &mut diagram {
+            diagram.add(&entry)?;
+        } else if context.is_json() {
+            terminal::write_json_line(&entry.line)?;
+        } else if let Some(line) = describe(&entry, args) {
+            terminal::write_styled(&line)?;
         }
     }
 }
@@ -82,53 +94,52 @@ pub fn is_history_off(context: &Context) -> bool {
 
 /// What kind of message or refusal an entry is, unless it is a plain message that was delivered.
 pub fn tag(entry: &Entry) -> Option<(Style, &'static str)> {
-    Some(match entry {
-        Entry {
-            kind: Kind::Refusal,
-            ..
-        } => (BAD, "refused"),
-        Entry {
-            problem: Some(_), ..
-        } => (BAD, "failed"),
-        Entry { is_held: true, .. } => (WAITING, "held"),
-        Entry { is_ask: true, .. } => (WAITING, "ask"),
-        Entry { is_reply: true, .. } => (GOOD, "reply"),
-        _ => return None,
-    })
+    if entry.kind == Kind::Refusal {
+        Some((BAD, "refused"))
+    } else if entry.problem.is_some() {
+        Some((BAD, "failed"))
+    } else if entry.is_held {
+        Some((WAITING, "held"))
+    } else if entry.is_ask {
+        Some((WAITING, "ask"))
+    } else if entry.is_reply {
+        Some((GOOD, "reply"))
+    } else {
+        None
+    }
 }
 
 /// What a message or a refusal says.
 pub fn summary(entry: &Entry) -> String {
-    let text = Some(entry.text.trim_end())
-        .filter(|text| !text.is_empty() && Some(&entry.text) != entry.problem.as_ref());
-    let parts = [entry
-        .problem
-        .as_ref()
-        .map(|problem| format!("{problem}{}", if text.is_some() { " —" } else { "" }))];
-    let parts = parts
-        .into_iter()
-        .chain([
-            text.map(String::from),
-            entry.is_cut.then(|| "… [cut]".into()),
-        ])
-        .flatten();
-    let files = entry
-        .attachments
-        .iter()
-        .map(|file| format!("[{}, {} bytes]", file.name, file.bytes));
-    parts.chain(files).collect::<Vec<_>>().join(" ")
+    let text = entry.text.trim_end();
+    let has_text = !text.is_empty() && entry.problem.as_ref() != Some(&entry.text);
+    let mut parts = Vec::new();
+    if let Some(problem) = &entry.problem {
+        parts.push(problem.clone());
+        if has_text {
+            parts.push("—".into());
+        }
+    }
+    if has_text {
+        parts.push(text.into());
+    }
+    if entry.is_cut {
+        parts.push("… [cut]".into());
+    }
+    for file in &entry.attachments {
+        parts.push(format!("[{}, {} bytes]", file.name, file.bytes));
+    }
+    parts.join(" ")
 }
 
-fn describe(entry: &Entry, has_groups: bool) -> Option<String> {
-    let group = if has_groups && entry.kind != Kind::Gap {
+fn describe(entry: &Entry, args: &Args) -> Option<String> {
+    let group = if args.all && entry.kind != Kind::Gap {
         format!(" [{}]", entry.group)
     } else {
         String::new()
     };
-    let (start, from) = (
-        paint(FAINT, &(times::local(entry.at, "%F %T") + &group)),
-        paint(NAME, entry.from.label()),
-    );
+    let start = paint(FAINT, &(times::local(entry.at, "%F %T") + &group));
+    let from = paint(NAME, entry.from.label());
     Some(match entry.kind {
         Kind::Other => return None,
         Kind::Joined => format!(
@@ -141,9 +152,10 @@ fn describe(entry: &Entry, has_groups: bool) -> Option<String> {
             paint(BAD, &format!("gap: {} lines are missing", entry.lost))
         ),
         Kind::Message | Kind::Refusal => {
-            let tag = tag(entry)
-                .map(|(style, tag)| format!(" ({})", paint(style, tag)))
-                .unwrap_or_default();
+            let tag = match tag(entry) {
+                Some((style, tag)) => format!(" ({})", paint(style, tag)),
+                None => String::new(),
+            };
             // Indented, a text cannot pass for another entry.
             let summary = terminal::printable(&summary(entry)).replace('\n', "\n    ");
             format!(

@@ -38,16 +38,16 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
     let mut draft = args
         .content
         .into_draft(origin.sender.id.clone().unwrap_or_default())?;
-    (draft.reply_to, draft.reply_error) = (Some(origin.id), args.error.then(|| draft.text.clone()));
-    let client = AsyncClient::open(
-        &context.env,
-        Identity {
-            group: origin.group,
-            mailbox: Some(origin.mailbox),
-            listed_as: None,
-        },
-    )
-    .await?;
+    draft.reply_to = Some(origin.id);
+    if args.error {
+        draft.reply_error = Some(draft.text.clone());
+    }
+    let identity = Identity {
+        group: origin.group,
+        mailbox: Some(origin.mailbox),
+        listed_as: None,
+    };
+    let client = AsyncClient::open(&context.env, identity).await?;
     // On another broker the reply would come from a new session, and the asker would go on waiting.
     client.require_named_mailboxes("Replying by id")?;
     send::deliver(&client, &draft, origin.sender.label(), context).await

@@ -1,7 +1,6 @@
 //! `intercom send`.
 
 use super::common::failure::Outcome;
-
 use super::common::message;
 use super::common::options::{Context, Outgoing};
 use super::common::terminal::{self, GOOD, WAITING, one_line, paint};
@@ -31,11 +30,14 @@ pub async fn deliver(
 ) -> Outcome {
     let sent = client.send(draft).await;
     message::leave(client).await;
-    match (sent?, one_line(recipient)) {
-        (sent, _) if context.json => terminal::write_json(&sent),
-        (sent, to) if sent.status == Status::Held => {
-            terminal::write_styled(&format!("{} for {to}", paint(WAITING, "Held")))
-        }
-        (_, to) => terminal::write_styled(&format!("{} to {to}", paint(GOOD, "Delivered"))),
+    let sent = sent?;
+    if context.is_json() {
+        return terminal::write_json(&sent);
+    }
+    let to = one_line(recipient);
+    if sent.status == Status::Held {
+        terminal::write_styled(&format!("{} for {to}", paint(WAITING, "Held")))
+    } else {
+        terminal::write_styled(&format!("{} to {to}", paint(GOOD, "Delivered")))
     }
 }

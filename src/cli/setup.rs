@@ -59,7 +59,7 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
     if !args.dry_run {
         plan.apply()?;
     }
-    if context.json {
+    if context.is_json() {
         let changes: Vec<_> = plan.changes().iter().map(ToString::to_string).collect();
         return write_json(&json!({"changes": changes, "dryRun": args.dry_run}));
     }

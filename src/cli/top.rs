@@ -13,7 +13,6 @@ use self::view::View;
 use super::common::failure::{Failure, Outcome};
 use super::common::options::Context;
 use super::common::{message, signals, terminal};
-use super::log;
 use crate::driver::async_client::{AsyncClient, Row, Scope};
 use crate::error::Error;
 use crate::os::paths::Paths;
@@ -23,14 +22,15 @@ const REFRESH: Duration = Duration::from_millis(500);
 const JSON_REFRESH: Duration = Duration::from_secs(1);
 
 pub async fn run(context: &Context) -> Outcome {
-    if !context.json && !terminal::is_terminal() {
+    if !context.is_json() && !terminal::is_terminal() {
         return Err(Failure::Usage(
             "top needs a terminal. Add --json, or use `intercom list`.".into(),
         ));
     }
-    let (stop, client) = (signals::stop()?, context.visit(None).await?);
+    let stop = signals::stop()?;
+    let client = context.visit(None).await?;
     let work = async {
-        if context.json {
+        if context.is_json() {
             stream(&client, context).await
         } else {
             show(&client, context).await
@@ -71,11 +71,16 @@ impl Drop for Screen {
 
 async fn show(client: &AsyncClient, context: &Context) -> Outcome {
     let failed = || Error::at("draw on", "the terminal".as_ref());
-    let group = (!context.named_groups.is_empty()).then(|| client.identity.group.clone());
-    let mut view = View::new(group, context.env.home(), log::is_history_off(context));
+    let group = if context.named_groups.is_empty() {
+        None
+    } else {
+        Some(client.identity.group.clone())
+    };
+    let mut view = View::new(group, context);
     let mut history = Reader::new(&Paths::of(&context.env));
     let mut screen = Screen(ratatui::try_init().map_err(failed())?);
-    let (mut events, mut ticks) = (events(), tokio::time::interval(REFRESH));
+    let mut events = events();
+    let mut ticks = tokio::time::interval(REFRESH);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         tokio::select! {
@@ -102,7 +107,11 @@ async fn show(client: &AsyncClient, context: &Context) -> Outcome {
 fn events() -> UnboundedReceiver<Event> {
     let (sender, events) = unbounded_channel();
     std::thread::spawn(move || {
-        std::iter::from_fn(|| event::read().ok()).try_for_each(|event| sender.send(event))
+        while let Ok(event) = event::read() {
+            if sender.send(event).is_err() {
+                return;
+            }
+        }
     });
     events
 }

@@ -7,10 +7,8 @@ use super::tools::MAX_WAIT_SECONDS;
 
 pub fn tools() -> Vec<Tool> {
     let text = |description: &str| json!({"type": "string", "description": description});
-    let (to, said) = (
-        text("A session's name or id, from `list`"),
-        text("What to say"),
-    );
+    let to = text("A session's name or id, from `list`");
+    let said = text("What to say");
     let seconds = |default: f64| json!({"type": "number", "description": format!("How long to wait, up to {MAX_WAIT_SECONDS}; by default {default}")});
     let file = json!({"name": text("A file name or title"), "content": text("The text"), "language": text("For code")});
     let attachments = json!({"type": "array", "items": object(file, &["name", "content"])});

@@ -67,8 +67,12 @@ impl Call {
     }
 }
 
-/// A tool's result, and the mail that is in it.
-type Output = (Value, Option<Batch>);
+/// What a tool call gives.
+pub struct Output {
+    pub result: Value,
+    /// The mail in `result`, to be acked once that has been written.
+    pub batch: Option<Batch>,
+}
 
 /// The agent's session, which is opened again whenever it is found missing.
 pub struct Agent {
@@ -108,14 +112,15 @@ impl Agent {
 
     /// Waits until more is unread than before, and returns how much.
     pub async fn more_mail(&self, mut known: u64) -> u64 {
-        let mut lines = self.client.subscribe();
+        let mut clients = self.client.subscribe();
         loop {
             if let Some(client) = self.current()
                 && let Ok(unread) = client.more_mail(known).await
             {
                 return unread;
             }
-            (_, known) = (lines.changed().await, 0);
+            _ = clients.changed().await;
+            known = 0;
         }
     }
 
@@ -146,12 +151,9 @@ impl Agent {
                 text,
                 attachments,
             } => {
-                json!(
-                    self.client()
-                        .await?
-                        .send(&draft(to, text, attachments)?)
-                        .await?
-                )
+                let client = self.client().await?;
+                let draft = draft(to, text, attachments)?;
+                json!(client.send(&draft).await?)
             }
             Call::Ask {
                 to,
@@ -159,12 +161,9 @@ impl Agent {
                 attachments,
                 wait_seconds,
             } => {
-                return self
-                    .ask(
-                        draft(to, text, attachments)?,
-                        wait(wait_seconds.unwrap_or(MAX_WAIT_SECONDS))?,
-                    )
-                    .await;
+                let draft = draft(to, text, attachments)?;
+                let wait = wait(wait_seconds.unwrap_or(MAX_WAIT_SECONDS))?;
+                return self.ask(draft, wait).await;
             }
             Call::Reply {
                 message_id,
@@ -172,31 +171,32 @@ impl Agent {
                 attachments,
             } => {
                 let client = self.client().await?;
-                let name = client.identity.mailbox.as_ref().map(|mailbox| &*mailbox.name);
+                let name = client
+                    .identity
+                    .mailbox
+                    .as_ref()
+                    .map(|mailbox| &*mailbox.name);
                 let origin = replies::find(&Paths::of(&self.env), &message_id, name, None)?;
-                let draft = draft(origin.sender.id.unwrap_or_default(), text, attachments)?;
-                json!(
-                    client.send(&Draft {
-                        reply_to: Some(origin.id),
-                        ..draft
-                    })
-                    .await?
-                )
+                let mut draft = draft(origin.sender.id.unwrap_or_default(), text, attachments)?;
+                draft.reply_to = Some(origin.id);
+                json!(client.send(&draft).await?)
             }
             Call::Inbox {
                 wait_seconds,
                 reply_to,
             } => {
-                return self
-                    .inbox(reply_to.as_deref(), wait(wait_seconds.unwrap_or(0.0))?)
-                    .await;
+                let wait = wait(wait_seconds.unwrap_or(0.0))?;
+                return self.inbox(reply_to.as_deref(), wait).await;
             }
             Call::Join { group, name } => {
                 self.join(group.as_deref(), name.as_deref()).await?;
                 json!({"self": self.describe().await?})
             }
         };
-        Ok((result, None))
+        Ok(Output {
+            result,
+            batch: None,
+        })
     }
 
     async fn ask(&self, draft: Draft, wait: Duration) -> Result<Output, Error> {
@@ -212,17 +212,25 @@ impl Agent {
                 None => json!({"id": id, "status": "answered", "reply": reply}),
             },
         };
-        Ok((result, Some(batch)))
+        Ok(Output {
+            result,
+            batch: Some(batch),
+        })
     }
 
     async fn inbox(&self, reply_to: Option<&str>, wait: Duration) -> Result<Output, Error> {
         let client = self.client().await?;
         let batch = self.receive(&client, reply_to, wait).await?;
         let mut result = json!({"messages": batch.messages});
-        if let Some(ask) = reply_to.filter(|_| batch.messages.is_empty()) {
+        if batch.messages.is_empty()
+            && let Some(ask) = reply_to
+        {
             result["note"] = note_on_ask(&client, ask).into();
         }
-        Ok((result, Some(batch)))
+        Ok(Output {
+            result,
+            batch: Some(batch),
+        })
     }
 
     /// A wait for a reply also ends when the ask does, and when somebody waits for this agent in turn.
@@ -255,9 +263,9 @@ impl Agent {
         if let Some(group) = group {
             wanted.group = group::joinable(Some(&group.into()))?.to_string();
         }
-        if let Some((name, mailbox)) = name
-            .zip(wanted.mailbox.as_mut())
-            .filter(|(name, mailbox)| !mailbox.is_called(name))
+        if let Some(name) = name
+            && let Some(mailbox) = &mut wanted.mailbox
+            && !mailbox.is_called(name)
         {
             *mailbox = NamedMailbox {
                 name: NamedMailbox::check_name(name)?,
@@ -265,7 +273,9 @@ impl Agent {
             };
         }
         match self.current() {
-            Some(client) if wanted.mailbox == identity.mailbox => client.join(&wanted.group).await?,
+            Some(client) if wanted.mailbox == identity.mailbox => {
+                client.join(&wanted.group).await?
+            }
             old => {
                 self.open(wanted.clone()).await?;
                 if let Some(old) = old {
@@ -278,26 +288,29 @@ impl Agent {
     }
 
     async fn describe(&self) -> Result<Value, Error> {
-        let (client, identity) = (self.client().await?, self.identity.lock().await);
-        Ok(
-            json!({"id": client.id, "name": identity.mailbox.as_ref().map(|mailbox| &mailbox.name), "group": identity.group}),
-        )
+        let client = self.client().await?;
+        let identity = self.identity.lock().await;
+        let name = identity.mailbox.as_ref().map(|mailbox| &mailbox.name);
+        Ok(json!({"id": client.id, "name": name, "group": identity.group}))
     }
 
     async fn open(&self, identity: Identity) -> Result<Arc<AsyncClient>, Error> {
-        let client =
-            Arc::new(AsyncClient::open(&self.env, identity).await.map_err(
-                |error| match error.code {
-                    Code::IdInUse => error.code.error(format!("{error}, with the join tool")),
-                    _ => error,
-                },
-            )?);
+        let client = match AsyncClient::open(&self.env, identity).await {
+            Ok(client) => Arc::new(client),
+            Err(error) if error.code == Code::IdInUse => {
+                return Err(error.code.error(format!("{error}, with the join tool")));
+            }
+            Err(error) => return Err(error),
+        };
         self.client.send_replace(Some(Arc::clone(&client)));
         Ok(client)
     }
 
     fn current(&self) -> Option<Arc<AsyncClient>> {
-        self.client.borrow().clone().filter(|client| !client.is_closed())
+        self.client
+            .borrow()
+            .clone()
+            .filter(|client| !client.is_closed())
     }
 }
 

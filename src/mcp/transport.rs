@@ -1,4 +1,4 @@
-//! Stdio that clears mail only once the result that holds it has been written.
+//! Stdio that acks mail only once the result that holds it has been written.
 
 use std::collections::HashMap;
 use std::io;
@@ -15,12 +15,12 @@ use tokio::sync::oneshot;
 use crate::driver::async_client::Batch;
 use crate::wire::MAX_REQUEST_BYTES;
 
-/// The mail in each result that is on its way out.
+/// The mail in each result that is on its way out. A batch that is dropped leaves its mail unread.
 #[derive(Clone, Default)]
 pub struct UnackedBatches(Arc<Mutex<HashMap<RequestId, Batch>>>);
 
 impl UnackedBatches {
-    pub fn promise(&self, request: RequestId, batch: Batch) {
+    pub fn insert(&self, request: RequestId, batch: Batch) {
         self.lock().insert(request, batch);
     }
 
@@ -37,20 +37,19 @@ pub struct Stdio {
 }
 
 impl Stdio {
-    /// The second half is ready when stdin has ended.
+    /// The transport, and a future that is ready when stdin has ended.
     pub fn new(unacked: UnackedBatches) -> (Self, impl Future) {
-        let ((stdin, stdout), (is_open, closed)) = (rmcp::transport::stdio(), oneshot::channel());
+        let (stdin, stdout) = rmcp::transport::stdio();
+        let (is_open, closed) = oneshot::channel();
         // A request that is dropped gets no answer, so one that is too large must still be read.
         let inner =
             AsyncRwTransport::new_server(stdin, stdout).with_max_line_length(4 * MAX_REQUEST_BYTES);
-        (
-            Self {
-                inner,
-                unacked,
-                is_open: Some(is_open),
-            },
-            closed,
-        )
+        let transport = Self {
+            inner,
+            unacked,
+            is_open: Some(is_open),
+        };
+        (transport, closed)
     }
 }
 
@@ -67,9 +66,11 @@ impl Transport<RoleServer> for Stdio {
         };
         let sending = self.inner.send(item);
         async move {
-            sending
-                .await
-                .map(|()| batch.into_iter().for_each(Batch::ack))
+            sending.await?;
+            if let Some(batch) = batch {
+                batch.ack();
+            }
+            Ok(())
         }
     }
 
@@ -77,12 +78,10 @@ impl Transport<RoleServer> for Stdio {
         let item = self.inner.receive().await;
         match &item {
             Some(JsonRpcMessage::Notification(it)) => {
-                if let ClientNotification::CancelledNotification(cancelled) = &it.notification {
-                    cancelled
-                        .params
-                        .request_id
-                        .as_ref()
-                        .map(|request| self.unacked.lock().remove(request));
+                if let ClientNotification::CancelledNotification(cancelled) = &it.notification
+                    && let Some(request) = &cancelled.params.request_id
+                {
+                    self.unacked.lock().remove(request);
                 }
             }
             Some(_) => {}

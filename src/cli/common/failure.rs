@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::terminal;
+use super::terminal::{self, Format};
 use crate::error::{Code, Error};
 
 pub const USAGE: u8 = 2;
@@ -12,7 +12,10 @@ pub type Outcome = Result<(), Failure>;
 pub enum Failure {
     Error(Error),
     /// An ask was answered with a `replyError`, under this code.
-    Reply(String, String),
+    Reply {
+        code: String,
+        reason: String,
+    },
     Usage(String),
     /// All that there is to say has been said; only the exit code is left.
     Quiet(u8),
@@ -30,11 +33,11 @@ impl Failure {
     pub const INTERRUPTED: Self = Self::Quiet(130);
 
     /// Says what happened, and returns the exit code.
-    pub fn report(self, is_json: bool) -> u8 {
+    pub fn report(self, format: Format) -> u8 {
         let (exit, code, message) = match self {
             Self::Quiet(exit) => return exit,
             Self::Usage(message) => (USAGE, Code::InvalidArgument.name().into(), message),
-            Self::Reply(code, message) => (1, code, message),
+            Self::Reply { code, reason } => (1, code, reason),
             Self::Error(Error { code, message }) => {
                 let exit = match code {
                     Code::NotFound | Code::Ambiguous | Code::OtherGroup => 3,
@@ -45,7 +48,7 @@ impl Failure {
             }
         };
         terminal::complain(&message);
-        if is_json {
+        if format == Format::Json {
             _ = terminal::write_json(&json!({"error": {"code": code, "message": message}}));
         }
         exit
@@ -53,20 +56,14 @@ impl Failure {
 }
 
 /// Prints clap's complaint, or the help that was asked for.
-pub fn report_usage(usage: &clap::Error, is_json: bool) -> u8 {
+pub fn report_usage(usage: &clap::Error, format: Format) -> u8 {
     // The complaint quotes the arguments, which may hold control characters.
     let is_harmless =
         !std::env::args_os().any(|arg| arg.to_string_lossy().contains(char::is_control));
-    if usage.use_stderr() && (is_json || !is_harmless) {
-        return Failure::Usage(
-            usage
-                .render()
-                .to_string()
-                .trim_start_matches("error: ")
-                .trim_end()
-                .into(),
-        )
-        .report(is_json);
+    if usage.use_stderr() && (format == Format::Json || !is_harmless) {
+        let complaint = usage.render().to_string();
+        let complaint = complaint.trim_start_matches("error: ").trim_end();
+        return Failure::Usage(complaint.into()).report(format);
     }
     _ = usage.print();
     if usage.use_stderr() { USAGE } else { 0 }

@@ -24,37 +24,16 @@ pub struct Content {
 impl Content {
     pub fn into_draft(self, to: String) -> Result<Draft, Failure> {
         let mut room = MAX_REQUEST_BYTES;
-        let attach = |path: &PathBuf| {
-            let content = read_text(
-                File::open(path).map_err(Error::at("read", path))?,
-                path,
-                &mut room,
-            )?;
-            let name = path
-                .file_name()
-                .unwrap_or(path.as_os_str())
-                .to_string_lossy()
-                .into();
-            Ok(Attachment {
-                kind: Attachment::file(),
-                name,
-                content,
-                language: None,
-            })
-        };
-        let attachments = self
-            .attach
-            .iter()
-            .map(attach)
-            .collect::<Result<Vec<_>, Error>>()?;
-        let text = match self.text.filter(|text| text != "-") {
-            Some(text) => text,
-            None => {
+        let mut attachments = Vec::new();
+        for path in &self.attach {
+            attachments.push(read_attachment(path, &mut room)?);
+        }
+        let text = match self.text {
+            Some(text) if text != "-" => text,
+            _ => {
                 if io::stdin().is_terminal() {
-                    terminal::complain(format_args!(
-                        "type the text, then {}",
-                        if cfg!(windows) { "Ctrl-Z" } else { "Ctrl-D" }
-                    ));
+                    let end_key = if cfg!(windows) { "Ctrl-Z" } else { "Ctrl-D" };
+                    terminal::complain(format_args!("type the text, then {end_key}"));
                 }
                 read_text(io::stdin(), "stdin".as_ref(), &mut room)?
             }
@@ -63,6 +42,19 @@ impl Content {
     }
 }
 
+fn read_attachment(path: &Path, room: &mut usize) -> Result<Attachment, Error> {
+    let file = File::open(path).map_err(Error::at("read", path))?;
+    let content = read_text(file, path, room)?;
+    let name = path.file_name().unwrap_or(path.as_os_str());
+    Ok(Attachment {
+        kind: Attachment::file(),
+        name: name.to_string_lossy().into(),
+        content,
+        language: None,
+    })
+}
+
+/// Reads at most `room` bytes, and takes what it read off `room`.
 fn read_text(source: impl Read, name: &Path, room: &mut usize) -> Result<String, Error> {
     let mut bytes = Vec::new();
     source
@@ -83,11 +75,12 @@ pub fn too_large(name: &Path) -> Error {
     ))
 }
 
-/// UTF-8 keeps every byte, its byte-order mark too.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark. UTF-8 keeps every byte, its byte-order mark too.
 pub fn decode(bytes: &[u8], name: &Path) -> Result<String, Error> {
-    let (encoding, mark) = Encoding::for_bom(bytes)
-        .filter(|&(encoding, _)| encoding != UTF_8)
-        .unwrap_or((UTF_8, 0));
+    let (encoding, mark) = match Encoding::for_bom(bytes) {
+        Some((encoding, mark)) if encoding != UTF_8 => (encoding, mark),
+        _ => (UTF_8, 0),
+    };
     let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
     let problem = match text {
         Some(text) if !text.contains('\0') => return Ok(text.into_owned()),

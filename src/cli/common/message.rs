@@ -3,26 +3,28 @@
 use std::fmt::Write as _;
 
 use super::failure::Outcome;
-use super::terminal::{self, BAD, FAINT, NAME, WAITING, paint};
+use super::terminal::{self, BAD, FAINT, Format, NAME, WAITING, paint};
 use super::times;
 use crate::driver::async_client::{AsyncClient, Batch, Message};
 
-/// How much mail is taken at a time.
+/// How much mail is fetched at a time.
 pub const BATCH_BYTES: u64 = 256 * 1024;
 
 /// Who sent it, when, and what kind of message it is.
 pub fn heading(message: &Message) -> String {
-    let kind = match (&message.reply_to, &message.reply_error) {
-        (_, Some(_)) => paint(BAD, "Failure"),
-        _ if message.expects_reply => paint(WAITING, "Ask"),
-        (Some(_), _) => "Reply".into(),
-        (None, _) => "Message".into(),
+    let kind = if message.reply_error.is_some() {
+        paint(BAD, "Failure")
+    } else if message.expects_reply {
+        paint(WAITING, "Ask")
+    } else if message.reply_to.is_some() {
+        "Reply".into()
+    } else {
+        "Message".into()
     };
-    let reply_to = message
-        .reply_to
-        .as_ref()
-        .map(|id| format!(", answers {id}"))
-        .unwrap_or_default();
+    let reply_to = match &message.reply_to {
+        Some(id) => format!(", answers {id}"),
+        None => String::new(),
+    };
     let details = format!(
         "({}, id {}{reply_to})",
         times::local(message.timestamp, "%F %T"),
@@ -37,23 +39,17 @@ pub fn heading(message: &Message) -> String {
 
 /// The text, then the attachments.
 pub fn body(message: &Message) -> String {
-    let reason = message
-        .reply_error
-        .as_ref()
-        .filter(|reason| **reason != message.text);
-    let mut body = reason
-        .map(|reason| format!("{reason}\n"))
-        .unwrap_or_default()
-        + &message.text;
+    let mut body = match &message.reply_error {
+        Some(reason) if *reason != message.text => format!("{reason}\n{}", message.text),
+        _ => message.text.clone(),
+    };
     for file in &message.attachments {
-        let line_end = if body.is_empty() || body.ends_with('\n') {
-            ""
-        } else {
-            "\n"
-        };
+        if !body.is_empty() && !body.ends_with('\n') {
+            body.push('\n');
+        }
         _ = write!(
             body,
-            "{line_end}--- attached: {} ---\n{}",
+            "--- attached: {} ---\n{}",
             terminal::one_line(&file.name),
             file.content
         );
@@ -61,24 +57,24 @@ pub fn body(message: &Message) -> String {
     body
 }
 
-pub fn print(message: &Message, is_json: bool) -> Outcome {
-    if is_json {
+pub fn print(message: &Message, format: Format) -> Outcome {
+    if format == Format::Json {
         return terminal::write_json(message);
     }
-    let body = body(message);
+    let mut body = body(message);
+    if !body.ends_with('\n') {
+        body.push('\n');
+    }
+    body.push('\n');
     terminal::write_styled(&heading(message))?;
-    terminal::write_text(&if body.ends_with('\n') {
-        body + "\n"
-    } else {
-        body + "\n\n"
-    })
+    terminal::write_text(&body)
 }
 
-/// Prints messages and clears those that were written. A slow reader does not hold up the session meanwhile.
-pub async fn print_and_ack(mut batch: Batch, is_json: bool) -> Outcome {
+/// Prints messages and acks those that were written. A slow reader does not hold up the session meanwhile.
+pub async fn print_and_ack(mut batch: Batch, format: Format) -> Outcome {
     let print_all = move || {
         while let Some(message) = batch.messages.first() {
-            print(message, is_json)?;
+            print(message, format)?;
             batch.ack_first();
         }
         Ok(())
@@ -88,9 +84,11 @@ pub async fn print_and_ack(mut batch: Batch, is_json: bool) -> Outcome {
         .expect("printing does not panic")
 }
 
-/// Leaves, and shows on stderr whatever came too late to be held or handed over.
+/// Leaves, and shows on stderr whatever came too late to be held or printed.
 pub async fn leave(client: &AsyncClient) {
-    client.close().await.iter().for_each(mention);
+    for message in client.close().await {
+        mention(&message);
+    }
 }
 
 pub fn mention(message: &Message) {

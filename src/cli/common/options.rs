@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::failure::Failure;
 use super::input::Content;
-use super::terminal;
+use super::terminal::{self, Format};
 use crate::address::group;
 use crate::driver::async_client::{AsyncClient, Draft, Identity, NamedMailbox};
 use crate::error::Error;
@@ -21,10 +21,20 @@ pub struct Options {
     agent_dir: Option<PathBuf>,
     /// The group [default: $ATOMIC_INTERCOM_GROUP, config.json's, or "default"]; only link takes several
     #[arg(long, global = true, value_name = "NAME")]
-    group: Vec<String>,
+    pub group: Vec<String>,
     /// Print JSON, one object per line
     #[arg(long, global = true)]
-    pub json: bool,
+    json: bool,
+}
+
+impl Options {
+    pub fn format(&self) -> Format {
+        if self.json {
+            Format::Json
+        } else {
+            Format::Text
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -54,45 +64,44 @@ impl Outgoing {
     }
 }
 
+/// What every command is given: the common options, resolved.
 pub struct Context {
     /// This process's environment, with `--agent-dir` in it.
     pub env: Environment,
-    pub json: bool,
+    pub format: Format,
+    /// Whether `--agent-dir` was given.
     pub has_agent_dir: bool,
     /// What `--group` says.
     pub named_groups: Vec<String>,
 }
 
 impl Context {
-    pub fn new(
-        Options {
-            agent_dir,
-            group,
-            json,
-        }: Options,
-        takes_groups: bool,
-    ) -> Result<Self, Failure> {
-        if group.len() > 1 && !takes_groups {
-            return Err(Failure::Usage("--group can be given only once".into()));
-        }
-        let (mut env, has_agent_dir) = (Environment::current(), agent_dir.is_some());
-        if let Some(dir) = agent_dir {
-            env = env.with_agent_dir(&dir)?;
+    pub fn new(options: Options) -> Result<Self, Error> {
+        let mut env = Environment::current();
+        if let Some(dir) = &options.agent_dir {
+            env = env.with_agent_dir(dir)?;
         }
         Ok(Self {
             env,
-            json,
-            has_agent_dir,
-            named_groups: group,
+            format: options.format(),
+            has_agent_dir: options.agent_dir.is_some(),
+            named_groups: options.group,
         })
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.format == Format::Json
     }
 
     /// The group that an agent started here would be in.
     pub fn group(&self) -> String {
-        let config = Config::read(&Config::path_in_force(&self.env));
-        let config = config
-            .inspect_err(|problem| terminal::complain(format_args!("ignoring {problem}")))
-            .ok();
+        let config = match Config::read(&Config::path_in_force(&self.env)) {
+            Ok(config) => Some(config),
+            Err(problem) => {
+                terminal::complain(format_args!("ignoring {problem}"));
+                None
+            }
+        };
         let configured = config
             .as_ref()
             .and_then(|config| config.values.get("group")?.as_str())
@@ -105,12 +114,13 @@ impl Context {
 
     /// Each `--group` once, or else the usual one.
     pub fn groups(&self) -> Vec<String> {
-        let named = self
+        if self.named_groups.is_empty() {
+            return vec![self.group()];
+        }
+        let groups: BTreeSet<_> = self
             .named_groups
             .iter()
-            .map(|name| group::normalize(Some(&name.as_str().into())).to_string());
-        let groups: BTreeSet<_> = named
-            .chain(self.named_groups.is_empty().then(|| self.group()))
+            .map(|name| group::normalize(Some(&name.as_str().into())).to_string())
             .collect();
         groups.into_iter().collect()
     }
@@ -122,7 +132,7 @@ impl Context {
         }
     }
 
-    /// Connects as a session that nobody sees.
+    /// Connects as an unlisted session that, given a name, consumes that named mailbox.
     pub async fn visit(&self, name: Option<&str>) -> Result<AsyncClient, Error> {
         let group = self.group();
         let mailbox = name.map(|name| NamedMailbox {
@@ -133,7 +143,7 @@ impl Context {
             &self.env,
             Identity {
                 group,
-                mailbox: mailbox,
+                mailbox,
                 listed_as: None,
             },
         )

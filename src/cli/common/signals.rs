@@ -14,10 +14,8 @@ fn listen() -> io::Result<impl Future> {
     use tokio::signal::unix::{SignalKind, signal};
     // A write past a file size limit then fails like one to a full disk, instead of ending the process.
     _ = signal(SignalKind::from_raw(signal_hook::consts::SIGXFSZ))?;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move { tokio::select!(_ = terminate.recv() => (), _ = interrupt.recv() => ()) })
 }
 

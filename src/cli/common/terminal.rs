@@ -15,6 +15,15 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WAITING: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
+/// Who stdout is written for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// For people.
+    Text,
+    /// For programs: one object on each line.
+    Json,
+}
+
 pub fn is_terminal() -> bool {
     io::stdout().is_terminal()
 }
@@ -69,7 +78,7 @@ pub fn complain(problem: impl Display) {
     );
 }
 
-/// Keeps line ends and tabs.
+/// `text` with its control characters escaped, but for line ends and tabs.
 pub fn printable(text: &str) -> String {
     escape(&text.replace("\r\n", "\n"), |c| matches!(c, '\n' | '\t'))
 }
@@ -78,7 +87,7 @@ pub fn one_line(text: &str) -> String {
     escape(text, |_| false)
 }
 
-/// The escapes are also valid inside a JSON string.
+/// Escapes control characters and those that reorder text. The escapes are also valid inside a JSON string.
 fn escape(text: &str, is_kept: impl Fn(char) -> bool) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {

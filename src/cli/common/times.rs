@@ -19,7 +19,8 @@ pub fn span(text: &str) -> Result<Duration, String> {
 
 /// A span before now, an RFC 3339 time, or a local date or time. Gives epoch milliseconds.
 pub fn moment(text: &str) -> Result<Millis, String> {
-    let (text, now) = (text.trim(), jiff::ZonedDateTime::now());
+    let text = text.trim();
+    let now = jiff::ZonedDateTime::now();
     let ago = span(text.trim_end_matches(" ago"))
         .ok()
         .map(|span| now.timestamp().checked_sub(span).unwrap_or(Timestamp::MIN));
@@ -39,16 +40,15 @@ pub fn moment(text: &str) -> Result<Millis, String> {
 
 /// Epoch milliseconds in local time, in a `strftime` format.
 pub fn local(unix: impl TryInto<i64>, format: &str) -> String {
-    let time = unix
-        .try_into()
-        .ok()
-        .and_then(|unix| Timestamp::from_millisecond(unix).ok());
-    time.map(|time| {
-        time.to_zoned_datetime(TimeZone::system())
-            .strftime(format)
-            .to_string()
-    })
-    .unwrap_or_default()
+    let Ok(unix) = unix.try_into() else {
+        return String::new();
+    };
+    let Ok(time) = Timestamp::from_millisecond(unix) else {
+        return String::new();
+    };
+    time.to_zoned_datetime(TimeZone::system())
+        .strftime(format)
+        .to_string()
 }
 
 /// A span in whole seconds, like `2m 5s`.

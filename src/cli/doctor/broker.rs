@@ -21,20 +21,40 @@ use crate::setup::record;
 
 const GROUP: &str = "intercom-doctor";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const END_PROCESS: &str = "End that process. Agents start a new broker by themselves.";
+
+/// What a listening broker tells.
+struct Answer {
+    /// `None` for a broker that is not ours.
+    broker: Option<BrokerInfo>,
+    /// The sessions of every group, if the broker can list those.
+    rows: Vec<Row>,
+}
 
 pub fn check(env: &Environment, report: &mut Report) {
     let paths = Paths::of(env);
     check_directory(&paths, report);
-    let mut stale =
-        Vec::from_iter(Some(paths.spawn_lock()).filter(|lock| spawn_lock::is_stale(lock)));
+    let mut stale = Vec::new();
+    if spawn_lock::is_stale(&paths.spawn_lock()) {
+        stale.push(paths.spawn_lock());
+    }
     let mut mail_problem = None;
     if transport::is_listening(&paths.socket()) {
-        let (broker, rows) = match ask_broker(env) {
-            Ok((broker, rows)) => (Ok(broker), rows),
-            Err(error) => (Err(error), Vec::new()),
-        };
-        mail_problem = check_listener(&paths, broker, report);
-        check_links(&rows, report);
+        match ask_broker(env) {
+            Ok(Answer { broker, rows }) => {
+                check_broker(&paths, broker.as_ref(), report);
+                check_links(&rows, report);
+                mail_problem = broker.and_then(|broker| broker.mail_problem);
+            }
+            Err(error) => {
+                let problem = format!(
+                    "Something listens on {} ({}), but: {error}.",
+                    paths.socket().display(),
+                    describe_process(&paths)
+                );
+                report.problem("broker", problem, END_PROCESS);
+            }
+        }
     } else {
         report.fine(
             "broker",
@@ -60,39 +80,31 @@ pub fn check(env: &Environment, report: &mut Report) {
     }
 }
 
-/// Returns what the broker says is wrong with its store.
-fn check_listener(
-    paths: &Paths,
-    broker: Result<Option<BrokerInfo>, Error>,
-    report: &mut Report,
-) -> Option<String> {
-    let pid = fs::read_to_string(paths.pid())
-        .ok()
-        .and_then(|pid| pid.trim().parse::<u32>().ok());
-    let process = pid.map_or("no pid file".into(), |pid| format!("pid {pid}"));
+fn describe_process(paths: &Paths) -> String {
+    let pid = fs::read_to_string(paths.pid()).unwrap_or_default();
+    match pid.trim().parse::<u32>() {
+        Ok(pid) => format!("pid {pid}"),
+        Err(_) => "no pid file".into(),
+    }
+}
+
+fn check_broker(paths: &Paths, broker: Option<&BrokerInfo>, report: &mut Report) {
+    let process = describe_process(paths);
     let own_version = env!("CARGO_PKG_VERSION");
-    let mail_problem = broker
-        .as_ref()
-        .ok()
-        .and_then(|broker| broker.as_ref()?.mail_problem.clone());
     match broker {
-        Ok(Some(BrokerInfo { version, .. })) if version == own_version => {
+        Some(BrokerInfo { version, .. }) if version == own_version => {
             report.fine(
                 "broker",
                 format!("Our broker {version} answers ({process})."),
             );
         }
-        Ok(Some(BrokerInfo { version, .. })) => {
+        Some(BrokerInfo { version, .. }) => {
             let problem = format!(
                 "Our broker {version} answers ({process}), but this package is {own_version}."
             );
-            report.problem(
-                "broker",
-                problem,
-                "End that process. Agents start a new broker by themselves.",
-            );
+            report.problem("broker", problem, END_PROCESS);
         }
-        Ok(None) if record::path(paths).exists() => {
+        None if record::path(paths).exists() => {
             let problem = format!("The extension's own broker answers ({process}), not ours.");
             report.problem(
                 "broker",
@@ -100,27 +112,14 @@ fn check_listener(
                 "Quit the agents that were started before setup, and wait 5 s.",
             );
         }
-        Ok(None) => report.fine(
+        None => report.fine(
             "broker",
             format!("The extension's own broker answers ({process})."),
         ),
-        Err(error) => {
-            let problem = format!(
-                "Something listens on {} ({process}), but: {error}.",
-                paths.socket().display()
-            );
-            report.problem(
-                "broker",
-                problem,
-                "End that process. Agents start a new broker by themselves.",
-            );
-        }
     }
-    mail_problem
 }
 
-/// What the broker says of itself if it is ours, and the sessions of every group if it can list those.
-fn ask_broker(env: &Environment) -> Result<(Option<BrokerInfo>, Vec<Row>), Error> {
+fn ask_broker(env: &Environment) -> Result<Answer, Error> {
     let session = SessionInfo {
         group: GROUP.into(),
         ..SessionInfo::default()
@@ -128,7 +127,10 @@ fn ask_broker(env: &Environment) -> Result<(Option<BrokerInfo>, Vec<Row>), Error
     let ask = async {
         let client = AsyncClient::open_unlisted(&Destination::new(env, None), &session).await?;
         let rows = client.list(Scope::AllGroups).await.unwrap_or_default();
-        Ok((client.broker, rows))
+        Ok(Answer {
+            broker: client.broker,
+            rows,
+        })
     };
     let silent = |_| Code::Timeout.error("it does not answer, and may be stopped");
     runtime()?.block_on(async { timeout(ANSWER_TIMEOUT, ask).await.map_err(silent)? })
@@ -162,9 +164,6 @@ fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
     let file = paths.mail();
     let fix = "Free some space if the disk is full, upgrade if the file is newer, or else move the file away and end \
         the broker. Live messages flow meanwhile.";
-    let has_room = || {
-        tempfile::tempfile_in(paths.dir()).and_then(|mut probe| probe.write_all(&[1; 16 * 1024]))
-    };
     match (store::load(&file, clock::now()), reported) {
         (Err(problem), _) => report.problem("mail", format!("No mail can be held. {problem}"), fix),
         (_, Some(problem)) => report.problem(
@@ -172,13 +171,7 @@ fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
             format!("The broker's last write failed. {problem}"),
             fix,
         ),
-        _ if has_room().is_err_and(|error| {
-            matches!(
-                error.kind(),
-                ErrorKind::StorageFull | ErrorKind::QuotaExceeded
-            )
-        }) =>
-        {
+        _ if is_disk_full(&paths.dir()) => {
             report.problem(
                 "mail",
                 format!(
@@ -193,6 +186,16 @@ fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
             format!("{} held in {}.", stored.letters.len(), file.display()),
         ),
     }
+}
+
+fn is_disk_full(dir: &Path) -> bool {
+    let written = tempfile::tempfile_in(dir).and_then(|mut probe| probe.write_all(&[1; 16 * 1024]));
+    written.is_err_and(|error| {
+        matches!(
+            error.kind(),
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+        )
+    })
 }
 
 fn check_directory(paths: &Paths, report: &mut Report) {

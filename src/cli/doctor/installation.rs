@@ -29,7 +29,9 @@ pub fn check(env: &Environment, extension_dir: Option<&Path>, report: &mut Repor
             package.executable.display()
         ),
     );
-    if let Some(complaint) = package.root().ok().and_then(load_failure) {
+    if let Ok(root) = package.root()
+        && let Some(complaint) = load_failure(root)
+    {
         report.problem(
             "package",
             format!("The addon does not load: {complaint}"),
@@ -45,7 +47,7 @@ pub fn check(env: &Environment, extension_dir: Option<&Path>, report: &mut Repor
         Err(error) => report.problem("host", error, "Name the host's builtin/intercom directory."),
     }
     match Config::read(&Config::path_in_force(env)) {
-        Ok(config) => check_config(&config, env, record.is_some(), &package, report),
+        Ok(config) => check_config(&config, env, record.as_ref(), &package, report),
         Err(error) => report.problem(
             "config",
             error,
@@ -62,8 +64,12 @@ fn load_failure(root: &Path) -> Option<String> {
         .arg(root.join("index.js"))
         .output()
         .ok()?;
-    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
-        .filter(|complaint| !complaint.is_empty())
+    let complaint = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+    if complaint.is_empty() {
+        None
+    } else {
+        Some(complaint)
+    }
 }
 
 fn check_hosts(
@@ -72,13 +78,20 @@ fn check_hosts(
     package: &Package,
     report: &mut Report,
 ) {
-    let recorded = || record.into_iter().flat_map(|record| &record.extensions);
-    let others = recorded().filter(|&dir| found.as_ref().is_none_or(|found| found.dir != *dir));
-    let extensions: Vec<_> = found
-        .iter()
-        .cloned()
-        .chain(others.filter_map(|dir| Extension::at(dir)))
-        .collect();
+    let recorded: Vec<_> = match record {
+        Some(record) => record.extensions.iter().collect(),
+        None => Vec::new(),
+    };
+    let mut extensions = Vec::new();
+    if let Some(found) = &found {
+        extensions.push(found.clone());
+    }
+    for &dir in &recorded {
+        let is_found = found.as_ref().is_some_and(|found| found.dir == *dir);
+        if !is_found && let Some(extension) = Extension::at(dir) {
+            extensions.push(extension);
+        }
+    }
     if extensions.is_empty() {
         report.fine("host", "No installed Atomic was found on PATH.");
     }
@@ -106,7 +119,7 @@ fn check_hosts(
                     "Upgrade intercom-native, or run `intercom setup --undo`.",
                 ),
             }
-        } else if recorded().next().is_some() {
+        } else if !recorded.is_empty() {
             // Some installers put each version in a directory of its own, so this need not be a recorded one.
             report.problem(
                 "host",
@@ -125,7 +138,7 @@ fn check_hosts(
 fn check_config(
     config: &Config,
     env: &Environment,
-    is_set_up: bool,
+    record: Option<&Record>,
     package: &Package,
     report: &mut Report,
 ) {
@@ -185,7 +198,7 @@ fn check_config(
             "config",
             format!("{file} starts the broker with {command}."),
         ),
-        None if is_set_up => report.problem(
+        None if record.is_some() => report.problem(
             "config",
             format!("{file} no longer names our broker."),
             RUN_SETUP,
@@ -200,5 +213,6 @@ fn check_config(
 /// Whether a step of setup would change nothing.
 fn is_current(step: impl FnOnce(&mut Plan) -> Result<(), Error>) -> Result<bool, Error> {
     let mut plan = Plan::default();
-    step(&mut plan).map(|()| plan.changes().is_empty())
+    step(&mut plan)?;
+    Ok(plan.changes().is_empty())
 }

@@ -21,10 +21,8 @@ struct Running(Child);
 impl Drop for Running {
     fn drop(&mut self) {
         #[cfg(unix)]
-        if let Some(group) = self
-            .0
-            .id()
-            .and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed()))
+        if let Some(pid) = self.0.id()
+            && let Some(group) = rustix::process::Pid::from_raw(pid.cast_signed())
         {
             _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
         }
@@ -32,36 +30,38 @@ impl Drop for Running {
     }
 }
 
-/// The command's output.
+/// Runs the command in a shell, and returns its output. It fails unless it exits with 0 within `limit`.
 pub async fn run(command: &str, stdin: String, limit: Duration) -> Result<String, Error> {
-    let (name, output_name) = (Path::new("the command"), Path::new("The command's output"));
+    let name = Path::new("the command");
+    let output_name = Path::new("The command's output");
     let mut shell = shell(command);
     shell
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut child = Running(shell.spawn().map_err(Error::at("run", name))?);
-    let pipes = child
-        .0
-        .stdin
-        .take()
-        .zip(child.0.stdout.take())
-        .zip(child.0.stderr.take());
-    let ((mut to_stdin, stdout), stderr) = pipes.expect("all three are piped");
+    let mut to_stdin = child.0.stdin.take().expect("stdin is piped");
+    let stdout = child.0.stdout.take().expect("stdout is piped");
+    let stderr = child.0.stderr.take().expect("stderr is piped");
 
-    let (mut output, mut complaints) = (Vec::new(), Vec::new());
+    let mut output = Vec::new();
+    let mut complaints = Vec::new();
     let work = async {
         // A command need not read its input.
-        let feed = async move { Ok(_ = to_stdin.write_all(stdin.as_bytes()).await) };
+        let feed = async move {
+            _ = to_stdin.write_all(stdin.as_bytes()).await;
+            Ok(())
+        };
         let read = async {
             let size = stdout
                 .take(MAX_REQUEST_BYTES as u64 + 1)
                 .read_to_end(&mut output)
-                .await;
-            let is_whole = size.map_err(Error::at("read from", name))? <= MAX_REQUEST_BYTES;
-            is_whole
-                .then_some(())
-                .ok_or_else(|| input::too_large(output_name))
+                .await
+                .map_err(Error::at("read from", name))?;
+            if size > MAX_REQUEST_BYTES {
+                return Err(input::too_large(output_name));
+            }
+            Ok(())
         };
         let keep = async {
             keep_end(stderr, &mut complaints)
@@ -74,16 +74,19 @@ pub async fn run(command: &str, stdin: String, limit: Duration) -> Result<String
     let status = tokio::time::timeout(limit, work).await;
 
     let complaints = String::from_utf8_lossy(&complaints);
-    let problem = match (status, complaints.trim()) {
-        (Ok(Ok(status)), complaints) if status.success() => {
-            (!complaints.is_empty()).then(|| terminal::complain(complaints));
+    let complaints = complaints.trim();
+    let problem = match status {
+        Ok(Ok(status)) if status.success() => {
+            if !complaints.is_empty() {
+                terminal::complain(complaints);
+            }
             return input::decode(&output, output_name);
         }
-        (Ok(Ok(status)), _) => format!("The command failed ({status})"),
-        (Ok(Err(error)), _) => return Err(error),
-        (Err(_), _) => format!("The command did not end within {} s", limit.as_secs_f64()),
+        Ok(Ok(status)) => format!("The command failed ({status})"),
+        Ok(Err(error)) => return Err(error),
+        Err(_) => format!("The command did not end within {} s", limit.as_secs_f64()),
     };
-    Err(Code::Refused.error([&*problem, complaints.trim()].join("\n").trim_end()))
+    Err(Code::Refused.error(format!("{problem}\n{complaints}").trim_end()))
 }
 
 async fn keep_end(mut source: impl AsyncRead + Unpin, end: &mut Vec<u8>) -> io::Result<()> {

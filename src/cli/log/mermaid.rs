@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{summary, tag};
+use super::summary;
 use crate::address::target::name_key;
 use crate::cli::common::failure::{Failure, Outcome};
 use crate::cli::common::terminal::{one_line, say};
@@ -17,7 +17,8 @@ pub struct Diagram(BTreeMap<(String, Text<'static>), usize>);
 
 impl Diagram {
     pub fn begin() -> Result<Self, Failure> {
-        say("sequenceDiagram").map(|()| Self(BTreeMap::new()))
+        say("sequenceDiagram")?;
+        Ok(Self(BTreeMap::new()))
     }
 
     pub fn add(&mut self, entry: &Entry) -> Outcome {
@@ -36,13 +37,9 @@ impl Diagram {
             Kind::Message if entry.is_reply => "-->>",
             Kind::Message => "-)",
         };
-        let (from, to) = (
-            self.participant(&entry.group, &entry.from)?,
-            self.participant(&entry.group, &entry.to)?,
-        );
-        let held = tag(entry)
-            .filter(|_| entry.is_held)
-            .map_or("", |_| "(held) ");
+        let from = self.participant(&entry.group, &entry.from)?;
+        let to = self.participant(&entry.group, &entry.to)?;
+        let held = if entry.is_held { "(held) " } else { "" };
         say(format_args!(
             "    p{from}{arrow}p{to}: {}",
             label(&format!("{held}{}", summary(entry)))
@@ -74,6 +71,8 @@ fn label(text: &str) -> String {
         _ => c.to_string(),
     };
     let mut label: String = text.chars().take(LABEL_CHARS).map(escape).collect();
-    label.extend((label.is_empty() || text.chars().nth(LABEL_CHARS).is_some()).then_some('…'));
+    if label.is_empty() || text.chars().nth(LABEL_CHARS).is_some() {
+        label.push('…');
+    }
     label
 }

@@ -11,6 +11,7 @@ use ratatui::style::{Color, Style, Stylize as _};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Block, Borders, Cell, Paragraph, Table};
 
+use crate::cli::common::options::Context;
 use crate::cli::common::terminal::{self, BAD, GOOD, one_line};
 use crate::cli::common::times;
 use crate::cli::{list, log};
@@ -28,22 +29,21 @@ pub struct View {
     has_colour: bool,
     sessions: Vec<Row>,
     messages: VecDeque<Entry>,
-    /// The first session on the screen, and how many fit.
+    /// The index of the first session on the screen.
     top: usize,
+    /// How many sessions fit on the screen.
     page: usize,
 }
 
 impl View {
-    pub fn new(group: Option<String>, home: PathBuf, is_history_off: bool) -> Self {
-        let (has_colour, sessions, messages) =
-            (terminal::has_colour(), Vec::new(), VecDeque::new());
+    pub fn new(group: Option<String>, context: &Context) -> Self {
         Self {
             group,
-            home,
-            is_history_off,
-            has_colour,
-            sessions,
-            messages,
+            home: context.env.home(),
+            is_history_off: log::is_history_off(context),
+            has_colour: terminal::has_colour(),
+            sessions: Vec::new(),
+            messages: VecDeque::new(),
             top: 0,
             page: 1,
         }
@@ -76,7 +76,8 @@ impl View {
     }
 
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
-        let (height, waits) = (frame.area().height, self.waits());
+        let height = frame.area().height;
+        let waits = self.waits();
         let lines = |count: usize, most: u16| {
             u16::try_from(count)
                 .unwrap_or(u16::MAX)
@@ -87,10 +88,12 @@ impl View {
             self.sessions.len(),
             (height - height / 4).saturating_sub(waits_height + 4),
         ) + 2;
-        let heights = [1, sessions_height, waits_height]
-            .map(Constraint::Length)
-            .into_iter()
-            .chain([Constraint::Fill(1)]);
+        let heights = [
+            Constraint::Length(1),
+            Constraint::Length(sessions_height),
+            Constraint::Length(waits_height),
+            Constraint::Fill(1),
+        ];
         let [title, sessions, waiting, messages] = Layout::vertical(heights).areas(frame.area());
 
         self.draw_title(frame, title, waits.len());
@@ -109,11 +112,9 @@ impl View {
         frame.render_widget(Paragraph::new(waits).block(section(heading)), waiting);
         self.draw_messages(frame, messages);
         if !self.has_colour {
-            frame
-                .buffer_mut()
-                .content
-                .iter_mut()
-                .for_each(|cell| cell.fg = Color::Reset);
+            for cell in &mut frame.buffer_mut().content {
+                cell.fg = Color::Reset;
+            }
         }
     }
 
@@ -146,12 +147,7 @@ impl View {
                 } else {
                     Color::DarkGray
                 }),
-                Cell::from(if row.held_mail > 0 {
-                    row.held_mail.to_string()
-                } else {
-                    String::new()
-                })
-                .yellow(),
+                Cell::from(list::held_mail(row)).yellow(),
                 Cell::from(one_line(&list::directory(row, &self.home))),
             ])
         });
@@ -180,7 +176,7 @@ impl View {
         );
     }
 
-    /// The longest first.
+    /// A line for each open ask, the longest wait first.
     fn waits(&self) -> Vec<Line<'static>> {
         let mut waits: Vec<_> = self
             .sessions
@@ -201,49 +197,48 @@ impl View {
     }
 
     fn draw_messages(&self, frame: &mut Frame<'_>, area: Rect) {
-        let describe = |entry: &Entry| {
-            let tag = log::tag(entry).map(|(style, tag)| {
-                let colour = [(BAD, Color::Red), (GOOD, Color::Green)]
-                    .into_iter()
-                    .find(|(it, _)| *it == style);
-                Span::styled(
-                    format!(" ({tag})"),
-                    Style::new().fg(colour.map_or(Color::Yellow, |(_, colour)| colour)),
-                )
-            });
-            let text = log::summary(entry)
-                .split_whitespace()
-                .collect::<Vec<_>>()
-                .join(" ");
-            let (from, to) = (
-                one_line(entry.from.label()).bold(),
-                one_line(entry.to.label()).bold(),
-            );
-            let said = format!(": {}", one_line(&text)).into();
-            Line::from(vec![
-                times::local(entry.at, "%T ").dim(),
-                from,
-                " → ".into(),
-                to,
-                tag.unwrap_or_default(),
-                said,
-            ])
+        let lines = if self.is_history_off {
+            vec![Line::from(log::HISTORY_IS_OFF).dim()]
+        } else {
+            let newest = self
+                .messages
+                .iter()
+                .take(area.height.saturating_sub(1).into());
+            newest.rev().map(message_line).collect()
         };
-        let mut lines: Vec<_> = self
-            .messages
-            .iter()
-            .take(area.height.saturating_sub(1).into())
-            .rev()
-            .map(describe)
-            .collect();
-        if self.is_history_off {
-            lines = vec![Line::from(log::HISTORY_IS_OFF).dim()];
-        }
         frame.render_widget(
             Paragraph::new(lines).block(section("Messages".into())),
             area,
         );
     }
+}
+
+fn message_line(entry: &Entry) -> Line<'static> {
+    let tag = match log::tag(entry) {
+        Some((style, tag)) => {
+            let colour = if style == BAD {
+                Color::Red
+            } else if style == GOOD {
+                Color::Green
+            } else {
+                Color::Yellow
+            };
+            Span::styled(format!(" ({tag})"), Style::new().fg(colour))
+        }
+        None => Span::default(),
+    };
+    let text = log::summary(entry)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    Line::from(vec![
+        times::local(entry.at, "%T ").dim(),
+        one_line(entry.from.label()).bold(),
+        " → ".into(),
+        one_line(entry.to.label()).bold(),
+        tag,
+        format!(": {}", one_line(&text)).into(),
+    ])
 }
 
 fn section(heading: String) -> Block<'static> {
