@@ -5,7 +5,6 @@
 
 mod cycles;
 mod format;
-mod held;
 mod inbound;
 mod names;
 mod nats;

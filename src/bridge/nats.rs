@@ -1,5 +1,7 @@
 //! The connection to NATS. No message here holds a secret: a server is named by its host and port alone.
 
+pub mod jetstream;
+
 use std::path::PathBuf;
 use std::time::Duration;
 

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Bridge;
 use super::format::{Batch, Envelope, Peer, Refusal, Stamp, encode};
-use super::held::JetStreamError;
+use super::nats::jetstream::JetStreamError;
 use super::names::Target;
 use crate::address::target::NOT_FOUND;
 use crate::client::Relay;

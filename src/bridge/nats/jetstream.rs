@@ -10,8 +10,8 @@ use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RawMessageErrorKind};
 use async_nats::jetstream::{Context, ErrorCode};
 
-use super::names::Subjects;
-use super::nats::Nats;
+use crate::bridge::names::Subjects;
+use super::Nats;
 use crate::wire::MIB;
 
 const STREAM: &str = "INTERCOM";
