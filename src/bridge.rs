@@ -1,198 +1,348 @@
-//! `intercom link`: joins groups of this machine with the same groups elsewhere, through a NATS server.
+//! What `intercom link` runs: it joins groups of this machine with the same groups elsewhere, through a NATS server.
 //!
-//! Each group has a [`Bridge`], which publishes its sessions, registers a stand-in for each remote one, and carries
-//! messages both ways.
+//! Each group has a [`Bridge`], a state machine without I/O, clock or randomness. It publishes the group's local
+//! sessions, keeps a proxy session at the broker for each remote one, and carries messages both ways. What happens goes
+//! in by `handle_*`, and what is to be done comes out by `poll_*`. Only `driver` and `nats` do I/O.
 
+mod action;
+mod context;
 mod cycles;
+mod driver;
 mod format;
 mod inbound;
+mod input;
+mod interval;
+mod listings;
+mod local;
+mod machines;
 mod names;
 mod nats;
 mod outbound;
-mod presence;
 mod proxies;
+#[cfg(test)]
+mod tests;
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::pin::pin;
-use std::time::Duration;
+use uuid::Uuid;
 
-use async_nats::{Request, Subscriber};
-use futures_util::StreamExt as _;
-use futures_util::future::try_join_all;
-use tokio::sync::{Mutex, mpsc};
-
-use self::format::{Instance, Stamp};
-use self::names::Subjects;
+use self::action::{Action, ProxyId};
+use self::context::Context;
+use self::cycles::Cycles;
+pub use self::driver::run;
+use self::format::{Instance, Roster, encode};
+use self::inbound::Inbound;
+use self::input::{
+    HeldBatch, JetStreamError, NoAnswer, Relay, SendOutcome, ServerState, Unavailable,
+};
+use self::listings::{Listings, Purpose};
+use self::local::{LocalSession, LocalSessions};
+use self::machines::{Machines, SILENCE_MS};
 pub use self::names::machine_name;
+use self::names::{Subjects, name_in_use};
 pub use self::nats::Access;
-use self::nats::Nats;
-use self::presence::Machine;
+use self::outbound::Outbound;
 use self::proxies::Proxies;
-use crate::driver::async_client::{AsyncClient, BRIDGE_MODEL, SessionInfo};
-use crate::error::{Code, Error};
-use crate::os::clock;
-use crate::os::environment::Environment;
+use crate::error::Error;
+use crate::time::{Millis, Now};
 
-/// How long another link has to say that it has the same name.
-const NAME_WAIT: Duration = Duration::from_secs(1);
-
-/// What joins one group.
-struct Bridge<'a> {
-    server: &'a Nats,
-    instance: &'a Instance,
-    machine: &'a str,
-    group: &'a str,
-    subjects: Subjects,
-    gateway: AsyncClient,
-    /// The other machines that are up.
-    machines: RefCell<BTreeMap<String, Machine>>,
-    stand_ins: Mutex<Proxies>,
-    /// The machines for which nothing of ours waits in JetStream.
-    in_step: RefCell<BTreeSet<String>>,
-    /// That of the latest batch.
-    stamp: RefCell<Stamp>,
+/// Which bridge this is.
+struct Config {
+    machine: String,
+    group: String,
+    instance: Instance,
+    /// The NATS server's host and port, for messages to people.
+    server_address: String,
 }
 
-/// Runs until `stop` is ready. `on_linked` gets the server's address once all groups are joined.
-pub async fn run(
-    env: &Environment,
-    access: &Access,
-    machine: &str,
-    groups: &[String],
-    on_linked: impl FnOnce(&str),
-    stop: impl Future,
-) -> Result<(), Error> {
-    // Each remote session takes a descriptor.
-    _ = rlimit::increase_nofile_limit(u64::MAX);
-    let env = &env
-        .iter()
-        .filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"NATS_"))
-        .collect();
-    let (instance, mut stop) = (
-        &(clock::now().unix, uuid::Uuid::new_v4().to_string()),
-        pin!(stop),
-    );
-    let (server, inquiries) = tokio::select! {
-        claimed = claim_name(access, machine) => claimed?,
-        _ = &mut stop => return Ok(()),
-    };
-    let mut until_stopped = pin!(async {
-        let mut inquiries = inquiries.take_until(stop);
-        while let Some(inquiry) = inquiries.next().await {
-            server.answer(&inquiry, Vec::new()).await;
+/// The rules by which one group of this machine is joined with the same group elsewhere.
+struct Bridge {
+    instance: Instance,
+    context: Context,
+    machines: Machines,
+    listings: Listings,
+    cycles: Cycles,
+    proxies: Proxies,
+    outbound: Outbound,
+    inbound: Inbound,
+    /// The status that the bridge session was last given.
+    status: String,
+}
+
+impl Bridge {
+    /// A bridge whose first timeout is due at once. It takes its stamps and its proxy sessions' ids from `new_id`.
+    fn new(
+        config: Config,
+        server: ServerState,
+        mut new_id: Box<dyn FnMut() -> Uuid>,
+        now: Now,
+    ) -> Self {
+        Self {
+            context: Context::new(&config, server),
+            instance: config.instance,
+            machines: Machines::default(),
+            listings: Listings::new(now),
+            cycles: Cycles::default(),
+            outbound: Outbound::new(new_id().to_string()),
+            proxies: Proxies::new(new_id),
+            inbound: Inbound::new(now),
+            status: String::new(),
         }
-    });
-
-    let open = |group| Bridge::open(&server, env, instance, machine, group);
-    let bridges = tokio::select! {
-        bridges = try_join_all(groups.iter().map(String::as_str).map(open)) => bridges?,
-        () = &mut until_stopped => return Ok(()),
-    };
-    let serve = async {
-        let inputs = try_join_all(bridges.iter().map(Bridge::subscribe)).await?;
-        // The server answers in order, so the subscriptions are in force after this.
-        is_taken(&server, "").await;
-        on_linked(&server.address());
-        try_join_all(
-            bridges
-                .iter()
-                .zip(inputs)
-                .map(|(bridge, inputs)| bridge.serve(inputs)),
-        )
-        .await
-    };
-    let outcome = tokio::select! {
-        failure = serve => failure.map(drop),
-        () = until_stopped => Ok(()),
-    };
-    for bridge in &bridges {
-        bridge.say_goodbye().await;
     }
-    _ = tokio::time::timeout(NAME_WAIT, server.client.flush()).await;
-    outcome
-}
 
-/// Connects. The subscription brings the inquiries of later links that want the same name.
-async fn claim_name(access: &Access, machine: &str) -> Result<(Nats, Subscriber), Error> {
-    let server = Nats::connect(access, machine).await?;
-    if is_taken(&server, machine).await {
-        return Err(name_in_use(machine));
+    /// The next thing to do. Actions must be started in this order.
+    fn poll_action(&mut self) -> Option<Action> {
+        self.context.poll_action()
     }
-    let inquiries = server.subscribe(Subjects::name(machine)).await?;
-    Ok((server, inquiries))
-}
 
-async fn is_taken(server: &Nats, machine: &str) -> bool {
-    server
-        .client
-        .send_request(
-            Subjects::name(machine),
-            Request::new().timeout(Some(NAME_WAIT)),
-        )
-        .await
-        .is_ok()
-}
+    /// When [`Self::handle_timeout`] is due.
+    fn poll_timeout(&self) -> Millis {
+        let next = self.listings.deadline().min(self.inbound.deadline());
+        match self.outbound.deadline() {
+            Some(retry) => next.min(retry),
+            None => next,
+        }
+    }
 
-fn name_in_use(machine: &str) -> Error {
-    Code::IdInUse.error(format!(
-        "Another link already has the machine name \"{machine}\". Choose another --machine."
-    ))
-}
+    /// False while a live batch waits for its turn. Further ones are then best left with NATS, which bounds them.
+    fn wants_batch(&self) -> bool {
+        !self.inbound.has_waiting_batch()
+    }
 
-impl<'a> Bridge<'a> {
-    async fn open(
-        server: &'a Nats,
-        env: &Environment,
-        instance: &'a Instance,
-        machine: &'a str,
-        group: &'a str,
-    ) -> Result<Self, Error> {
-        let session = SessionInfo {
-            name: Some(format!("@{machine}")),
-            group: group.into(),
-            cwd: String::new(),
-            model: BRIDGE_MODEL.into(),
-            status: Some("connected".into()),
-            pid: std::process::id(),
-            started_at: instance.0,
+    fn handle_timeout(&mut self, now: Now) {
+        self.listings.handle_timeout(now);
+        self.start_listing();
+        self.outbound
+            .handle_timeout(&self.machines, &mut self.context, now);
+        self.inbound.handle_timeout(now);
+        self.advance_inbound(now);
+    }
+
+    /// The state of the connection to NATS. It starts nothing, and every later decision goes by it.
+    fn handle_server(&mut self, server: ServerState) {
+        self.context.set_server(server);
+    }
+
+    /// `intercom link` is ending.
+    fn handle_stop(&mut self) {
+        let goodbye = Roster {
+            instance: self.instance.clone(),
+            gone: true,
+            ..Roster::default()
         };
-        let gateway = AsyncClient::open_bridge(env, &session).await?;
-        gateway.require_named_mailboxes("A link")?;
-        let (subjects, (machines, stand_ins, in_step)) =
-            (Subjects::new(group, machine), Default::default());
-        let stamp = RefCell::new((uuid::Uuid::new_v4().to_string(), 0));
-        Ok(Self {
-            server,
-            instance,
-            machine,
-            group,
-            subjects,
-            gateway,
-            machines,
-            stand_ins,
-            in_step,
-            stamp,
-        })
+        self.publish_roster(encode(&goodbye));
+    }
+}
+
+/// Who is on which machine.
+impl Bridge {
+    /// A local session has come, changed or gone.
+    fn handle_change(&mut self) {
+        self.listings.handle_change();
+        self.start_listing();
     }
 
-    async fn subscribe(&self) -> Result<[Subscriber; 2], Error> {
-        Ok([
-            self.server.subscribe(self.subjects.rosters()).await?,
-            self.server
-                .subscribe(self.subjects.incoming("live"))
-                .await?,
-        ])
+    /// A message on [`Subjects::rosters`]. An error means that this bridge must give up its machine's name.
+    fn handle_roster(&mut self, subject: &str, payload: &[u8], now: Now) -> Result<(), Error> {
+        let Some(machine) = Subjects::source(subject) else {
+            return Ok(());
+        };
+        let Ok(roster) = serde_json::from_slice::<Roster>(payload) else {
+            return Ok(());
+        };
+        if machine == self.context.machine() {
+            // Two processes that start at one moment both find the name free.
+            if !roster.gone && roster.instance < self.instance {
+                return Err(name_in_use(&machine));
+            }
+        } else if !roster.gone {
+            self.update_machine(&machine, roster.bounded(), now);
+        } else if self.machines.has_instance(&machine, &roster.instance) {
+            self.listings.request(Purpose::Goodbye {
+                machine,
+                instance: roster.instance,
+            });
+        }
+        self.start_listing();
+        self.update_status();
+        Ok(())
     }
 
-    /// Ends only with a fault.
-    async fn serve(&self, [rosters, batches]: [Subscriber; 2]) -> Result<(), Error> {
-        let (bounce, bounces) = mpsc::unbounded_channel();
-        tokio::try_join!(
-            self.keep_presence(rosters),
-            self.carry_out(bounces),
-            self.carry_in(batches, &bounce)
-        )
-        .map(drop)
+    /// The result of [`Action::List`]: `None` if the broker did not answer.
+    ///
+    /// Rosters that have piled up must be handed in before this, which is where a machine is found to be silent.
+    fn handle_listing(&mut self, sessions: Option<Vec<LocalSession>>, now: Now) {
+        let Some(purpose) = self.listings.finish(now) else {
+            return;
+        };
+        let local = sessions.map(|sessions| LocalSessions::new(self.context.machine(), sessions));
+        match purpose {
+            Purpose::Change | Purpose::Greeting => {
+                if let Some(local) = &local {
+                    self.announce(local);
+                }
+            }
+            Purpose::Beat => {
+                if let Some(local) = &local {
+                    self.announce(local);
+                    self.drop_silent_machines(local, now);
+                    self.context
+                        .extend(self.cycles.check(local, &self.machines, now));
+                }
+                self.sync_all_proxies(now);
+            }
+            Purpose::Goodbye { machine, instance } => {
+                self.machines.remove_instance(&machine, &instance);
+                if let Some(local) = &local {
+                    self.context
+                        .extend(local.end_asks_to(&machine, "its link was stopped"));
+                }
+            }
+        }
+        self.start_listing();
+        self.update_status();
+    }
+
+    /// The result of [`Action::OpenProxy`].
+    fn handle_proxy_opened(&mut self, proxy: ProxyId, result: Result<(), Error>, now: Now) {
+        self.proxies
+            .handle_opened(proxy, &result, &mut self.context, now);
+        self.inbound
+            .handle_proxy_opened(proxy, result, &mut self.context);
+        self.advance_inbound(now);
+    }
+
+    /// An open proxy session has ended.
+    fn handle_proxy_closed(&mut self, proxy: ProxyId) {
+        self.proxies.handle_closed(proxy);
+    }
+
+    fn update_machine(&mut self, machine: &str, roster: Roster, now: Now) {
+        if !self.machines.has_instance(machine, &roster.instance) {
+            self.listings.request(Purpose::Greeting);
+            self.start_listing();
+        }
+        if self.machines.sessions(machine) == Some(&roster.sessions) {
+            return self.machines.insert(machine, roster, now);
+        }
+        // The earlier roster counts until now, so that the grace of the sessions that have left starts here.
+        if let Some(earlier) = self.machines.sessions(machine) {
+            self.proxies.sync(machine, earlier, &mut self.context, now);
+        }
+        self.proxies
+            .sync(machine, &roster.sessions, &mut self.context, now);
+        self.machines.insert(machine, roster, now);
+    }
+
+    /// The asks to a machine's sessions are told why it has gone before its proxy sessions close.
+    fn drop_silent_machines(&mut self, local: &LocalSessions, now: Now) {
+        for machine in self.machines.remove_silent(now) {
+            let cause = if self.context.is_connected() {
+                format!("nothing has been heard from it for {} s", SILENCE_MS / 1000)
+            } else {
+                let server = self.context.server_address();
+                format!("the NATS server {server} cannot be reached")
+            };
+            self.context.extend(local.end_asks_to(&machine, &cause));
+        }
+    }
+
+    fn sync_all_proxies(&mut self, now: Now) {
+        for (machine, roster) in self.machines.rosters() {
+            self.proxies
+                .sync(machine, &roster.sessions, &mut self.context, now);
+        }
+        self.proxies.close_unneeded(&mut self.context, now);
+    }
+
+    fn start_listing(&mut self) {
+        if self.listings.start_next() {
+            self.context.push(Action::List);
+        }
+    }
+
+    fn announce(&mut self, local: &LocalSessions) {
+        let roster = local.roster(&self.instance);
+        self.publish_roster(roster.encode_within(self.context.max_payload()));
+    }
+
+    fn publish_roster(&mut self, payload: Vec<u8>) {
+        let subject = self.context.subjects().own_roster();
+        self.context.push(Action::Publish { subject, payload });
+    }
+
+    fn update_status(&mut self) {
+        let server = self.context.server_address();
+        let status = match self.machines.count() {
+            _ if !self.context.is_connected() => format!("reconnecting to {server}"),
+            1 => format!("connected to {server}, 1 other machine"),
+            others => format!("connected to {server}, {others} other machines"),
+        };
+        if status != self.status {
+            self.status.clone_from(&status);
+            self.context.push(Action::SetStatus(status));
+        }
+    }
+}
+
+/// Messages to other machines.
+impl Bridge {
+    /// Messages that the broker has passed on. Those that come together can share a batch.
+    fn handle_relays(&mut self, relays: Vec<Relay>, now: Now) {
+        self.outbound
+            .handle_relays(relays, &self.machines, &mut self.context, now);
+    }
+
+    /// The result of [`Action::Request`].
+    fn handle_answer(&mut self, machine: &str, answer: Result<&[u8], NoAnswer>, now: Now) {
+        self.outbound
+            .handle_answer(machine, answer, &self.machines, &mut self.context, now);
+    }
+
+    /// The result of [`Action::Hold`].
+    fn handle_held(&mut self, machine: &str, result: Result<(), JetStreamError>, now: Now) {
+        self.outbound
+            .handle_held(machine, result, &self.machines, &mut self.context, now);
+    }
+}
+
+/// Messages from other machines.
+impl Bridge {
+    /// A request on [`Subjects::live_from_any`], which is answered on the subject `reply`.
+    fn handle_batch(&mut self, subject: &str, payload: &[u8], reply: Option<String>, now: Now) {
+        self.inbound
+            .handle_batch(subject, payload, reply, &self.context);
+        self.advance_inbound(now);
+    }
+
+    /// The result of [`Action::FetchHeld`].
+    fn handle_fetched(&mut self, oldest: Result<Option<HeldBatch>, Unavailable>, now: Now) {
+        self.inbound.handle_fetched(oldest, &mut self.context, now);
+        self.advance_inbound(now);
+    }
+
+    /// The result of [`Action::ReleaseHeld`].
+    fn handle_released(&mut self, result: Result<(), Unavailable>, now: Now) {
+        self.inbound.handle_released(result, &mut self.context);
+        self.advance_inbound(now);
+    }
+
+    /// The result of [`Action::Send`].
+    fn handle_sent(&mut self, index: usize, outcome: SendOutcome, now: Now) {
+        self.inbound.handle_sent(index, outcome, &mut self.proxies);
+        self.advance_inbound(now);
+    }
+
+    fn advance_inbound(&mut self, now: Now) {
+        let bounces = self
+            .inbound
+            .advance(&mut self.proxies, &mut self.context, now);
+        for bounce in bounces {
+            self.outbound.send_bounce(
+                &bounce.machine,
+                &bounce.envelope,
+                &self.machines,
+                &mut self.context,
+                now,
+            );
+        }
     }
 }

@@ -1,161 +1,199 @@
-//! Rings of asks that cross machines, which no single broker can see.
+//! Cycles of asks that cross machines, which no single broker can see.
 //!
-//! Every link has all waits from the rosters, and they agree on which ask to end: the one with the greatest message
-//! id among those that cross. Rosters lag, so a ring counts only once each machine in it has confirmed it afresh.
+//! Every bridge has all waits from the rosters, and they agree on which ask to end: the one with the greatest message
+//! id among those that cross. Rosters lag, so a cycle counts only once each machine in it has confirmed it afresh.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
-use tokio::time::Instant;
-
-use super::Bridge;
+use super::action::Action;
 use super::format::Edge;
-use crate::driver::async_client::Row;
+use super::local::LocalSessions;
+use super::machines::Machines;
+use crate::cycle::shortest_chain;
 use crate::error::Code;
+use crate::time::{Millis, Now};
 
-/// When each ring was first seen, by its message ids.
 #[derive(Default)]
-pub struct Suspects(BTreeMap<Vec<String>, Instant>);
+pub struct Cycles {
+    /// When each cycle of the latest check was first seen, by its message ids.
+    suspects: BTreeMap<Vec<String>, Millis>,
+}
 
-impl Bridge<'_> {
-    pub(super) fn break_rings(&self, rows: &[Row], suspects: &mut Suspects) {
-        let (own, machines, earlier) = (
-            self.edges(rows),
-            self.machines.borrow(),
-            std::mem::take(&mut suspects.0),
-        );
-        let all: Vec<&Edge> = own
-            .iter()
-            .chain(machines.values().flat_map(|machine| &machine.roster.waits))
-            .collect();
-        for ring in own
-            .iter()
-            .filter(|edge| crosses(edge))
-            .filter_map(|edge| ring_closed_by(edge, &all))
-        {
-            let ids: Vec<_> = ring.iter().map(|edge| edge.message_id.clone()).collect();
-            let is_confirmed = |since: &Instant| {
-                ring.iter()
-                    .filter_map(|edge| machines.get(machine_of(&edge.from)))
-                    .all(|it| it.heard_at > *since)
-            };
-            if !earlier.get(&ids).is_some_and(is_confirmed) {
-                suspects.0.insert(
-                    ids.clone(),
-                    earlier.get(&ids).copied().unwrap_or_else(Instant::now),
-                );
-                continue;
-            }
-            let label = |id: &String| {
-                let (local, machine) = id.rsplit_once('@').unwrap_or_default();
-                let name = match machines.get(machine) {
-                    Some(other) => other
-                        .roster
-                        .sessions
-                        .iter()
-                        .find(|peer| peer.id == local)
-                        .and_then(|it| it.name.as_ref()),
-                    None => rows
-                        .iter()
-                        .find(|row| row.id == local)
-                        .and_then(|row| row.name.as_ref()),
-                };
-                format!("{}@{machine}", name.map_or(local, String::as_str))
-            };
-            let names: Vec<_> = ring
-                .iter()
-                .map(|edge| &edge.from)
-                .chain([&ring[0].from])
-                .map(label)
-                .collect();
-            let reason = format!(
-                "Deadlock: {} each wait for the next. Answer \"{}\" first, or send a plain message.",
-                names.join(" → "),
-                names[names.len() - 2],
-            );
-            let asker = ring[0].from.rsplit_once('@').unwrap_or_default().0;
-            self.gateway
-                .end_ask(asker, &ring[0].message_id, &Code::Deadlock.error(reason));
+impl Cycles {
+    /// Ends the local asks that close a confirmed cycle.
+    pub fn check(&mut self, local: &LocalSessions, machines: &Machines, now: Now) -> Vec<Action> {
+        let earlier = std::mem::take(&mut self.suspects);
+        let own = local.edges();
+        if !own.iter().any(crosses) {
+            return Vec::new();
         }
+        let remote = machines.rosters().flat_map(|(_, roster)| &roster.waits);
+        let graph = Graph::new(own.iter().chain(remote));
+
+        let mut actions = Vec::new();
+        for cycle in own.iter().filter_map(|edge| graph.cycle_ended_by(edge)) {
+            let ids: Vec<_> = cycle.iter().map(|edge| edge.message_id.clone()).collect();
+            match earlier.get(&ids) {
+                Some(&since) if is_confirmed(&cycle, since, machines) => {
+                    actions.push(end_first_ask(&cycle, local, machines));
+                }
+                Some(&since) => _ = self.suspects.insert(ids, since),
+                None => _ = self.suspects.insert(ids, now.steady),
+            }
+        }
+        actions
     }
 }
 
-/// The ring in which `last` is the ask to end, starting with it.
-fn ring_closed_by<'a>(last: &'a Edge, all: &[&'a Edge]) -> Option<Vec<&'a Edge>> {
-    let mut outgoing: BTreeMap<&str, Vec<&Edge>> = BTreeMap::new();
-    for edge in all.iter().filter(|edge| {
-        !crosses(edge) || (&edge.message_id, &edge.from) < (&last.message_id, &last.from)
-    }) {
-        outgoing.entry(&edge.from).or_default().push(edge);
-    }
-    let (mut reached_by, mut frontier) = (
-        BTreeMap::from([(&*last.to, last)]),
-        VecDeque::from([&*last.to]),
-    );
-    while let Some(waiter) = frontier.pop_front() {
-        for edge in outgoing.remove(waiter).unwrap_or_default() {
-            reached_by.entry(&edge.to).or_insert(edge);
-            frontier.push_back(&edge.to);
+/// The waits of all machines.
+struct Graph<'a> {
+    by_waiter: BTreeMap<&'a str, Vec<&'a Edge>>,
+}
+
+impl<'a> Graph<'a> {
+    fn new(edges: impl IntoIterator<Item = &'a Edge>) -> Self {
+        let mut by_waiter = BTreeMap::<_, Vec<_>>::new();
+        for edge in edges {
+            by_waiter.entry(edge.from.as_str()).or_default().push(edge);
         }
+        Self { by_waiter }
     }
-    let before = |edge: &&Edge| (!std::ptr::eq(*edge, last)).then(|| reached_by[&*edge.from]);
-    let mut ring: Vec<_> =
-        std::iter::successors(Some(*reached_by.get(&*last.from)?), before).collect();
-    ring.reverse();
-    Some(ring)
+
+    /// The cycle in which `ask` is the one to end, starting with it.
+    fn cycle_ended_by(&self, ask: &'a Edge) -> Option<Vec<&'a Edge>> {
+        if !crosses(ask) {
+            return None;
+        }
+        let mut cycle = shortest_chain(ask.to.as_str(), ask.from.as_str(), |waiter| {
+            let waits = self.by_waiter.get(waiter).into_iter().flatten();
+            waits
+                .filter(|edge| !crosses(edge) || ranks_below(edge, ask))
+                .map(|&edge| (edge, edge.to.as_str()))
+        })?;
+        cycle.insert(0, ask);
+        Some(cycle)
+    }
 }
 
 fn crosses(edge: &Edge) -> bool {
-    machine_of(&edge.from) != machine_of(&edge.to)
+    GlobalId::parse(&edge.from).machine != GlobalId::parse(&edge.to).machine
 }
 
-fn machine_of(id: &str) -> &str {
-    id.rsplit_once('@').unwrap_or_default().1
+fn ranks_below(edge: &Edge, other: &Edge) -> bool {
+    (&edge.message_id, &edge.from) < (&other.message_id, &other.from)
+}
+
+/// Whether every other machine in the cycle has sent a roster after `since`.
+fn is_confirmed(cycle: &[&Edge], since: Millis, machines: &Machines) -> bool {
+    cycle
+        .iter()
+        .filter_map(|edge| machines.heard_at(GlobalId::parse(&edge.from).machine))
+        .all(|heard_at| heard_at > since)
+}
+
+fn end_first_ask(cycle: &[&Edge], local: &LocalSessions, machines: &Machines) -> Action {
+    let names: Vec<_> = cycle
+        .iter()
+        .map(|edge| GlobalId::parse(&edge.from).label(local, machines))
+        .collect();
+    let reason = format!(
+        "Deadlock: {} → {} each wait for the next. Answer \"{}\" first, or send a plain message.",
+        names.join(" → "),
+        names[0],
+        names[names.len() - 1],
+    );
+    Action::EndAsk {
+        asker: GlobalId::parse(&cycle[0].from).id.into(),
+        message_id: cycle[0].message_id.clone(),
+        why: Code::Deadlock.error(reason),
+    }
+}
+
+/// An end of an [`Edge`], taken apart.
+struct GlobalId<'a> {
+    id: &'a str,
+    machine: &'a str,
+}
+
+impl<'a> GlobalId<'a> {
+    fn parse(text: &'a str) -> Self {
+        let (id, machine) = text.rsplit_once('@').unwrap_or_default();
+        Self { id, machine }
+    }
+
+    /// `name@machine`, with the id for a session that has no name.
+    fn label(&self, local: &LocalSessions, machines: &Machines) -> String {
+        let peer = match machines.sessions(self.machine) {
+            Some(sessions) => sessions.iter().find(|peer| peer.id == self.id),
+            None => local.peer(self.id),
+        };
+        let name = peer.and_then(|peer| peer.name.as_deref());
+        format!("{}@{}", name.unwrap_or(self.id), self.machine)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bridge::format::Roster;
+    use crate::bridge::tests::fixtures::{blocking_ask, session};
+    use crate::testing::at;
 
-    /// The message ids of the asks that their own machines would end.
-    fn ended(waits: &[(&str, &str, &str)]) -> Vec<String> {
-        let edge = |&(from, to, id): &(&str, &str, &str)| Edge {
+    fn edge(from: &str, to: &str, message_id: &str) -> Edge {
+        Edge {
             from: from.into(),
             to: to.into(),
-            message_id: id.into(),
+            message_id: message_id.into(),
+        }
+    }
+
+    /// The message ids of the asks that their own machines would end.
+    fn ended(edges: &[Edge]) -> Vec<&str> {
+        let graph = Graph::new(edges);
+        let cycles = edges.iter().filter_map(|edge| graph.cycle_ended_by(edge));
+        cycles.map(|cycle| cycle[0].message_id.as_str()).collect()
+    }
+
+    #[test]
+    fn each_cycle_loses_exactly_one_ask_and_that_one_crosses() {
+        let pair = [edge("a@1", "b@2", "m"), edge("b@2", "a@1", "n")];
+        assert_eq!(ended(&pair), ["n"]);
+        let with_a_local_wait = [
+            edge("a@1", "b@2", "n"),
+            edge("b@2", "c@2", "z"),
+            edge("c@2", "a@1", "m"),
+        ];
+        assert_eq!(ended(&with_a_local_wait), ["n"]);
+        let with_equal_ids = [edge("a@1", "b@2", "m"), edge("b@2", "a@1", "m")];
+        assert_eq!(ended(&with_equal_ids), ["m"]);
+    }
+
+    #[test]
+    fn a_chain_loses_none_even_if_it_leads_into_a_cycle() {
+        assert!(ended(&[edge("a@1", "b@2", "m"), edge("b@2", "c@3", "n")]).is_empty());
+        let into_a_cycle = [
+            edge("x@3", "a@1", "z"),
+            edge("a@1", "b@2", "m"),
+            edge("b@2", "a@1", "n"),
+        ];
+        assert_eq!(ended(&into_a_cycle), ["n"]);
+    }
+
+    #[test]
+    fn a_cycle_counts_only_after_a_fresh_roster() {
+        let mut alice = session("alice");
+        alice.asks.push(blocking_ask("bob-id+0123abcd@box", "z"));
+        let local = LocalSessions::new("laptop", vec![alice]);
+        let roster = Roster {
+            waits: vec![edge("bob-id@box", "alice-id@laptop", "a")],
+            ..Roster::default()
         };
-        let edges: Vec<_> = waits.iter().map(edge).collect();
-        let all: Vec<_> = edges.iter().collect();
-        let rings = edges
-            .iter()
-            .filter(|edge| crosses(edge))
-            .filter_map(|edge| ring_closed_by(edge, &all));
-        rings.map(|ring| ring[0].message_id.clone()).collect()
-    }
-
-    #[test]
-    fn each_ring_loses_exactly_one_ask_and_that_one_crosses() {
-        assert_eq!(ended(&[("a@1", "b@2", "m"), ("b@2", "a@1", "n")]), ["n"]);
-        assert_eq!(
-            ended(&[
-                ("a@1", "b@2", "n"),
-                ("b@2", "c@2", "z"),
-                ("c@2", "a@1", "m")
-            ]),
-            ["n"]
-        );
-        assert_eq!(ended(&[("a@1", "b@2", "m"), ("b@2", "a@1", "m")]), ["m"]);
-    }
-
-    #[test]
-    fn a_chain_loses_none_even_if_it_leads_into_a_ring() {
-        assert_eq!(ended(&[("a@1", "b@2", "m"), ("b@2", "c@3", "n")]), [""; 0]);
-        assert_eq!(
-            ended(&[
-                ("x@3", "a@1", "z"),
-                ("a@1", "b@2", "m"),
-                ("b@2", "a@1", "n")
-            ]),
-            ["n"]
-        );
+        let mut machines = Machines::default();
+        machines.insert("box", roster.clone(), at(0));
+        let mut cycles = Cycles::default();
+        assert!(cycles.check(&local, &machines, at(100)).is_empty());
+        assert!(cycles.check(&local, &machines, at(1100)).is_empty());
+        machines.insert("box", roster, at(1200));
+        assert_eq!(cycles.check(&local, &machines, at(2100)).len(), 1);
     }
 }

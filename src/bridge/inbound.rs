@@ -1,178 +1,264 @@
-//! Messages from other machines. They are taken one batch at a time, and sent on by their senders' stand-ins.
+//! Messages from other machines. They are taken one batch at a time, and a live batch follows those in JetStream.
 
-use std::time::Duration;
+mod bounce;
+mod delivery;
+mod stamps;
 
-use async_nats::Subscriber;
-use futures_util::StreamExt as _;
-use serde_json::json;
-use serde_json::value::to_raw_value;
-use tokio::sync::mpsc::UnboundedSender;
-use tokio::time::{MissedTickBehavior, interval};
+use std::collections::VecDeque;
 
-use super::Bridge;
-use super::format::{Batch, Envelope, Peer, Refusal, encode};
+pub use self::bounce::Bounce;
+use self::delivery::{Delivery, Source};
+use self::stamps::Stamps;
+use super::action::{Action, ProxyId};
+use super::context::Context;
+use super::format::{Batch, Refusal, encode};
+use super::input::{HeldBatch, SendOutcome, Unavailable};
+use super::interval::Interval;
 use super::names::Subjects;
-use super::outbound::Item;
-use crate::client::{Answer, SendResult};
+use super::proxies::Proxies;
 use crate::error::{Code, Error};
-use crate::os::clock;
-use crate::time::Recent;
-use crate::wire::json;
+use crate::time::{Millis, Now};
 
 /// How often JetStream is looked at, besides whenever a sender says so.
-const HELD_POLL: Duration = Duration::from_secs(2);
+const HELD_POLL_MS: Millis = 2000;
 
-type Bounce = UnboundedSender<(String, Item)>;
-
-/// The newest batch that has come from each link.
-///
-/// A link that wakes from sleep finds requests whose sender has long since put them into JetStream. Once later batches
-/// have passed, the broker may no longer know those for repeats.
-#[derive(Default)]
-struct Progress(Recent<String, u64>);
-
-impl Progress {
-    /// Notes a batch, and returns whether no later one has come before it.
-    fn advance(&mut self, batch: &Batch<Envelope>) -> bool {
-        let (Some((link, number)), now) = (&batch.stamp, clock::now()) else {
-            return true;
-        };
-        let newest = self
-            .0
-            .get(link, now)
-            .map_or(*number, |newest| *number.max(newest));
-        self.0.insert(link.clone(), newest, now);
-        newest == *number
-    }
+pub struct Inbound {
+    polls: Interval,
+    /// What waits for `step` to be idle. It has at most one poll.
+    jobs: VecDeque<Job>,
+    step: Step,
+    /// The live batch for whose sake JetStream is being emptied.
+    behind_held: Option<LiveBatch>,
+    stamps: Stamps,
 }
 
-impl Bridge<'_> {
-    pub(super) async fn carry_in(
-        &self,
-        mut batches: Subscriber,
-        bounce: &Bounce,
-    ) -> Result<(), Error> {
-        let (mut polls, mut progress) = (interval(HELD_POLL), Progress::default());
-        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+enum Job {
+    PollHeld,
+    Live(LiveBatch),
+}
+
+struct LiveBatch {
+    machine: String,
+    batch: Batch,
+    /// The subject for the answer.
+    reply: Option<String>,
+}
+
+enum Step {
+    Idle,
+    Fetching,
+    Delivering(Delivery),
+    Releasing,
+}
+
+impl Inbound {
+    pub fn new(now: Now) -> Self {
+        Self {
+            polls: Interval::new(HELD_POLL_MS, now),
+            jobs: VecDeque::new(),
+            step: Step::Idle,
+            behind_held: None,
+            stamps: Stamps::default(),
+        }
+    }
+
+    pub fn deadline(&self) -> Millis {
+        self.polls.deadline()
+    }
+
+    pub fn has_waiting_batch(&self) -> bool {
+        self.jobs.iter().any(|job| matches!(job, Job::Live(_)))
+    }
+
+    pub fn handle_timeout(&mut self, now: Now) {
+        if self.polls.tick(now) && !self.jobs.iter().any(|job| matches!(job, Job::PollHeld)) {
+            self.jobs.push_back(Job::PollHeld);
+        }
+    }
+
+    pub fn handle_batch(
+        &mut self,
+        subject: &str,
+        payload: &[u8],
+        reply: Option<String>,
+        context: &Context,
+    ) {
+        if let Some(machine) = other_machine(subject, context)
+            && let Ok(batch) = serde_json::from_slice(payload)
+        {
+            self.jobs.push_back(Job::Live(LiveBatch {
+                machine,
+                batch,
+                reply,
+            }));
+        }
+    }
+
+    pub fn handle_fetched(
+        &mut self,
+        oldest: Result<Option<HeldBatch>, Unavailable>,
+        context: &mut Context,
+        now: Now,
+    ) {
+        match oldest {
+            Ok(Some(held)) => self.start_held(held, context, now),
+            Ok(None) => {
+                self.step = Step::Idle;
+                if let Some(live) = self.behind_held.take() {
+                    self.start_live(live, context, now);
+                }
+            }
+            Err(Unavailable) => self.abandon_held(context),
+        }
+    }
+
+    pub fn handle_released(&mut self, result: Result<(), Unavailable>, context: &mut Context) {
+        match result {
+            Ok(()) => self.fetch(context),
+            Err(Unavailable) => self.abandon_held(context),
+        }
+    }
+
+    pub fn handle_proxy_opened(
+        &mut self,
+        proxy: ProxyId,
+        result: Result<(), Error>,
+        context: &mut Context,
+    ) {
+        if let Step::Delivering(delivery) = &mut self.step {
+            delivery.handle_proxy_opened(proxy, result, context);
+        }
+    }
+
+    pub fn handle_sent(&mut self, index: usize, outcome: SendOutcome, proxies: &mut Proxies) {
+        if let Step::Delivering(delivery) = &mut self.step {
+            delivery.handle_sent(index, outcome, proxies);
+        }
+    }
+
+    /// Goes on as far as it can without the driver, and must follow each `handle_*`. Returns the bounces to send.
+    pub fn advance(
+        &mut self,
+        proxies: &mut Proxies,
+        context: &mut Context,
+        now: Now,
+    ) -> Vec<Bounce> {
+        let mut bounces = Vec::new();
         loop {
-            tokio::select! {
-                _ = polls.tick() => if self.server.is_connected() {
-                    _ = self.take_held(&mut progress, bounce).await;
+            match &mut self.step {
+                Step::Fetching | Step::Releasing => return bounces,
+                Step::Idle => match self.jobs.pop_front() {
+                    Some(job) => self.start(job, context, now),
+                    None => return bounces,
                 },
-                Some(request) = batches.next() => {
-                    let Some((machine, batch)) = self.read(&request.subject, &request.payload) else { continue };
-                    // With no outcomes, the sender holds this batch behind the others or tries again.
-                    let is_clear = !batch.check || self.take_held(&mut progress, bounce).await.is_ok();
-                    let is_next = is_clear && progress.advance(&batch);
-                    let outcomes = if is_next { self.deliver(&machine, &batch.parcels, true).await } else { Vec::new() };
-                    let refusals: Vec<_> = outcomes.iter().map(|outcome| outcome.as_ref().map(Refusal::of)).collect();
-                    self.server.answer(&request, encode(&refusals)).await;
+                Step::Delivering(delivery) => {
+                    delivery.advance(proxies, context, now);
+                    if !delivery.is_done() {
+                        return bounces;
+                    }
+                    if let Step::Delivering(done) = std::mem::replace(&mut self.step, Step::Idle) {
+                        bounces.extend(self.finish(&done, context));
+                    }
                 }
             }
         }
     }
 
-    fn read(&self, subject: &str, payload: &[u8]) -> Option<(String, Batch<Envelope>)> {
-        Subjects::source(subject)
-            .filter(|machine| machine != self.machine)
-            .zip(serde_json::from_slice(payload).ok())
-    }
-
-    /// Delivers all that waits in JetStream. A batch is deleted only once the broker has answered for all of it.
-    async fn take_held(&self, progress: &mut Progress, bounce: &Bounce) -> Result<(), ()> {
-        while let Some(held) = self
-            .server
-            .oldest_held(&self.subjects.incoming("held"))
-            .await?
-        {
-            if let Some((machine, batch @ Batch { parcels, .. })) =
-                &self.read(&held.subject, &held.payload)
-            {
-                progress.advance(batch);
-                let outcomes = self.deliver(machine, parcels, false).await;
-                if outcomes
-                    .iter()
-                    .flatten()
-                    .any(|refusal| refusal.code == Code::Unconfirmed)
-                {
-                    return Err(());
-                }
-                let refused = parcels
-                    .iter()
-                    .zip(outcomes)
-                    .filter_map(|(parcel, refusal)| Some((parcel, refusal?)));
-                for notice in refused.filter_map(|(parcel, why)| notice_of(parcel, &why)) {
-                    _ = bounce.send((machine.clone(), Item::notice(&notice)));
+    fn start(&mut self, job: Job, context: &mut Context, now: Now) {
+        match job {
+            Job::PollHeld => {
+                if context.is_connected() {
+                    self.fetch(context);
                 }
             }
-            self.server
-                .release_held(&held.subject, held.sequence)
-                .await?;
+            Job::Live(live) if live.batch.check => {
+                self.behind_held = Some(live);
+                self.fetch(context);
+            }
+            Job::Live(live) => self.start_live(live, context, now),
         }
-        Ok(())
     }
 
-    /// Each parcel's refusal, if it has one.
-    async fn deliver(
-        &self,
-        machine: &str,
-        parcels: &[Envelope],
-        is_live: bool,
-    ) -> Vec<Option<Error>> {
-        let mut calls = Vec::new();
-        for Envelope {
-            from,
-            listed,
-            to,
-            message,
-        } in parcels
-        {
-            let stand_in = self.stand_in_for(machine, from, *listed && is_live).await;
-            calls.push(stand_in.and_then(|line| Ok((line.forward(to, message.get())?, line))));
+    fn start_live(&mut self, live: LiveBatch, context: &mut Context, now: Now) {
+        let stamp = live.batch.stamp.as_ref();
+        self.stamps.record(stamp, now);
+        if self.stamps.is_overtaken(stamp, now) {
+            return decline(live, context);
         }
-        let mut outcomes = Vec::new();
-        for call in calls {
-            let answer = match call {
-                Ok((call, line)) => line.result(call).await,
-                Err(error) => Err(error),
+        let source = Source::Live { reply: live.reply };
+        self.step = Step::Delivering(Delivery::new(live.machine, live.batch.envelopes, source));
+    }
+
+    fn start_held(&mut self, held: HeldBatch, context: &mut Context, now: Now) {
+        if let Some(machine) = other_machine(&held.subject, context)
+            && let Ok(batch) = serde_json::from_slice::<Batch>(&held.payload)
+        {
+            self.stamps.record(batch.stamp.as_ref(), now);
+            let source = Source::Held {
+                subject: held.subject,
+                sequence: held.sequence,
             };
-            outcomes.push(match answer {
-                Ok(Answer::Sent(SendResult { refusal, .. })) => refusal,
-                Ok(_) => None,
-                Err(
-                    refusal @ Error {
-                        code: Code::InvalidArgument | Code::IdConflict | Code::TooLarge,
-                        ..
-                    },
-                ) => Some(refusal),
-                Err(cause) => {
-                    Some(Code::Unconfirmed.error(format!("The broker did not answer: {cause}")))
-                }
-            });
+            self.step = Step::Delivering(Delivery::new(machine, batch.envelopes, source));
+        } else {
+            self.release(held.subject, held.sequence, context);
         }
-        outcomes
+    }
+
+    fn finish(&mut self, delivery: &Delivery, context: &mut Context) -> Vec<Bounce> {
+        match delivery.source() {
+            Source::Live { reply } => {
+                let refusals: Vec<_> = delivery
+                    .refusals()
+                    .map(|refusal| refusal.map(Refusal::of))
+                    .collect();
+                answer(reply.clone(), &refusals, context);
+                Vec::new()
+            }
+            Source::Held { subject, sequence } => {
+                // A batch is deleted only once the broker has answered for all of it.
+                let mut refusals = delivery.refusals().flatten();
+                if refusals.any(|why| why.code == Code::Unconfirmed) {
+                    self.abandon_held(context);
+                    return Vec::new();
+                }
+                self.release(subject.clone(), *sequence, context);
+                delivery.bounces()
+            }
+        }
+    }
+
+    fn fetch(&mut self, context: &mut Context) {
+        self.step = Step::Fetching;
+        let subjects = context.subjects().held_from_any();
+        context.push(Action::FetchHeld { subjects });
+    }
+
+    fn release(&mut self, subject: String, sequence: u64, context: &mut Context) {
+        self.step = Step::Releasing;
+        context.push(Action::ReleaseHeld { subject, sequence });
+    }
+
+    /// Leaves what is in JetStream for a later try. No live batch may pass it.
+    fn abandon_held(&mut self, context: &mut Context) {
+        self.step = Step::Idle;
+        if let Some(live) = self.behind_held.take() {
+            decline(live, context);
+        }
     }
 }
 
-/// The reply that tells a sender that its held message was refused in the end.
-fn notice_of(parcel: &Envelope, why: &Error) -> Option<Envelope> {
-    let [id, reply_error] = json::fields(parcel.message.get(), ["id", "replyError"]).ok()?;
-    let id = id
-        .lossy()
-        .filter(|_| why.code != Code::Queued && reply_error.is_absent())?;
-    let reason = format!(
-        "A message that was held for \"{}\" could not be delivered: {why}",
-        parcel.to
-    );
-    let message = json!({"id": format!("refused-{id}"), "replyTo": id, "replyError": reason, "content": {"text": reason}});
-    let from = Peer {
-        id: parcel.to.clone(),
-        ..Peer::default()
-    };
-    Some(Envelope {
-        from,
-        listed: false,
-        to: parcel.from.id.clone(),
-        message: to_raw_value(&message).ok()?,
-    })
+fn other_machine(subject: &str, context: &Context) -> Option<String> {
+    Subjects::source(subject).filter(|machine| machine != context.machine())
+}
+
+/// Answers with no outcomes. The sender then holds the batch behind the others, or tries again.
+fn decline(live: LiveBatch, context: &mut Context) {
+    answer(live.reply, &[], context);
+}
+
+fn answer(reply: Option<String>, refusals: &[Option<Refusal>], context: &mut Context) {
+    if let Some(subject) = reply {
+        let payload = encode(&refusals);
+        context.push(Action::Publish { subject, payload });
+    }
 }

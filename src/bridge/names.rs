@@ -1,7 +1,8 @@
-//! Machine names, remote ids and subjects.
+//! Machine names, the ids of proxy sessions, and subjects.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use uuid::Uuid;
 
 use crate::address::target::name_key;
 use crate::error::{Code, Error};
@@ -24,38 +25,48 @@ pub fn machine_name(name: &str) -> Result<String, Error> {
     Ok(name)
 }
 
-/// A new id for a remote session's stand-in. Recipients number messages by id, so each stand-in needs its own.
-pub fn stand_in_id(id: &str, machine: &str) -> String {
-    format!(
-        "{id}+{}@{machine}",
-        &uuid::Uuid::new_v4().to_string()[..NONCE_DIGITS]
-    )
+pub fn name_in_use(machine: &str) -> Error {
+    Code::IdInUse.error(format!(
+        "Another link already has the machine name \"{machine}\". Choose another --machine."
+    ))
 }
 
-/// A target like `name@machine`, or a stand-in's id, taken apart.
+/// The id of a remote session's proxy session. Recipients number messages by id, so each one needs a new `nonce`.
+pub fn proxy_session_id(id: &str, machine: &str, nonce: Uuid) -> String {
+    format!("{id}+{}@{machine}", &nonce.to_string()[..NONCE_DIGITS])
+}
+
+/// A target like `name@machine`, or a proxy session's id, taken apart.
 pub struct Target<'a> {
     /// The target on that machine.
     pub local: &'a str,
     pub machine: String,
-    pub is_id: bool,
+    pub is_proxy_id: bool,
 }
 
 impl<'a> Target<'a> {
     pub fn parse(target: &'a str) -> Option<Self> {
         let (local, machine) = target.trim().rsplit_once('@')?;
-        let is_nonce = |nonce: &str| {
-            nonce.len() == NONCE_DIGITS && nonce.bytes().all(|byte| byte.is_ascii_hexdigit())
-        };
-        let id = local
-            .rsplit_once('+')
-            .filter(|(_, nonce)| is_nonce(nonce))
-            .map(|(id, _)| id);
+        let id = without_nonce(local);
         Some(Self {
             local: id.unwrap_or(local),
             machine: machine_name(machine).ok()?,
-            is_id: id.is_some(),
+            is_proxy_id: id.is_some(),
         })
     }
+
+    /// The remote session, if `id` is a proxy session's.
+    pub fn of_proxy(id: &'a str) -> Option<Self> {
+        Self::parse(id).filter(|target| target.is_proxy_id)
+    }
+}
+
+fn without_nonce(local: &str) -> Option<&str> {
+    let (id, nonce) = local.rsplit_once('+')?;
+    if nonce.len() != NONCE_DIGITS || !nonce.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return None;
+    }
+    Some(id)
 }
 
 /// One group's subjects, as one machine uses them. Names are encoded, so none can add a token or a wildcard.
@@ -66,6 +77,8 @@ pub struct Subjects {
 
 impl Subjects {
     pub const ALL_HELD: &str = "intercom.held.>";
+    /// A name that no machine can have, so only the server answers a request here.
+    pub const NOBODY: &str = "intercom.name._";
 
     pub fn new(group: &str, machine: &str) -> Self {
         Self {
@@ -74,15 +87,9 @@ impl Subjects {
         }
     }
 
+    /// The subject on which the holder of a machine's name answers.
     pub fn name(machine: &str) -> String {
-        format!(
-            "intercom.name.{}",
-            if machine.is_empty() {
-                "_".into()
-            } else {
-                token(machine)
-            }
-        )
+        format!("intercom.name.{}", token(machine))
     }
 
     pub fn own_roster(&self) -> String {
@@ -93,28 +100,73 @@ impl Subjects {
         format!("intercom.roster.{}.*", self.group)
     }
 
-    /// `kind` is `live` or `held`.
-    pub fn outgoing(&self, kind: &str, to: &str) -> String {
-        format!(
-            "intercom.{kind}.{}.{}.{}",
-            self.group,
-            token(to),
-            self.machine
-        )
+    pub fn live_to(&self, machine: &str) -> String {
+        let to = token(machine);
+        format!("intercom.live.{}.{to}.{}", self.group, self.machine)
     }
 
-    pub fn incoming(&self, kind: &str) -> String {
-        format!("intercom.{kind}.{}.{}.*", self.group, self.machine)
+    pub fn held_for(&self, machine: &str) -> String {
+        let to = token(machine);
+        format!("intercom.held.{}.{to}.{}", self.group, self.machine)
+    }
+
+    pub fn live_from_any(&self) -> String {
+        format!("intercom.live.{}.{}.*", self.group, self.machine)
+    }
+
+    pub fn held_from_any(&self) -> String {
+        format!("intercom.held.{}.{}.*", self.group, self.machine)
     }
 
     /// The machine that a subject says its message is from.
     pub fn source(subject: &str) -> Option<String> {
-        let name =
-            String::from_utf8(URL_SAFE_NO_PAD.decode(subject.rsplit('.').next()?).ok()?).ok()?;
-        machine_name(&name).ok().filter(|checked| *checked == name)
+        let bytes = URL_SAFE_NO_PAD.decode(subject.rsplit('.').next()?).ok()?;
+        let name = String::from_utf8(bytes).ok()?;
+        if machine_name(&name).ok()? != name {
+            return None;
+        }
+        Some(name)
     }
 }
 
 fn token(name: &str) -> String {
     URL_SAFE_NO_PAD.encode(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn subjects_are_spelled_as_released() {
+        let subjects = Subjects::new("default", "laptop");
+        assert_eq!(Subjects::name("box"), "intercom.name.Ym94");
+        assert_eq!(subjects.own_roster(), "intercom.roster.ZGVmYXVsdA.bGFwdG9w");
+        assert_eq!(
+            subjects.live_to("box"),
+            "intercom.live.ZGVmYXVsdA.Ym94.bGFwdG9w"
+        );
+        assert_eq!(
+            subjects.held_for("box"),
+            "intercom.held.ZGVmYXVsdA.Ym94.bGFwdG9w"
+        );
+    }
+
+    #[test]
+    fn a_source_must_be_a_name_in_its_compared_form() {
+        let source = |name| Subjects::source(&Subjects::new("g", name).own_roster());
+        assert_eq!(source("box").as_deref(), Some("box"));
+        for name in ["BOX", "a@b", ""] {
+            assert_eq!(source(name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_proxy_session_id_leads_back_to_its_session() {
+        let id = proxy_session_id("a+b@c", "box", Uuid::max());
+        let target = Target::of_proxy(&id).unwrap();
+        assert_eq!(target.local, "a+b@c");
+        assert_eq!(target.machine, "box");
+        assert!(Target::of_proxy("c++@box").is_none());
+    }
 }

@@ -1,307 +1,216 @@
 //! Messages to other machines. Each machine has one batch in flight, which is what keeps their order.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
+mod flight;
+mod peer_queue;
 
-use async_nats::{Request, RequestErrorKind};
-use futures_util::StreamExt as _;
-use futures_util::stream::FuturesUnordered;
-use serde_json::value::{RawValue, to_raw_value};
-use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Bridge;
-use super::format::{Batch, Envelope, Peer, Refusal, Stamp, encode};
-use super::nats::jetstream::JetStreamError;
+use self::flight::{Flight, Order, QUIET_ANSWER_MS, Route, Status};
+use self::peer_queue::{BATCH_OVERHEAD_BYTES, Item, Patience, PeerQueue};
+use super::action::{Action, Report};
+use super::context::Context;
+use super::format::{Envelope, Stamp};
+use super::input::{JetStreamError, NoAnswer, Relay};
+use super::machines::Machines;
 use super::names::Target;
 use crate::address::target::NOT_FOUND;
-use crate::client::Relay;
-use crate::driver::async_client::Row;
 use crate::error::{Code, Error};
+use crate::time::{Millis, Now};
 
-/// How long a message is tried for. Its sender gives up after 10 s.
-const PATIENCE: Duration = Duration::from_secs(6);
-/// How long a machine that is up has to answer, and one that has been silent.
-const ANSWER_WAIT: [Duration; 2] = [Duration::from_secs(2), Duration::from_millis(500)];
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const MAX_BATCH: usize = 256;
-const MAX_BATCH_BYTES: usize = 256 * 1024;
-/// More than a batch and its headers take besides the parcels.
-const ENVELOPE_BYTES: usize = 512;
-
-/// A parcel, and how to report on it.
-pub struct Item {
-    ticket: Option<String>,
-    parcel: Box<RawValue>,
-    is_ask: bool,
-    /// Whether its recipient has been seen, so that it may wait for the machine.
-    is_known: bool,
-    since: Instant,
+pub struct Outbound {
+    /// What waits behind the batch in flight. Between calls, `queues` and `flights` have the same machines.
+    queues: BTreeMap<String, PeerQueue>,
+    flights: BTreeMap<String, Flight>,
+    /// The machines for which nothing of ours waits in JetStream, as of their last finished batch.
+    in_step: BTreeSet<String>,
+    last_stamp: Stamp,
 }
 
-impl Item {
-    /// One that nobody waits for.
-    pub fn notice(parcel: &Envelope) -> Self {
-        let parcel = to_raw_value(parcel).expect("a parcel is plain data");
+impl Outbound {
+    pub fn new(bridge_id: String) -> Self {
         Self {
-            ticket: None,
-            parcel,
-            is_ask: false,
-            is_known: true,
-            since: Instant::now(),
-        }
-    }
-}
-
-/// What waits for each machine that has a batch in flight.
-type Lanes = RefCell<BTreeMap<String, VecDeque<Item>>>;
-
-/// Why a batch got no answer.
-#[derive(Default)]
-struct Setback {
-    /// It may have arrived.
-    is_in_doubt: bool,
-    jetstream: Option<JetStreamError>,
-}
-
-impl Bridge<'_> {
-    pub(super) async fn carry_out(
-        &self,
-        mut notices: UnboundedReceiver<(String, Item)>,
-    ) -> Result<(), Error> {
-        let (lanes, mut running) = (Lanes::default(), FuturesUnordered::new());
-        loop {
-            let items: Vec<_> = tokio::select! {
-                relays = self.gateway.relays() => relays?.iter().filter_map(|relay| self.admit(relay)).collect(),
-                Some(notice) = notices.recv() => vec![notice],
-                Some(()) = running.next() => continue,
-            };
-            for (machine, item) in items {
-                if !lanes.borrow().contains_key(&machine) {
-                    running.push(self.empty_lane(machine.clone(), &lanes));
-                }
-                lanes
-                    .borrow_mut()
-                    .entry(machine)
-                    .or_default()
-                    .push_back(item);
-            }
-        }
-    }
-
-    /// The item for one of the broker's `relay` frames, unless it is refused here and now.
-    fn admit(&self, relay: &Relay) -> Option<(String, Item)> {
-        let ticket = relay.ticket.clone();
-        let Some(target) = Target::parse(&relay.to).filter(|target| target.machine != self.machine)
-        else {
-            return self.refuse(ticket, &Code::NotFound.error(NOT_FOUND));
-        };
-        let parcel = Envelope {
-            from: Peer::of(&Row::read(&relay.from)?),
-            listed: relay.is_listed,
-            to: target.local.into(),
-            message: RawValue::from_string(relay.message.clone().into_string()).ok()?,
-        };
-        let (item, limit) = (Item::notice(&parcel), self.server.client.max_payload());
-        if item.parcel.get().len() + ENVELOPE_BYTES > limit {
-            let problem = format!(
-                "Message is too large for another machine: the NATS server's max_payload is {limit} bytes"
-            );
-            return self.refuse(ticket, &Code::TooLarge.error(problem));
-        }
-        let (is_ask, is_known) = (relay.is_ask, relay.is_known || target.is_id);
-        Some((
-            target.machine,
-            Item {
-                ticket,
-                is_ask,
-                is_known,
-                ..item
+            queues: BTreeMap::new(),
+            flights: BTreeMap::new(),
+            in_step: BTreeSet::new(),
+            last_stamp: Stamp {
+                bridge: bridge_id,
+                number: 0,
             },
-        ))
+        }
     }
 
-    fn refuse<T>(&self, ticket: Option<String>, why: &Error) -> Option<T> {
-        self.gateway
-            .settle_relays(ticket.as_deref().map(|ticket| (ticket, Some(why.clone()))));
-        None
+    /// When the next batch is tried again.
+    pub fn deadline(&self) -> Option<Millis> {
+        self.flights.values().filter_map(Flight::retry_at).min()
     }
 
-    async fn empty_lane(&self, machine: String, lanes: &Lanes) {
-        let mut is_silent = false;
-        loop {
-            let mut room = MAX_BATCH_BYTES.min(
-                self.server
-                    .client
-                    .max_payload()
-                    .saturating_sub(ENVELOPE_BYTES),
-            );
-            let mut fits = |item: &&Item| {
-                room.checked_sub(item.parcel.get().len() + 1)
-                    .map(|left| room = left)
-                    .is_some()
-            };
-            let batch: Vec<Item> = {
-                let mut lanes = lanes.borrow_mut();
-                let Some(lane) = lanes.get_mut(&machine).filter(|lane| !lane.is_empty()) else {
-                    return drop(lanes.remove(&machine));
+    pub fn handle_relays(
+        &mut self,
+        relays: Vec<Relay>,
+        machines: &Machines,
+        context: &mut Context,
+        now: Now,
+    ) {
+        let mut idle_machines = Vec::new();
+        for mut relay in relays {
+            let ticket = relay.ticket.take();
+            match validate(relay, context, now) {
+                Ok((machine, item)) => {
+                    if !self.queues.contains_key(&machine) {
+                        idle_machines.push(machine.clone());
+                    }
+                    let queue = self.queues.entry(machine).or_default();
+                    queue.push(Item { ticket, ..item });
+                }
+                Err(why) => {
+                    if let Some(ticket) = ticket {
+                        let refusal = Some(why);
+                        context.push(Action::Settle(vec![Report { ticket, refusal }]));
+                    }
+                }
+            }
+        }
+        for machine in idle_machines {
+            self.advance(&machine, None, machines, context, now);
+        }
+    }
+
+    /// Sends a message of the bridge's own, whose outcome nobody waits for.
+    pub fn send_bounce(
+        &mut self,
+        machine: &str,
+        envelope: &Envelope,
+        machines: &Machines,
+        context: &mut Context,
+        now: Now,
+    ) {
+        let queue = self.queues.entry(machine.into()).or_default();
+        queue.push(Item::new(envelope, Patience::CanBeHeld, now));
+        if !self.flights.contains_key(machine) {
+            self.advance(machine, None, machines, context, now);
+        }
+    }
+
+    pub fn handle_answer(
+        &mut self,
+        machine: &str,
+        answer: Result<&[u8], NoAnswer>,
+        machines: &Machines,
+        context: &mut Context,
+        now: Now,
+    ) {
+        if let Some(flight) = self.flights.get_mut(machine) {
+            let status = flight.handle_answer(answer, machines, context, now);
+            self.advance(machine, Some(status), machines, context, now);
+        }
+    }
+
+    pub fn handle_held(
+        &mut self,
+        machine: &str,
+        result: Result<(), JetStreamError>,
+        machines: &Machines,
+        context: &mut Context,
+        now: Now,
+    ) {
+        if let Some(flight) = self.flights.get_mut(machine) {
+            let status = flight.handle_held(result, context, now);
+            self.advance(machine, Some(status), machines, context, now);
+        }
+    }
+
+    pub fn handle_timeout(&mut self, machines: &Machines, context: &mut Context, now: Now) {
+        let mut retried = Vec::new();
+        for (machine, flight) in &mut self.flights {
+            if flight.retry_at().is_some_and(|due| due <= now.steady) {
+                retried.push((machine.clone(), flight.attempt(machines, context, now)));
+            }
+        }
+        for (machine, status) in retried {
+            self.advance(&machine, Some(status), machines, context, now);
+        }
+    }
+
+    /// Starts batches until one is in flight or none is left. `latest` is `None` for a machine that was idle.
+    fn advance(
+        &mut self,
+        machine: &str,
+        mut latest: Option<Status>,
+        machines: &Machines,
+        context: &mut Context,
+        now: Now,
+    ) {
+        while latest != Some(Status::InFlight) {
+            if let Some(finished) = self.flights.remove(machine) {
+                match finished.order() {
+                    Order::InStep => self.in_step.insert(machine.into()),
+                    Order::MayFollowHeld => self.in_step.remove(machine),
                 };
-                let count = lane.iter().take(MAX_BATCH).take_while(&mut fits).count();
-                lane.drain(..count.max(1)).collect()
-            };
-            // If each batch of a backlog waited for a machine that sleeps, the last senders would give up first.
-            let skips_live = is_silent && batch[0].since.elapsed() >= ANSWER_WAIT[1];
-            is_silent = !self.send_batch(&machine, batch, skips_live).await;
-        }
-    }
-
-    /// Delivers, holds or refuses each item, and returns whether the machine has answered.
-    async fn send_batch(&self, machine: &str, mut items: Vec<Item>, mut skips_live: bool) -> bool {
-        self.stamp.borrow_mut().1 += 1;
-        let stamp = self.stamp.borrow().clone();
-        let (started, mut setback) = (items[0].since, Setback::default());
-        loop {
-            if self.server.is_connected() {
-                if !std::mem::take(&mut skips_live)
-                    && let Some(outcomes) =
-                        self.send_live(machine, &stamp, &items, &mut setback).await
-                {
-                    self.settle(&items, outcomes);
-                    return true;
-                }
-                // A link that was up a moment ago may be reconnecting, and what cannot be held has no other chance.
-                let may_return = self.is_up(machine) && started.elapsed() < ANSWER_WAIT[0];
-                let can_wait = |item: &Item| item.is_known && !item.is_ask;
-                if items.iter().all(can_wait) || !may_return {
-                    let urgent: Vec<_> = items.extract_if(.., |item| !can_wait(item)).collect();
-                    self.fail(machine, &urgent, &setback);
-                    if items.is_empty() || self.hold(machine, &stamp, &items, &mut setback).await {
-                        return false;
-                    }
-                    if matches!(setback.jetstream, Some(JetStreamError::Absent)) && !may_return {
-                        break;
-                    }
-                }
             }
-            if started.elapsed() >= PATIENCE {
-                break;
-            }
-            sleep(RETRY_PAUSE).await;
-        }
-        self.fail(machine, &items, &setback);
-        false
-    }
-
-    async fn send_live(
-        &self,
-        machine: &str,
-        stamp: &Stamp,
-        items: &[Item],
-        setback: &mut Setback,
-    ) -> Option<Vec<Option<Error>>> {
-        let check = !self.in_step.borrow().contains(machine);
-        let wait = ANSWER_WAIT[usize::from(!self.is_up(machine))];
-        let request = Request::new()
-            .payload(payload(check, stamp, items).into())
-            .timeout(Some(wait));
-        let answer = self
-            .server
-            .client
-            .send_request(self.subjects.outgoing("live", machine), request)
-            .await;
-        setback.is_in_doubt |= answer
-            .as_ref()
-            .is_err_and(|error| error.kind() != RequestErrorKind::NoResponders);
-        let outcomes: Vec<Option<Refusal>> = serde_json::from_slice(&answer.ok()?.payload).ok()?;
-        (outcomes.len() == items.len()).then(|| {
-            self.in_step.borrow_mut().insert(machine.into());
-            outcomes
-                .into_iter()
-                .map(|refusal| refusal.map(|refusal| refusal.into_error(machine)))
-                .collect()
-        })
-    }
-
-    async fn hold(
-        &self,
-        machine: &str,
-        stamp: &Stamp,
-        items: &[Item],
-        setback: &mut Setback,
-    ) -> bool {
-        self.in_step.borrow_mut().remove(machine);
-        let (subject, id) = (
-            self.subjects.outgoing("held", machine),
-            format!("{} {}", stamp.0, stamp.1),
-        );
-        setback.jetstream = self
-            .server
-            .hold(subject, &id, payload(false, stamp, items))
-            .await
-            .err();
-        setback.is_in_doubt |= matches!(setback.jetstream, Some(JetStreamError::Silent(_)));
-        if setback.jetstream.is_none() {
-            let held = format!(
-                "The machine \"{machine}\" does not answer. The message is held in JetStream for up to 7 days, and \
-                 will be delivered when it returns. Do not send it again."
-            );
-            self.settle(items, std::iter::repeat(Some(Code::Queued.error(held))));
-        }
-        setback.jetstream.is_none()
-    }
-
-    fn fail(&self, machine: &str, items: &[Item], setback: &Setback) {
-        let silent = format!("The machine \"{machine}\" does not answer");
-        let why = |item: &Item| {
-            let (code, problem) = match &setback.jetstream {
-                _ if !self.server.is_connected() => (
-                    Code::Unreachable,
-                    format!(
-                        "The NATS server {} cannot be reached",
-                        self.server.address()
-                    ),
-                ),
-                _ if item.is_ask => (
-                    Code::Unreachable,
-                    format!("{silent}, and asks are not held"),
-                ),
-                _ if !item.is_known => (
-                    Code::NotFound,
-                    format!("{NOT_FOUND}. {silent}, and that name has not been seen there"),
-                ),
-                Some(JetStreamError::Refused(cause) | JetStreamError::Silent(cause)) => (
-                    Code::Unreachable,
-                    format!("{silent}, and JetStream could not hold the message: {cause}"),
-                ),
-                _ => (
-                    Code::Unreachable,
-                    format!("{silent}, and the NATS server has no JetStream to hold the message"),
-                ),
+            let Some(mut flight) = self.next_flight(machine, latest, context, now) else {
+                self.queues.remove(machine);
+                return;
             };
-            Some(match setback.is_in_doubt {
-                true => Code::Unconfirmed.error(format!(
-                    "{problem}. The message may have arrived all the same"
-                )),
-                false => code.error(problem),
-            })
+            latest = Some(flight.attempt(machines, context, now));
+            self.flights.insert(machine.into(), flight);
+        }
+    }
+
+    fn next_flight(
+        &mut self,
+        machine: &str,
+        previous: Option<Status>,
+        context: &Context,
+        now: Now,
+    ) -> Option<Flight> {
+        let items = self
+            .queues
+            .get_mut(machine)?
+            .take_batch(context.max_payload());
+        let since = items.first()?.since;
+        // If each batch of a backlog waited for a machine that sleeps, the last senders would give up first.
+        let is_overdue = now.steady >= since + QUIET_ANSWER_MS;
+        let route = if previous == Some(Status::Unanswered) && is_overdue {
+            Route::JetStreamFirst
+        } else {
+            Route::LiveFirst
         };
-        self.settle(items, items.iter().map(why));
-    }
-
-    fn settle(&self, items: &[Item], outcomes: impl IntoIterator<Item = Option<Error>>) {
-        let reports = items
-            .iter()
-            .zip(outcomes)
-            .filter_map(|(item, outcome)| Some((item.ticket.as_deref()?, outcome)));
-        self.gateway.settle_relays(reports);
+        let order = if self.in_step.contains(machine) {
+            Order::InStep
+        } else {
+            Order::MayFollowHeld
+        };
+        self.last_stamp.number += 1;
+        let stamp = self.last_stamp.clone();
+        Some(Flight::new(machine, stamp, items, since, route, order))
     }
 }
 
-fn payload(check: bool, stamp: &Stamp, items: &[Item]) -> Vec<u8> {
-    encode(&Batch {
-        check,
-        stamp: Some(stamp.clone()),
-        parcels: items.iter().map(|item| &item.parcel).collect(),
-    })
+/// The machine that a message is for and its place in that one's queue, unless it is refused here and now.
+fn validate(relay: Relay, context: &Context, now: Now) -> Result<(String, Item), Error> {
+    let target = match Target::parse(&relay.to) {
+        Some(target) if target.machine != context.machine() => target,
+        _ => return Err(Code::NotFound.error(NOT_FOUND)),
+    };
+    let patience = if relay.is_ask {
+        Patience::Ask
+    } else if relay.is_known || target.is_proxy_id {
+        Patience::CanBeHeld
+    } else {
+        Patience::UnknownRecipient
+    };
+    let envelope = Envelope {
+        from: relay.from.bounded(),
+        listed: relay.is_sender_listed,
+        to: target.local.into(),
+        message: relay.message,
+    };
+    let item = Item::new(&envelope, patience, now);
+    let limit = context.max_payload();
+    if item.envelope.get().len() + BATCH_OVERHEAD_BYTES > limit {
+        return Err(Code::TooLarge.error(format!(
+            "Message is too large for another machine: the NATS server's max_payload is {limit} bytes"
+        )));
+    }
+    Ok((target.machine, item))
 }

@@ -1,158 +1,303 @@
-//! The local sessions that stand for remote ones.
+//! Which proxy sessions exist. A proxy session is a local session that shows a remote one, and sends in its name.
+//!
+//! They are opened one at a time, so that a large roster does not fill the broker's listen queue.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::{BTreeMap, VecDeque};
 
-use tokio::time::Instant;
+use uuid::Uuid;
 
-use super::Bridge;
+use super::action::{Action, ProxyId, ProxyPresence, ProxyRegistration, Visibility};
+use super::context::Context;
 use super::format::Peer;
-use super::names::stand_in_id;
-use crate::address::presence::Presence;
-use crate::driver::async_client::{AsyncClient, ProxyIdentity, SessionInfo};
+use super::names::proxy_session_id;
 use crate::error::{Code, Error};
-use crate::os::clock;
+use crate::time::{Millis, Now};
 
-const MAX_STAND_INS: usize = 10_000;
-/// How long a listed one outlasts its session, whose last reply may still be on its way.
-const GRACE: Duration = Duration::from_millis(500);
-/// How long a hidden one is kept for further messages, and for their receipts.
-const HIDDEN_FOR: Duration = Duration::from_secs(5);
+const MAX_PROXIES: usize = 10_000;
+/// How long a listed proxy session outlasts its remote session, whose last reply may still be on its way.
+const GRACE_MS: Millis = 500;
+/// How long an unlisted proxy session is kept for further messages, and for their receipts.
+const UNLISTED_MS: Millis = 5000;
 
-/// By machine, remote id, and whether it is listed. Senders that are in no roster get hidden ones.
-#[derive(Default)]
-pub struct Proxies(BTreeMap<(String, String, bool), Proxy>);
-
-struct Proxy {
-    line: Arc<AsyncClient>,
-    peer: Peer,
-    /// When it last sent, or was last found in a roster.
-    needed_at: Instant,
+pub struct Proxies {
+    /// `by_id` and `by_key` have the same proxy sessions.
+    by_id: BTreeMap<ProxyId, Proxy>,
+    by_key: BTreeMap<Key, ProxyId>,
+    /// The one that the driver is opening. It may have been removed since.
+    opening: Option<Opening>,
+    /// Those that wait to be opened. Some may have been removed since.
+    waiting: VecDeque<ProxyId>,
+    last_id: ProxyId,
+    new_nonce: Box<dyn FnMut() -> Uuid>,
 }
 
-impl Bridge<'_> {
-    /// A message can come before the roster that has its sender. `is_listed` then gets that one listed at once.
-    pub(super) async fn stand_in_for(
-        &self,
-        machine: &str,
-        peer: &Peer,
-        is_listed: bool,
-    ) -> Result<Arc<AsyncClient>, Error> {
-        let (mut stand_ins, peer) = (self.stand_ins.lock().await, peer.clone().bounded());
-        let is_listed = is_listed
-            || stand_ins
-                .0
-                .contains_key(&(machine.into(), peer.id.clone(), true));
-        self.ensure(&mut stand_ins, machine, &peer, is_listed).await
-    }
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    machine: String,
+    remote_id: String,
+    visibility: Visibility,
+}
 
-    /// Makes the stand-ins match the rosters.
-    pub(super) async fn sync_stand_ins(&self, only: Option<&str>) {
-        let wanted: Vec<(String, Vec<Peer>)> = {
-            let machines = self.machines.borrow();
-            let chosen = machines
-                .iter()
-                .filter(|(name, _)| only.is_none_or(|only| only == *name));
-            chosen
-                .map(|(name, machine)| (name.clone(), machine.roster.sessions.clone()))
-                .collect()
-        };
-        let mut stand_ins = self.stand_ins.lock().await;
-        for (machine, peers) in &wanted {
-            // A session that was restarted must not share its name with what is left of it.
-            let is_replaced = |old: &Peer| {
-                peers.iter().all(|new| new.id != old.id)
-                    && peers
-                        .iter()
-                        .any(|new| new.name.is_some() && new.name == old.name)
-            };
-            stand_ins.close_where(|(of, _, is_listed), old| {
-                of == machine && *is_listed && is_replaced(&old.peer)
-            });
-            for peer in peers {
-                _ = self.ensure(&mut stand_ins, machine, peer, true).await;
-            }
-        }
-        if only.is_none() {
-            stand_ins.close_where(|&(.., is_listed), it| {
-                it.needed_at.elapsed() > if is_listed { GRACE } else { HIDDEN_FOR }
-            });
-        }
-    }
+struct Proxy {
+    key: Key,
+    peer: Peer,
+    state: State,
+    /// When it last sent, or was last found in a roster.
+    needed_at: Millis,
+    /// How many messages use it. It is not closed while any does.
+    users: usize,
+}
 
-    async fn ensure(
-        &self,
-        stand_ins: &mut Proxies,
-        machine: &str,
-        peer: &Peer,
-        is_listed: bool,
-    ) -> Result<Arc<AsyncClient>, Error> {
-        let key = (machine.into(), peer.id.clone(), is_listed);
-        let name = || {
-            peer.name
-                .as_ref()
-                .filter(|name| !name.trim().is_empty())
-                .map(|name| format!("{}@{machine}", name.trim()))
-        };
-        let presence = || Presence {
-            name: name().map(Into::into),
-            status: peer.status.clone().map(Into::into),
-            model: Some(peer.model.clone().into()),
-            group: None,
-        };
-        if let Some(known) = stand_ins
-            .0
-            .get_mut(&key)
-            .filter(|known| !known.line.is_closed())
-        {
-            if known.peer != *peer {
-                known.line.update_presence(presence());
-                known.peer = peer.clone();
-            }
-            known.needed_at = Instant::now();
-            return Ok(Arc::clone(&known.line));
-        }
-        if stand_ins.0.len() >= MAX_STAND_INS {
-            return Err(Code::TooLarge.error(format!(
-                "A link takes {MAX_STAND_INS} remote sessions at most"
-            )));
-        }
-        let session = SessionInfo {
-            name: name(),
-            group: self.group.into(),
-            cwd: peer.cwd.clone(),
-            model: peer.model.clone(),
-            status: peer.status.clone(),
-            pid: 0,
-            started_at: clock::now().unix,
-        };
-        let proxy = ProxyIdentity {
-            id: stand_in_id(&peer.id, machine),
-            owner_token: format!("remote {}@{machine}", peer.id),
-            is_listed,
-        };
-        let line =
-            Arc::new(AsyncClient::open_proxy(&self.gateway.destination, &session, proxy).await?);
-        stand_ins.0.insert(
-            key,
-            Proxy {
-                line: Arc::clone(&line),
-                peer: peer.clone(),
-                needed_at: Instant::now(),
-            },
-        );
-        Ok(line)
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Pending,
+    Open,
+    /// Its session has ended unasked. Another takes its place when it is next needed.
+    Lost,
+}
+
+struct Opening {
+    id: ProxyId,
+    /// What it is being registered with.
+    presence: ProxyPresence,
 }
 
 impl Proxies {
-    /// One that a delivery still uses stays.
-    fn close_where(&mut self, test: impl Fn(&(String, String, bool), &Proxy) -> bool) {
-        for (_, Proxy { line, .. }) in self.0.extract_if(.., |key, it| {
-            Arc::strong_count(&it.line) == 1 && test(key, it)
-        }) {
-            tokio::spawn(async move { line.close().await });
+    pub fn new(new_nonce: Box<dyn FnMut() -> Uuid>) -> Self {
+        Self {
+            by_id: BTreeMap::new(),
+            by_key: BTreeMap::new(),
+            opening: None,
+            waiting: VecDeque::new(),
+            last_id: ProxyId(0),
+            new_nonce,
+        }
+    }
+
+    pub fn is_open(&self, id: ProxyId) -> bool {
+        self.by_id
+            .get(&id)
+            .is_some_and(|proxy| proxy.state == State::Open)
+    }
+
+    /// The proxy session for a message's sender, which may not be open yet. It stays until [`Self::release`].
+    ///
+    /// A message can come before the roster that has its sender. [`Visibility::Listed`] then lists that one at once.
+    pub fn acquire(
+        &mut self,
+        machine: &str,
+        sender: &Peer,
+        visibility: Visibility,
+        context: &mut Context,
+        now: Now,
+    ) -> Result<ProxyId, Error> {
+        let sender = sender.clone().bounded();
+        let mut key = Key::listed(machine, &sender.id);
+        if visibility == Visibility::Unlisted && !self.by_key.contains_key(&key) {
+            key.visibility = Visibility::Unlisted;
+        }
+        let id = self.ensure(key, &sender, context, now)?;
+        if let Some(proxy) = self.by_id.get_mut(&id) {
+            proxy.users += 1;
+        }
+        Ok(id)
+    }
+
+    pub fn release(&mut self, id: ProxyId) {
+        if let Some(proxy) = self.by_id.get_mut(&id) {
+            proxy.users -= 1;
+        }
+    }
+
+    /// Gives each session of a machine's roster a listed proxy session.
+    pub fn sync(&mut self, machine: &str, sessions: &[Peer], context: &mut Context, now: Now) {
+        // A session that was restarted must not share its name with what is left of it.
+        let replaced: Vec<_> = self
+            .by_key
+            .range(Key::listed(machine, "")..)
+            .take_while(|(key, _)| key.machine == machine)
+            .map(|(_, &id)| id)
+            .filter(|id| self.by_id[id].is_replaced_in(sessions))
+            .collect();
+        for id in replaced {
+            self.close_if_unused(id, context);
+        }
+        for peer in sessions {
+            _ = self.ensure(Key::listed(machine, &peer.id), peer, context, now);
+        }
+    }
+
+    /// Closes the proxy sessions that neither a roster nor a message has needed lately.
+    pub fn close_unneeded(&mut self, context: &mut Context, now: Now) {
+        let unneeded: Vec<_> = self
+            .by_key
+            .values()
+            .copied()
+            .filter(|id| now.steady > self.by_id[id].kept_until())
+            .collect();
+        for id in unneeded {
+            self.close_if_unused(id, context);
+        }
+    }
+
+    pub fn handle_opened(
+        &mut self,
+        id: ProxyId,
+        result: &Result<(), Error>,
+        context: &mut Context,
+        now: Now,
+    ) {
+        let Some(opening) = self.opening.take_if(|opening| opening.id == id) else {
+            return;
+        };
+        if result.is_err() {
+            self.remove(id);
+        } else if let Some(proxy) = self.by_id.get_mut(&id) {
+            proxy.state = State::Open;
+            proxy.needed_at = now.steady;
+            if proxy.presence() != opening.presence {
+                context.push(proxy.update(id));
+            }
+        } else {
+            context.push(Action::CloseProxy(id));
+        }
+        self.open_next(context);
+    }
+
+    pub fn handle_closed(&mut self, id: ProxyId) {
+        if let Some(proxy) = self.by_id.get_mut(&id) {
+            proxy.state = State::Lost;
+        }
+    }
+
+    fn ensure(
+        &mut self,
+        key: Key,
+        peer: &Peer,
+        context: &mut Context,
+        now: Now,
+    ) -> Result<ProxyId, Error> {
+        if let Some(&id) = self.by_key.get(&key) {
+            if let Some(proxy) = self.by_id.get_mut(&id)
+                && proxy.state != State::Lost
+            {
+                proxy.needed_at = now.steady;
+                if proxy.peer != *peer {
+                    proxy.peer = peer.clone();
+                    if proxy.state == State::Open {
+                        context.push(proxy.update(id));
+                    }
+                }
+                return Ok(id);
+            }
+            self.remove(id);
+        }
+        if self.by_id.len() >= MAX_PROXIES {
+            let limit = format!("A link takes {MAX_PROXIES} remote sessions at most");
+            return Err(Code::TooLarge.error(limit));
+        }
+
+        self.last_id.0 += 1;
+        let id = self.last_id;
+        let proxy = Proxy {
+            key: key.clone(),
+            peer: peer.clone(),
+            state: State::Pending,
+            needed_at: now.steady,
+            users: 0,
+        };
+        self.by_id.insert(id, proxy);
+        self.by_key.insert(key, id);
+        self.waiting.push_back(id);
+        self.open_next(context);
+        Ok(id)
+    }
+
+    fn open_next(&mut self, context: &mut Context) {
+        while self.opening.is_none()
+            && let Some(id) = self.waiting.pop_front()
+        {
+            if let Some(proxy) = self.by_id.get(&id) {
+                let presence = proxy.presence();
+                self.opening = Some(Opening { id, presence });
+                context.push(Action::OpenProxy {
+                    proxy: id,
+                    registration: proxy.registration((self.new_nonce)()),
+                });
+            }
+        }
+    }
+
+    fn close_if_unused(&mut self, id: ProxyId, context: &mut Context) {
+        if self.by_id[&id].users > 0 {
+            return;
+        }
+        if self.is_open(id) {
+            context.push(Action::CloseProxy(id));
+        }
+        self.remove(id);
+    }
+
+    fn remove(&mut self, id: ProxyId) {
+        if let Some(proxy) = self.by_id.remove(&id) {
+            self.by_key.remove(&proxy.key);
+        }
+    }
+}
+
+impl Key {
+    fn listed(machine: &str, remote_id: &str) -> Self {
+        Self {
+            machine: machine.into(),
+            remote_id: remote_id.into(),
+            visibility: Visibility::Listed,
+        }
+    }
+}
+
+impl Proxy {
+    fn kept_until(&self) -> Millis {
+        match self.key.visibility {
+            Visibility::Listed => self.needed_at + GRACE_MS,
+            Visibility::Unlisted => self.needed_at + UNLISTED_MS,
+        }
+    }
+
+    /// Whether its session has left the roster, and another there has its name.
+    fn is_replaced_in(&self, sessions: &[Peer]) -> bool {
+        self.key.visibility == Visibility::Listed
+            && self.peer.name.is_some()
+            && sessions.iter().all(|other| other.id != self.peer.id)
+            && sessions.iter().any(|other| other.name == self.peer.name)
+    }
+
+    fn presence(&self) -> ProxyPresence {
+        let name = match self.peer.name.as_deref().map(str::trim) {
+            None | Some("") => None,
+            Some(name) => Some(format!("{name}@{}", self.key.machine)),
+        };
+        ProxyPresence {
+            name,
+            model: self.peer.model.clone(),
+            status: self.peer.status.clone(),
+        }
+    }
+
+    fn registration(&self, nonce: Uuid) -> ProxyRegistration {
+        let machine = &self.key.machine;
+        ProxyRegistration {
+            session_id: proxy_session_id(&self.peer.id, machine, nonce),
+            owner_token: format!("remote {}@{machine}", self.peer.id),
+            visibility: self.key.visibility,
+            cwd: self.peer.cwd.clone(),
+            presence: self.presence(),
+        }
+    }
+
+    fn update(&self, id: ProxyId) -> Action {
+        Action::UpdateProxy {
+            proxy: id,
+            presence: self.presence(),
         }
     }
 }

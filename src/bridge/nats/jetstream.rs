@@ -6,10 +6,10 @@ use std::time::Duration;
 use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::context::{CreateStreamErrorKind, PublishErrorKind};
-use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RawMessageErrorKind};
 use async_nats::jetstream::{Context, ErrorCode};
 
+use crate::bridge::input::{HeldBatch, JetStreamError, Unavailable};
 use crate::bridge::names::Subjects;
 use super::Nats;
 use crate::wire::MIB;
@@ -22,16 +22,6 @@ const NO_JETSTREAM: [ErrorCode; 2] = [
     ErrorCode::JETSTREAM_NOT_ENABLED,
     ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT,
 ];
-
-/// Why JetStream did not do something.
-pub enum JetStreamError {
-    /// It is not enabled.
-    Absent,
-    /// It said no.
-    Refused(String),
-    /// It did not answer, and may have done it all the same.
-    Silent(String),
-}
 
 impl Nats {
     /// Stores a batch. Storing one with the same id again changes nothing.
@@ -55,7 +45,7 @@ impl Nats {
             .as_ref()
             .is_err_and(|error| error.kind() == PublishErrorKind::StreamNotFound)
         {
-            self.create_stream(&context).await?;
+            self.create_stream(context).await?;
             stored = publish().await;
         }
         stored.map(drop).map_err(|error| match error.kind() {
@@ -66,39 +56,39 @@ impl Nats {
         })
     }
 
-    /// The oldest batch on these subjects. `Err` if it cannot be told whether there is one.
-    pub async fn oldest_held(&self, subjects: &str) -> Result<Option<StreamMessage>, ()> {
+    /// The oldest batch on these subjects.
+    pub async fn oldest_held(&self, subjects: &str) -> Result<Option<HeldBatch>, Unavailable> {
         let Some(context) = self.jetstream() else {
             return Ok(None);
         };
-        let stream = context.get_stream_no_info(STREAM).await.map_err(drop)?;
+        let Ok(stream) = context.get_stream_no_info(STREAM).await else {
+            return Err(Unavailable);
+        };
         let is_nowhere = |code| code == ErrorCode::STREAM_NOT_FOUND || NO_JETSTREAM.contains(&code);
-        stream
-            .get_first_raw_message_by_subject(subjects, 1)
-            .await
-            .map(Some)
-            .or_else(|error| match error.kind() {
+        match stream.get_first_raw_message_by_subject(subjects, 1).await {
+            Ok(message) => Ok(Some(HeldBatch {
+                subject: message.subject.into_string(),
+                sequence: message.sequence,
+                payload: message.payload.into(),
+            })),
+            Err(error) => match error.kind() {
                 RawMessageErrorKind::NoMessageFound => Ok(None),
                 RawMessageErrorKind::JetStream(cause) if is_nowhere(cause.error_code()) => Ok(None),
-                _ => Err(()),
-            })
+                _ => Err(Unavailable),
+            },
+        }
     }
 
     /// Deletes the batches on a subject up to this one.
-    pub async fn release_held(&self, subject: &str, sequence: u64) -> Result<(), ()> {
-        let stream = self
-            .jetstream()
-            .ok_or(())?
-            .get_stream_no_info(STREAM)
-            .await
-            .map_err(drop)?;
-        stream
-            .purge()
-            .filter(subject)
-            .sequence(sequence + 1)
-            .await
-            .map(drop)
-            .map_err(drop)
+    pub async fn release_held(&self, subject: &str, sequence: u64) -> Result<(), Unavailable> {
+        let context = self.jetstream().ok_or(Unavailable)?;
+        let Ok(stream) = context.get_stream_no_info(STREAM).await else {
+            return Err(Unavailable);
+        };
+        match stream.purge().filter(subject).sequence(sequence + 1).await {
+            Ok(_) => Ok(()),
+            Err(_) => Err(Unavailable),
+        }
     }
 
     async fn create_stream(&self, context: &Context) -> Result<(), JetStreamError> {
@@ -131,10 +121,10 @@ impl Nats {
             })
     }
 
-    fn jetstream(&self) -> Option<Context> {
-        self.client
-            .server_info()
-            .jetstream
-            .then(|| self.context.clone())
+    fn jetstream(&self) -> Option<&Context> {
+        if !self.client.server_info().jetstream {
+            return None;
+        }
+        Some(&self.context)
     }
 }

@@ -1,0 +1,100 @@
+//! What a bridge asks its driver to do. An action that names a `handle_*` method gets exactly one call of it.
+
+use serde_json::value::RawValue;
+
+use crate::error::Error;
+use crate::time::Millis;
+
+#[derive(Debug)]
+pub enum Action {
+    /// Publish on NATS, unless the connection is down.
+    Publish { subject: String, payload: Vec<u8> },
+    /// Send a live batch as a NATS request, then `handle_answer`.
+    Request {
+        machine: String,
+        subject: String,
+        payload: Vec<u8>,
+        timeout: Millis,
+    },
+    /// Store a batch in JetStream, which drops a repeat of `id`, then `handle_held`.
+    Hold {
+        machine: String,
+        subject: String,
+        id: String,
+        payload: Vec<u8>,
+    },
+    /// Read the oldest batch on these subjects from JetStream, then `handle_fetched`.
+    FetchHeld { subjects: String },
+    /// Delete a subject's batches up to this one from JetStream, then `handle_released`.
+    ReleaseHeld { subject: String, sequence: u64 },
+
+    /// List the group's local sessions, then `handle_listing`.
+    List,
+    /// Change the bridge session's status.
+    SetStatus(String),
+    /// Tell the broker what became of messages that it passed on.
+    Settle(Vec<Report>),
+    /// End a local session's ask.
+    EndAsk {
+        asker: String,
+        message_id: String,
+        why: Error,
+    },
+
+    /// Register a proxy session, then `handle_proxy_opened`.
+    OpenProxy {
+        proxy: ProxyId,
+        registration: ProxyRegistration,
+    },
+    /// Change what an open proxy session shows.
+    UpdateProxy {
+        proxy: ProxyId,
+        presence: ProxyPresence,
+    },
+    /// End an open proxy session.
+    CloseProxy(ProxyId),
+    /// Send a message from an open proxy session, then `handle_sent` with `index`.
+    Send {
+        proxy: ProxyId,
+        index: usize,
+        to: String,
+        message: Box<RawValue>,
+    },
+}
+
+/// What became of a message that the broker passed on.
+#[derive(Debug)]
+pub struct Report {
+    pub ticket: String,
+    /// `None` if the message was delivered.
+    pub refusal: Option<Error>,
+}
+
+/// Names a proxy session between a bridge and its driver. None is used twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ProxyId(pub u64);
+
+/// Whether local sessions see a proxy session in their listings.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Visibility {
+    Listed,
+    Unlisted,
+}
+
+#[derive(Debug)]
+pub struct ProxyRegistration {
+    pub session_id: String,
+    /// The broker drops repeats by this token, so all proxy sessions of one remote session have the same.
+    pub owner_token: String,
+    pub visibility: Visibility,
+    pub cwd: String,
+    pub presence: ProxyPresence,
+}
+
+/// The part of a proxy session that can change.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ProxyPresence {
+    pub name: Option<String>,
+    pub model: String,
+    pub status: Option<String>,
+}

@@ -1,0 +1,69 @@
+//! What a driver tells a bridge.
+
+use serde_json::value::RawValue;
+
+use super::format::Peer;
+use crate::error::Error;
+
+/// The connection to NATS.
+#[derive(Debug, Clone, Copy)]
+pub struct ServerState {
+    pub is_connected: bool,
+    /// The size of the largest message that the server takes.
+    pub max_payload: usize,
+}
+
+/// A message for another machine, as the broker passes it on.
+pub struct Relay {
+    /// Present if the sender waits for the outcome.
+    pub ticket: Option<String>,
+    pub from: Peer,
+    pub is_sender_listed: bool,
+    /// `name@machine`, or a proxy session's id.
+    pub to: String,
+    /// Whether the broker has ever seen the recipient.
+    pub is_known: bool,
+    pub is_ask: bool,
+    pub message: Box<RawValue>,
+}
+
+/// Why a NATS request has no answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NoAnswer {
+    /// Nobody subscribes to its subject, so it has not arrived.
+    NoResponders,
+    /// It may have arrived all the same.
+    Lost,
+}
+
+/// Why JetStream did not store a batch.
+#[derive(Debug, Clone)]
+pub enum JetStreamError {
+    /// JetStream is not enabled.
+    Absent,
+    /// JetStream said no.
+    Refused(String),
+    /// JetStream did not answer, and may have stored the batch all the same.
+    Silent(String),
+}
+
+/// JetStream could not be read or changed, so batches may still wait there.
+#[derive(Debug, Clone, Copy)]
+pub struct Unavailable;
+
+/// A batch as JetStream has it.
+#[derive(Debug, Clone)]
+pub struct HeldBatch {
+    pub subject: String,
+    pub sequence: u64,
+    pub payload: Vec<u8>,
+}
+
+/// What became of a proxy session's send.
+pub enum SendOutcome {
+    Delivered,
+    /// The broker's answer, which is `QUEUED` for a message that it holds.
+    Refused(Error),
+    /// The call ended without an answer from the broker.
+    Failed(Error),
+}

@@ -1,0 +1,273 @@
+//! One batch on its way. It is tried live and then in JetStream, until each message is delivered, held or refused.
+
+use super::peer_queue::{Item, Patience};
+use crate::address::target::NOT_FOUND;
+use crate::bridge::action::{Action, Report};
+use crate::bridge::context::Context;
+use crate::bridge::format::{Batch, Refusal, Stamp, encode};
+use crate::bridge::input::{JetStreamError, NoAnswer};
+use crate::bridge::machines::Machines;
+use crate::error::{Code, Error};
+use crate::time::{Millis, Now};
+
+/// How long a message is tried for. Its sender gives up after 10 s.
+const GIVE_UP_MS: Millis = 6000;
+/// How long a machine that is up has to answer.
+const ANSWER_MS: Millis = 2000;
+/// How long a machine that has been silent has to answer.
+pub const QUIET_ANSWER_MS: Millis = 500;
+const RETRY_PAUSE_MS: Millis = 100;
+
+pub struct Flight {
+    machine: String,
+    stamp: Stamp,
+    /// The messages that have no outcome yet.
+    items: Vec<Item>,
+    /// When the bridge got the oldest message.
+    since: Millis,
+    route: Route,
+    order: Order,
+    /// Set during the pause between two attempts.
+    retry_at: Option<Millis>,
+    /// Whether the machine counted as reconnecting when the latest live attempt failed.
+    may_return: bool,
+    /// Whether an attempt without an answer may have arrived.
+    is_in_doubt: bool,
+    /// Why the latest attempt to hold the batch failed.
+    jetstream_error: Option<JetStreamError>,
+}
+
+/// How the next attempt starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    LiveFirst,
+    JetStreamFirst,
+}
+
+/// Whether the receiver must empty JetStream before it takes a live batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    InStep,
+    MayFollowHeld,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    InFlight,
+    /// The machine has given each message's outcome.
+    Answered,
+    /// Each message is held or refused.
+    Unanswered,
+}
+
+impl Flight {
+    pub fn new(
+        machine: &str,
+        stamp: Stamp,
+        items: Vec<Item>,
+        since: Millis,
+        route: Route,
+        order: Order,
+    ) -> Self {
+        Self {
+            machine: machine.into(),
+            stamp,
+            items,
+            since,
+            route,
+            order,
+            retry_at: None,
+            may_return: false,
+            is_in_doubt: false,
+            jetstream_error: None,
+        }
+    }
+
+    /// When [`Self::attempt`] is due again.
+    pub fn retry_at(&self) -> Option<Millis> {
+        self.retry_at
+    }
+
+    /// The order that holds for whatever is sent to the machine next.
+    pub fn order(&self) -> Order {
+        self.order
+    }
+
+    pub fn attempt(&mut self, machines: &Machines, context: &mut Context, now: Now) -> Status {
+        self.retry_at = None;
+        if !context.is_connected() {
+            return self.pause(context, now);
+        }
+        if self.route == Route::JetStreamFirst {
+            self.route = Route::LiveFirst;
+            return self.fall_back(machines, context, now);
+        }
+        let timeout = if machines.is_up(&self.machine) {
+            ANSWER_MS
+        } else {
+            QUIET_ANSWER_MS
+        };
+        context.push(Action::Request {
+            machine: self.machine.clone(),
+            subject: context.subjects().live_to(&self.machine),
+            payload: self.encode(self.order),
+            timeout,
+        });
+        Status::InFlight
+    }
+
+    pub fn handle_answer(
+        &mut self,
+        answer: Result<&[u8], NoAnswer>,
+        machines: &Machines,
+        context: &mut Context,
+        now: Now,
+    ) -> Status {
+        if answer == Err(NoAnswer::Lost) {
+            self.is_in_doubt = true;
+        }
+        // A receiver that cannot take the batch in order answers with no outcomes.
+        if let Ok(payload) = answer
+            && let Ok(refusals) = serde_json::from_slice::<Vec<Option<Refusal>>>(payload)
+            && refusals.len() == self.items.len()
+        {
+            self.order = Order::InStep;
+            let outcomes = refusals
+                .into_iter()
+                .map(|refusal| refusal.map(|refusal| refusal.into_error(&self.machine)));
+            settle(std::mem::take(&mut self.items), outcomes, context);
+            return Status::Answered;
+        }
+        self.fall_back(machines, context, now)
+    }
+
+    pub fn handle_held(
+        &mut self,
+        result: Result<(), JetStreamError>,
+        context: &mut Context,
+        now: Now,
+    ) -> Status {
+        let Err(error) = result else {
+            let held = Code::Queued.error(format!(
+                "The machine \"{}\" does not answer. The message is held in JetStream for up to 7 days, and \
+                 will be delivered when it returns. Do not send it again.",
+                self.machine
+            ));
+            let outcomes = std::iter::repeat(Some(held));
+            settle(std::mem::take(&mut self.items), outcomes, context);
+            return Status::Unanswered;
+        };
+        if matches!(error, JetStreamError::Silent(_)) {
+            self.is_in_doubt = true;
+        }
+        let is_hopeless = matches!(error, JetStreamError::Absent) && !self.may_return;
+        self.jetstream_error = Some(error);
+        if is_hopeless {
+            return self.give_up(context);
+        }
+        self.pause(context, now)
+    }
+
+    /// Turns to JetStream, because the machine has not taken the batch live.
+    fn fall_back(&mut self, machines: &Machines, context: &mut Context, now: Now) -> Status {
+        // A machine that was up a moment ago may be reconnecting, and what cannot be held has no other chance.
+        self.may_return = machines.is_up(&self.machine) && now.steady < self.since + ANSWER_MS;
+        if self.may_return && !self.items.iter().all(Item::can_be_held) {
+            return self.pause(context, now);
+        }
+        let urgent = self.items.extract_if(.., |item| !item.can_be_held());
+        let urgent = urgent.collect();
+        self.refuse(urgent, context);
+        if self.items.is_empty() {
+            return Status::Unanswered;
+        }
+        self.order = Order::MayFollowHeld;
+        context.push(Action::Hold {
+            machine: self.machine.clone(),
+            subject: context.subjects().held_for(&self.machine),
+            id: format!("{} {}", self.stamp.bridge, self.stamp.number),
+            // JetStream keeps its batches in order by itself.
+            payload: self.encode(Order::InStep),
+        });
+        Status::InFlight
+    }
+
+    fn pause(&mut self, context: &mut Context, now: Now) -> Status {
+        if now.steady >= self.since + GIVE_UP_MS {
+            return self.give_up(context);
+        }
+        self.retry_at = Some(now.steady + RETRY_PAUSE_MS);
+        Status::InFlight
+    }
+
+    fn give_up(&mut self, context: &mut Context) -> Status {
+        let items = std::mem::take(&mut self.items);
+        self.refuse(items, context);
+        Status::Unanswered
+    }
+
+    fn refuse(&self, items: Vec<Item>, context: &mut Context) {
+        let outcomes: Vec<_> = items
+            .iter()
+            .map(|item| Some(self.refusal(item, context)))
+            .collect();
+        settle(items, outcomes, context);
+    }
+
+    fn refusal(&self, item: &Item, context: &Context) -> Error {
+        let cause = self.cause_of_refusal(item, context);
+        if self.is_in_doubt {
+            return Code::Unconfirmed.error(format!(
+                "{cause}. The message may have arrived all the same"
+            ));
+        }
+        cause
+    }
+
+    fn cause_of_refusal(&self, item: &Item, context: &Context) -> Error {
+        if !context.is_connected() {
+            let server = context.server_address();
+            return Code::Unreachable.error(format!("The NATS server {server} cannot be reached"));
+        }
+        let silent = format!("The machine \"{}\" does not answer", self.machine);
+        match item.patience {
+            Patience::Ask => Code::Unreachable.error(format!("{silent}, and asks are not held")),
+            Patience::UnknownRecipient => Code::NotFound.error(format!(
+                "{NOT_FOUND}. {silent}, and that name has not been seen there"
+            )),
+            Patience::CanBeHeld => Code::Unreachable.error(match &self.jetstream_error {
+                Some(JetStreamError::Refused(cause) | JetStreamError::Silent(cause)) => {
+                    format!("{silent}, and JetStream could not hold the message: {cause}")
+                }
+                Some(JetStreamError::Absent) | None => {
+                    format!("{silent}, and the NATS server has no JetStream to hold the message")
+                }
+            }),
+        }
+    }
+
+    fn encode(&self, order: Order) -> Vec<u8> {
+        encode(&Batch {
+            check: order == Order::MayFollowHeld,
+            stamp: Some(self.stamp.clone()),
+            envelopes: self.items.iter().map(|item| &item.envelope).collect(),
+        })
+    }
+}
+
+/// Reports each item's refusal, or that it was delivered, if its sender waits for that.
+fn settle(
+    items: Vec<Item>,
+    refusals: impl IntoIterator<Item = Option<Error>>,
+    context: &mut Context,
+) {
+    let mut reports = Vec::with_capacity(items.len());
+    for (item, refusal) in items.into_iter().zip(refusals) {
+        if let Some(ticket) = item.ticket {
+            reports.push(Report { ticket, refusal });
+        }
+    }
+    if !reports.is_empty() {
+        context.push(Action::Settle(reports));
+    }
+}
