@@ -9,9 +9,9 @@ use async_nats::jetstream::context::{CreateStreamErrorKind, PublishErrorKind};
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RawMessageErrorKind};
 use async_nats::jetstream::{Context, ErrorCode};
 
+use super::Nats;
 use crate::bridge::input::{HeldBatch, JetStreamError, Unavailable};
 use crate::bridge::names::Subjects;
-use super::Nats;
 use crate::wire::MIB;
 
 const STREAM: &str = "INTERCOM";

@@ -1,0 +1,7 @@
+//! Whole conversations between bridges, on a fake clock.
+
+pub mod fixtures;
+mod messages;
+mod presence;
+mod proxies;
+mod world;
