@@ -2,9 +2,9 @@
 
 mod asks;
 mod calls;
-mod copies;
 mod harness;
 mod inbox;
 mod life;
 mod reply_tracker;
 mod send;
+mod unacked;
