@@ -21,9 +21,9 @@ import { type NativeClient, type ClientEvent, native, type Variables } from "./n
 
 type MessageEvent = Extract<ClientEvent, { 0: "message" }>;
 
-/** One link's life. The ids change only as its events are dispatched, so listeners see them in step. */
+/** One connection's life. The ids change only as its events are dispatched, so listeners see them in step. */
 interface Session {
-  link: NativeClient;
+  connection: NativeClient;
   id: string | null;
   supervisorId: string | null;
   calls: Map<number, Deferred<unknown>>;
@@ -86,8 +86,15 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
       source: source ?? undefined,
     });
     const env = environments.get(this) ?? variables();
-    const link = new native.NativeClient(env, launchFor(env), registration, () => this.#dispatchAll(opened));
-    const opened: Session = { link, id: null, supervisorId: null, calls: new Map(), connected: deferred(), mail: [] };
+    const connection = new native.NativeClient(env, launchFor(env), registration, () => this.#dispatchAll(opened));
+    const opened: Session = {
+      connection,
+      id: null,
+      supervisorId: null,
+      calls: new Map(),
+      connected: deferred(),
+      mail: [],
+    };
     this.#session = opened;
     await opened.connected.promise;
   }
@@ -96,16 +103,16 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
     const session = this.#session;
     if (!session) return;
     session.left ??= deferred();
-    session.link.disconnect();
+    session.connection.disconnect();
     await session.left.promise;
   }
 
   listSessions(group?: string): Promise<SessionInfo[]> {
-    return this.#call((link) => link.list(JSON.stringify({ group })));
+    return this.#call((connection) => connection.list(JSON.stringify({ group })));
   }
 
   send(to: string, options: SendOptions): Promise<SendResult> {
-    return this.#call((link) => sendOver(link, draft(to, options), false));
+    return this.#call((connection) => sendOver(connection, draft(to, options), false));
   }
 
   async ask(to: string, { text, attachments, timeoutMs, signal, blocking }: AskOptions): Promise<Message> {
@@ -116,9 +123,9 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
     const onAbort = (): void => cancel();
     signal?.addEventListener("abort", onAbort);
     try {
-      const reply = await this.#call<Message>((link) => {
-        const call = sendOver(link, draft(to, { text, attachments, expectsReply: true }, ask), false);
-        cancel = () => link.cancelAsk(call);
+      const reply = await this.#call<Message>((connection) => {
+        const call = sendOver(connection, draft(to, { text, attachments, expectsReply: true }, ask), false);
+        cancel = () => connection.cancelAsk(call);
         return call;
       });
       if (reply.replyError === undefined) return reply;
@@ -135,28 +142,30 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   }
 
   sendToSupervisor(to: string, options: SendOptions): Promise<SendResult> {
-    return this.#call((link) => sendOver(link, draft(to, options), true));
+    return this.#call((connection) => sendOver(connection, draft(to, options), true));
   }
 
   updatePresence(updates: PresenceUpdates): boolean {
-    return this.isConnected() && (this.#session as Session).link.updatePresence(JSON.stringify({ ...updates }));
+    return this.isConnected() && (this.#session as Session).connection.updatePresence(JSON.stringify({ ...updates }));
   }
 
   updatePresenceAcked(updates: PresenceUpdates): Promise<string> {
-    return this.#call((link) => link.updatePresenceAcked(JSON.stringify({ ...updates })));
+    return this.#call((connection) => connection.updatePresenceAcked(JSON.stringify({ ...updates })));
   }
 
   authorizeSupervisorChild(childName: string, capability?: string): Promise<SupervisorAuthorization> {
-    return this.#call((link) => link.authorize(JSON.stringify({ childName, capability: capability || undefined })));
+    return this.#call((connection) =>
+      connection.authorize(JSON.stringify({ childName, capability: capability || undefined })),
+    );
   }
 
   /** Not `async`: two sends that Rust gives one call number must return the same promise. */
-  #call<T>(start: (link: NativeClient) => number): Promise<T> {
+  #call<T>(start: (connection: NativeClient) => number): Promise<T> {
     const session = this.#session;
     try {
       if (session?.left) throw toError({ code: "NOT_CONNECTED", message: "Client disconnecting" });
       if (!session || session.id === null) throw toError({ code: "NOT_CONNECTED", message: "Not connected" });
-      const number = start(session.link);
+      const number = start(session.connection);
       const call = session.calls.get(number) ?? deferred();
       session.calls.set(number, call);
       return call.promise as Promise<T>;
@@ -166,17 +175,17 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   }
 
   #dispatchAll(session: Session): void {
-    for (const event of JSON.parse(session.link.takeEvents()) as ClientEvent[]) {
+    for (const event of JSON.parse(session.connection.takeEvents()) as ClientEvent[]) {
       guarded(() => this.#dispatch(session, event));
     }
-    session.link.acknowledge();
+    session.connection.ackEvents();
   }
 
   #emitMail(session: Session): void {
-    // Mail that is emitted after `disconnect()` could not be reported as collected, and would come twice.
+    // Mail that is emitted after `disconnect()` could not be acked, and would come twice.
     while (session.mail.length > 0 && this.listenerCount("message") > 0 && session === this.#session && !session.left) {
       const [, from, message, , mail] = session.mail.shift() as MessageEvent;
-      session.link.collect(mail as string);
+      session.connection.ackMail(mail as string);
       guarded(() => this.emit("message", from, message, undefined));
     }
   }

@@ -32,8 +32,8 @@ export interface NativeClient {
   updatePresenceAcked(args: string): number;
   authorize(args: string): number;
   cancelAsk(call: number): void;
-  acknowledge(): void;
-  collect(mail: string): void;
+  ackEvents(): void;
+  ackMail(mail: string): void;
   disconnect(): void;
   takeEvents(): string;
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use crate::wire::frames::Refusal;
 use crate::wire::json::SyntaxError;
 use crate::wire::{LimitError, Text};
 
@@ -26,7 +27,7 @@ pub enum Code {
     TooLarge,
     /// A call came before `connect` or after `disconnect`.
     NotConnected,
-    /// The link ended first.
+    /// The connection ended first.
     Disconnected,
     /// No answer came in time.
     Timeout,
@@ -55,7 +56,7 @@ pub enum Code {
     NotAuthorized,
     /// The recipient has stopped reading.
     Stalled,
-    /// An ask would close a ring of waiting sessions.
+    /// An ask would close a cycle of waiting sessions.
     Deadlock,
     /// The asked session has gone.
     RecipientLeft,
@@ -118,11 +119,6 @@ impl Error {
         }
     }
 
-    /// The error with this code and message.
-    pub fn named([code, message]: [Text<'_>; 2]) -> Self {
-        code.parse().unwrap_or(Code::Refused).error(message)
-    }
-
     /// A message id that, as `state` says, stands for another message.
     pub fn id_reused(id: &Text<'_>, state: &str) -> Self {
         let parts: [&dyn AsRef<[u8]>; 5] = [
@@ -149,6 +145,13 @@ impl Error {
 impl From<LimitError> for Error {
     fn from(excess: LimitError) -> Self {
         Code::TooLarge.error(excess.to_string())
+    }
+}
+
+impl From<Refusal<'_>> for Error {
+    fn from(refusal: Refusal<'_>) -> Self {
+        let code = refusal.code.parse().unwrap_or(Code::Refused);
+        code.error(refusal.reason)
     }
 }
 

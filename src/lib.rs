@@ -19,6 +19,7 @@ pub mod client;
 pub mod cycle;
 pub mod driver;
 pub mod error;
+pub mod node;
 pub mod os;
 pub mod queue;
 pub mod time;
@@ -34,9 +35,6 @@ pub mod mcp;
 pub mod server;
 #[cfg(feature = "cli")]
 pub mod setup;
-// napi registers no exports in a test build, and the addon is tested from JavaScript.
-#[cfg(all(feature = "node", not(test)))]
-pub mod node;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]

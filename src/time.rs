@@ -16,9 +16,29 @@ pub struct Now {
     pub steady: Millis,
 }
 
+impl Now {
+    /// The steady clock's reading when the wall clock will show `unix`, or its present one if that is past.
+    pub fn steady_at(self, unix: Millis) -> Millis {
+        self.steady.saturating_add(unix.saturating_sub(self.unix))
+    }
+}
+
+/// A duration, rounded to a unit that suits it.
+pub fn in_words(time: Millis) -> String {
+    let (unit, size) = match time {
+        ..120_000 => ("second", 1000),
+        120_000..7_000_000 => ("minute", 60_000),
+        _ => ("hour", 3_600_000),
+    };
+    match time.saturating_add(size / 2) / size {
+        0 | 1 => format!("1 {unit}"),
+        count => format!("{count} {unit}s"),
+    }
+}
+
 /// How many entries a [`Recent`] keeps.
 pub const RECENT_ENTRIES: usize = 10_000;
-/// How long deliveries and crossings are remembered.
+/// How long deliveries and reply permits are remembered.
 pub const RECENT_MS: Millis = 10 * 60 * 1000;
 
 /// A map that forgets: entries go when they are too old or too many, the oldest first.
@@ -39,7 +59,21 @@ impl<K: Hash + Eq, V> Recent<K, V> {
     /// The value under `key`, unless it has expired.
     pub fn get(&mut self, key: &K, now: Now) -> Option<&mut V> {
         let (expiry, value) = self.entries.get_mut(key)?;
-        (now.steady <= *expiry).then_some(value)
+        if now.steady <= *expiry {
+            Some(value)
+        } else {
+            None
+        }
+    }
+
+    /// Like [`Self::get`], for reading.
+    pub fn peek(&self, key: &K, now: Now) -> Option<&V> {
+        let (expiry, value) = self.entries.get(key)?;
+        if now.steady <= *expiry {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     /// Takes out the value under `key`.

@@ -1,8 +1,8 @@
 //! Bytes to frames and back. A payload is validated in one pass and then handled as slices of its own text.
 
 pub mod codec;
+pub mod frames;
 pub mod json;
-pub mod native;
 pub mod pi;
 pub mod record;
 pub mod reply;

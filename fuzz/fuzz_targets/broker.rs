@@ -3,7 +3,7 @@
 #![no_main]
 
 use intercom_fuzz::{Pipe, Source, at, ids, require_json, trace};
-use intercom_native::broker::mail::{Record, Stored, Write};
+use intercom_native::broker::stored::{Record, Stored, Write};
 use intercom_native::broker::{Broker, ConnectionId, Flow, Settings};
 use intercom_native::error::Code;
 use intercom_native::time::Millis;
@@ -395,49 +395,18 @@ impl World<'_> {
             format_args!("the store {}", if fails { "fails" } else { "commits" }),
             b"",
         );
-        let (
-            Stored {
-                known,
-                letters,
-                collected,
-            },
-            mut held,
-        ) = (&mut self.stored, Vec::new());
+        let mut held = Vec::new();
         for write in writes {
-            match write {
-                Write::Remember(session) => {
-                    known.retain(|other| other.address.id != session.address.id);
-                    known.push(session);
+            if let Write::Hold(record) = &write {
+                held.push(record.dedup_key.key);
+                let [from, message] = [&record.from, &record.message].map(|it| require_json(it.as_bytes()));
+                let loaded = Record::parse(record.dedup_key, record.to.clone(), from, message, record.expires);
+                assert_eq!(loaded.as_ref(), Some(&**record), "a stored record loads as it was");
+                if fails {
+                    continue;
                 }
-                Write::Forget(id) => known.retain(|other| other.address.id != id),
-                Write::Hold(letter) => {
-                    held.push(letter.dedup_key.key);
-                    let [from, message] =
-                        [&letter.from, &letter.message].map(|it| require_json(it.as_bytes()));
-                    let loaded = Record::new(
-                        letter.dedup_key,
-                        letter.to.clone(),
-                        from,
-                        message,
-                        letter.expires,
-                    );
-                    letters.retain(|other| other.dedup_key.key != letter.dedup_key.key);
-                    letters.extend(
-                        Some(loaded.expect("a stored letter can be loaded")).filter(|_| !fails),
-                    );
-                }
-                Write::Renew(dedup_key, expires) => {
-                    letters
-                        .iter_mut()
-                        .filter(|it| it.dedup_key == dedup_key)
-                        .for_each(|it| it.expires = expires);
-                }
-                Write::Collect(dedup_key, _) => {
-                    letters.retain(|letter| letter.dedup_key != dedup_key);
-                    collected.push((dedup_key.key, dedup_key.signature));
-                }
-                Write::Discard(dedup_key) => letters.retain(|letter| letter.dedup_key != dedup_key),
             }
+            self.stored.apply(write);
         }
         let outcome = if fails {
             Err(Code::MailFailed.error("the disk is full"))

@@ -3,15 +3,17 @@
 #![no_main]
 
 use intercom_fuzz::{Pipe, Source, at, ids, require_json, trace};
-use intercom_native::client::{CallId, Client, Event};
+use intercom_native::client::{CallId, Channel, Client, Event, Role};
 use intercom_native::error::Code;
+use intercom_native::node::calls;
 use intercom_native::time::Millis;
+use intercom_native::wire::frames::Scope;
 use intercom_native::wire::request::Request;
 use intercom_native::wire::write::Json;
 use intercom_native::wire::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
 
-const REGISTRATION: &str = r#"{"session":<session>(,"supervisorOwnerToken":<key>)(,"source":<any>)(,"hidden":<bool>)
-    ((,"remote":<remote>))(,"desk":<group>)(,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>})}"#;
+const REGISTRATION: &str = r#"{"session":<session>(,"supervisorOwnerToken":<key>)(,"source":<any>)
+    (,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>})}"#;
 const SENDS: &[&str] = &[
     r#"{"to":<to>,"message":<message>(,"confirm":true)}"#,
     r#"{"to":<to>,"message":<message>,"ask":{"blocking":<bool>(,"timeoutMs":<count>)(,"detached":true)}}"#,
@@ -63,8 +65,13 @@ struct World<'a> {
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut source = Source::with_bulk(data);
     while !source.is_empty() {
-        let Ok(client) = Client::new(&arguments(&mut source, "new", REGISTRATION), ids(0), at(0))
+        let Ok(mut registration) =
+            calls::registration(&arguments(&mut source, "new", REGISTRATION))
         else {
+            continue;
+        };
+        registration.role = role(&mut source);
+        let Ok(client) = Client::new(registration, ids(0), at(0)) else {
             continue;
         };
         let (up, down) = pipes();
@@ -90,6 +97,23 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
 });
 
+fn role(source: &mut Source<'_>) -> Role {
+    let listed = source.one_in(2);
+    match source.below(8) {
+        0 => Role::Consumer {
+            mailbox_group: "g".into(),
+            listed,
+        },
+        1 => Role::Command,
+        2 => Role::Bridge,
+        3 => Role::Proxy {
+            id: "far@away".into(),
+            listed,
+        },
+        _ => Role::Agent,
+    }
+}
+
 fn pipes() -> (Pipe, Pipe) {
     (Pipe::new(MAX_REQUEST_BYTES), Pipe::new(MAX_REPLY_BYTES))
 }
@@ -102,7 +126,9 @@ fn arguments(source: &mut Source<'_>, call: &str, template: &str) -> String {
 
 impl World<'_> {
     fn step(&mut self) {
-        let (source, client, now) = (&mut self.source, &mut self.client, at(self.clock));
+        let source = &mut self.source;
+        let client = &mut self.client;
+        let now = at(self.clock);
         let action = source.below(40);
         trace(format_args!("action {action} at {}", self.clock), b"");
         match action {
@@ -120,29 +146,43 @@ impl World<'_> {
             }
             16..23 => {
                 let template = source.pick(SENDS);
-                _ = client.send(&arguments(source, "send", template), action == 22, now);
+                let channel = if action == 22 {
+                    Channel::Supervisor
+                } else {
+                    Channel::Group
+                };
+                _ = calls::send(client, &arguments(source, "send", template), channel, now);
+            }
+            23 if source.one_in(2) => {
+                _ = client.list(None, source.pick(&[Scope::Detailed, Scope::AllGroups]), now)
             }
             23 => {
-                _ = client.list(
-                    &arguments(
-                        source,
-                        "list",
-                        r#"{"all":<bool>(,"group":<group>)(,"survey":true)}"#,
-                    ),
+                _ = calls::list(
+                    client,
+                    &arguments(source, "list", r#"{("group":<group>)}"#),
                     now,
                 )
             }
-            24 => _ = client.update_presence(&arguments(source, "presence", "{<presence>}"), now),
+            24 => {
+                _ = calls::update_presence(
+                    client,
+                    &arguments(source, "presence", "{<presence>}"),
+                    now,
+                )
+            }
             25 => {
-                _ = client
-                    .update_presence_acked(&arguments(source, "presence", "{<presence>}"), now)
+                _ = calls::update_presence_acked(
+                    client,
+                    &arguments(source, "presence", "{<presence>}"),
+                    now,
+                )
             }
             26 => {
                 let template = r#"{"childName":<name>(,"capability":<capability>)}"#;
-                _ = client.authorize(&arguments(source, "authorize", template), now);
+                _ = calls::authorize(client, &arguments(source, "authorize", template), now);
             }
             27 => {
-                _ = client.take(
+                _ = client.fetch(
                     source.pick(&[0, 1000, u64::MAX]),
                     source.pick(&[None, Some("m1"), Some("\"")]),
                     now,
@@ -151,7 +191,7 @@ impl World<'_> {
             28 => client.cancel_ask(CallId(source.below(16) as u64)),
             29 => client.ping(),
             30 | 31 => self.take_events(),
-            32 => client.acknowledge(now),
+            32 => client.ack_events(now),
             33..36 => {
                 self.clock += source.pause();
                 client.handle_timeout(at(self.clock));
@@ -165,7 +205,8 @@ impl World<'_> {
                     (action == 37).then(|| Code::Disconnected.error("reset")),
                     now,
                 );
-                ((self.up, self.down), self.is_welcomed) = (pipes(), false);
+                (self.up, self.down) = pipes();
+                self.is_welcomed = false;
             }
             38 => client.disconnect(now),
             _ => {
@@ -228,14 +269,16 @@ impl World<'_> {
                     mail,
                     ..
                 } => {
-                    mail.inspect(|mail| self.client.collect(mail));
+                    if let Some(mail) = &mail {
+                        self.client.ack_mail(mail);
+                    }
                     vec![from, message]
                 }
                 _ => Vec::new(),
             };
-            records
-                .iter()
-                .for_each(|record| _ = require_json(record.as_bytes()));
+            for record in &records {
+                require_json(record.as_bytes());
+            }
         }
     }
 }

@@ -3,8 +3,8 @@
 use super::group;
 use crate::error::{Code, Error};
 use crate::wire::Text;
+use crate::wire::frames::{PresenceChange, PresenceFields};
 use crate::wire::json::Value;
-use crate::wire::request::PresenceFields;
 use crate::wire::write::Fields;
 
 /// The changeable fields of a session. In an update, `None` leaves a field as it is.
@@ -52,11 +52,17 @@ impl Presence {
 
     /// Adds the fields that are set.
     pub fn write(&self, fields: &mut Fields<'_>) {
-        fields
-            .add("name", &self.name)
-            .add("status", &self.status)
-            .add("model", &self.model)
-            .add("group", &self.group);
+        self.change().write(fields);
+    }
+
+    /// The update as a frame carries it.
+    pub fn change(&self) -> PresenceChange<'_> {
+        PresenceChange {
+            name: self.name.as_ref(),
+            status: self.status.as_ref(),
+            model: self.model.as_ref(),
+            group: self.group.as_ref(),
+        }
     }
 }
 

@@ -4,16 +4,19 @@
 //! of output has its own bound, so that a flood of one kind cannot crowd out another.
 
 mod broadcast;
+mod id;
+mod output;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use slab::Slab;
 
-use self::broadcast::BroadcastBatch;
-use super::Flow;
+use self::broadcast::{BroadcastBatch, LARGE_GROUP};
+pub use self::id::{ByConnection, ConnectionId};
+use self::output::Output;
 use crate::time::{Millis, Now};
-use crate::wire::codec::FrameQueue;
 use crate::wire::write::{Json, ToJson};
 use crate::wire::{MIB, pi};
 
@@ -22,22 +25,35 @@ pub const MAX_UNREAD_BYTES: usize = 32 * MIB;
 /// With this much of its own answers unread, a connection's requests wait.
 const MAX_ANSWER_BYTES: usize = 8 * MIB;
 /// With this much of broadcasts unread, a connection misses further ones.
-const MAX_NOTICE_BYTES: usize = 4 * MIB;
+const MAX_BROADCAST_BYTES: usize = 4 * MIB;
 /// A connection that has read nothing for this long has stopped reading.
 pub const STALL_MS: Millis = 1000;
 
-/// Names one connection until it is released.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConnectionId(usize);
+/// What the driver does after handing over a frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    /// Go on to the next frame.
+    Next,
+    /// The frame is not consumed. Hand it over again when the connection is next ready, or at this time.
+    Wait(Option<Millis>),
+    /// Read no more. Write what is queued, then close.
+    Close,
+}
 
-impl ConnectionId {
-    /// A small number that no other open connection has.
-    pub fn index(self) -> usize {
-        self.0
-    }
+/// Which frames a connection's client knows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Dialect {
+    /// Those of `@bastani/intercom`. Every client is taken for this until a frame shows otherwise.
+    #[default]
+    Reference,
+    /// Those of pi-intercom, whose client hangs up on much that others take. Its output passes [`pi::fit`].
+    Pi,
+    /// Those of our own client, which resumes and gives receipts.
+    Native,
 }
 
 /// Whether a connection can take a message.
+#[derive(Debug, PartialEq, Eq)]
 pub enum Room {
     Free,
     /// It is full but reading, so the sender waits.
@@ -45,86 +61,77 @@ pub enum Room {
     Stalled,
 }
 
-#[derive(Default, Clone, Copy)]
-struct Tally {
-    answers: usize,
-    notices: usize,
-}
-
 #[derive(Default)]
 struct Connection {
-    queue: FrameQueue,
-    /// The part of the bulletin that follows `queue`.
-    share: Range<usize>,
-    /// An upper bound on how much of both is of each kind.
-    unread: Tally,
-    /// `unread` as it once was, and how many bytes remain of those queued then.
-    mark: (Tally, usize),
-    /// When the connection last read, or last had nothing to read.
-    progress_at: Millis,
+    dialect: Dialect,
+    output: Output,
+    /// It gets no broadcasts.
+    is_muted: bool,
+    /// It is in `Connections::ready`.
     is_ready: bool,
-    /// Senders that wait for room here.
+    /// The senders that wait for room here. Each has this connection as its `waits_for`.
     waiters: Vec<ConnectionId>,
     waits_for: Option<ConnectionId>,
-    /// Since when its next frame has been waiting.
+    /// Since when its next frame has been waiting, for whatever reason.
     waiting_since: Option<Millis>,
-    /// Set after a wait. One message then passes in any case, or an eager sender could starve the rest.
+    /// Set after a wait for room. One message then passes in any case, or an eager sender could starve the rest.
     has_turn: bool,
-    /// Its client is pi-intercom's, which hangs up on much that others take.
-    is_pi: bool,
-    /// It wants no broadcasts.
-    is_deaf: bool,
 }
 
 impl Connection {
-    fn takes_notices(&self) -> bool {
-        !self.is_deaf && self.unread.notices < MAX_NOTICE_BYTES
+    fn takes_broadcasts(&self) -> bool {
+        !self.is_muted && self.output.unread().broadcasts < MAX_BROADCAST_BYTES
     }
 
-    /// Output is about to be queued. A connection that had nothing to read has not stalled.
-    fn start_waiting(&mut self, now: Now) {
-        if self.queue.is_empty() {
-            self.progress_at = now.steady;
-        }
+    fn stalls_at(&self) -> Millis {
+        self.output.progress_at() + STALL_MS
     }
 }
 
 #[derive(Default)]
 pub struct Connections {
-    connections: Slab<Connection>,
-    bulletin: BroadcastBatch,
+    open: Slab<Connection>,
+    batch: BroadcastBatch,
     ready: VecDeque<ConnectionId>,
-    /// Connections whose next frame waits for a session to return or for the store.
+    /// The connections whose next frame waits for a session to return, or for the store.
     parked: Vec<ConnectionId>,
 }
 
 impl Connections {
     pub fn open(&mut self) -> ConnectionId {
-        ConnectionId(self.connections.insert(Connection::default()))
+        ConnectionId(self.open.insert(Connection::default()))
     }
 
     pub fn release(&mut self, id: ConnectionId) {
         self.stop_waiting(id);
         self.parked.retain(|&parked| parked != id);
-        self.connections.remove(id.0);
+        self.open.remove(id.0);
     }
 
-    pub fn mark_as_pi(&mut self, id: ConnectionId) {
-        self.connections[id.0].is_pi = true;
+    pub fn dialect(&self, id: ConnectionId) -> Dialect {
+        self.open[id.0].dialect
     }
 
-    pub fn spare_broadcasts(&mut self, id: ConnectionId) {
-        self.connections[id.0].is_deaf = true;
+    pub fn is_native(&self, id: ConnectionId) -> bool {
+        self.dialect(id) == Dialect::Native
     }
 
     pub fn is_pi(&self, id: ConnectionId) -> bool {
-        self.connections[id.0].is_pi
+        self.dialect(id) == Dialect::Pi
+    }
+
+    pub fn set_dialect(&mut self, id: ConnectionId, dialect: Dialect) {
+        self.open[id.0].dialect = dialect;
+    }
+
+    pub fn mute(&mut self, id: ConnectionId) {
+        self.open[id.0].is_muted = true;
     }
 
     pub fn poll_ready(&mut self) -> Option<ConnectionId> {
         loop {
             let id = self.ready.pop_front()?;
-            if let Some(connection) = self.connections.get_mut(id.0) {
+            if let Some(connection) = self.open.get_mut(id.0) {
                 connection.is_ready = false;
                 return Some(id);
             }
@@ -132,79 +139,120 @@ impl Connections {
     }
 
     pub fn output(&self, id: ConnectionId) -> &[u8] {
-        self.connections[id.0].queue.front()
+        self.open[id.0].output.front()
     }
 
     pub fn advance(&mut self, id: ConnectionId, bytes: usize, now: Now) {
-        let connection = &mut self.connections[id.0];
-        connection.queue.advance(bytes);
-        connection.progress_at = now.steady;
-        let (left, (marked, until_mark)) = (
-            connection.queue.len() + connection.share.len(),
-            connection.mark,
-        );
-        connection.mark.1 = until_mark.saturating_sub(bytes);
-        if connection.mark.1 == 0 {
-            let Tally { answers, notices } = connection.unread;
-            connection.unread = Tally {
-                answers: (answers - marked.answers).min(left),
-                notices: (notices - marked.notices).min(left),
-            };
-            connection.mark = (connection.unread, left);
+        if self.open[id.0].output.advance(bytes, now) >= MAX_UNREAD_BYTES {
+            return;
         }
-        if left < MAX_UNREAD_BYTES {
-            self.wake_waiters(id, true);
+        for index in 0..self.open[id.0].waiters.len() {
+            let waiter = self.open[id.0].waiters[index];
+            self.open[waiter.0].has_turn = true;
+        }
+        self.wake_waiters(id);
+    }
+
+    /// Whether the connection's client can take a frame of this size.
+    pub fn fits(&self, id: ConnectionId, frame: impl ToJson) -> bool {
+        !self.is_pi(id) || pi::fit(&Json::of(frame)).is_some()
+    }
+
+    /// Queues a frame whatever waits already, and returns its size. For a message, ask [`Self::room`] first.
+    pub fn push(&mut self, id: ConnectionId, frame: impl ToJson, now: Now) -> usize {
+        self.set_ready(id);
+        let connection = &mut self.open[id.0];
+        connection.output.queue_share(self.batch.frames(), now);
+        if connection.dialect != Dialect::Pi {
+            return connection.output.push(frame);
+        }
+        match pi::fit(&Json::of(frame)) {
+            Some(fitted) => connection.output.push(fitted),
+            None => 0,
         }
     }
 
     /// Queues the answer to one of the connection's own requests.
     pub fn answer(&mut self, id: ConnectionId, frame: impl ToJson, now: Now) {
-        self.connections[id.0].unread.answers += self.push(id, frame, now);
+        let bytes = self.push(id, frame, now);
+        self.open[id.0].output.count_answer(bytes);
     }
 
     /// Queues a broadcast, unless the connection is too far behind with those.
     pub fn notify(&mut self, id: ConnectionId, frame: impl ToJson, now: Now) {
-        if self.connections[id.0].takes_notices() {
-            self.connections[id.0].unread.notices += self.push(id, frame, now);
+        if self.open[id.0].takes_broadcasts() {
+            let bytes = self.push(id, frame, now);
+            self.open[id.0].output.count_broadcast(bytes);
         }
     }
 
-    /// Queues a frame whatever waits already, and returns its size. For a message, ask `room` first.
-    pub fn push(&mut self, id: ConnectionId, frame: impl ToJson, now: Now) -> usize {
-        self.set_ready(id);
-        let connection = &mut self.connections[id.0];
-        connection.start_waiting(now);
-        self.bulletin
-            .copy_out(&mut connection.share, &mut connection.queue);
-        if connection.is_pi {
-            return pi::fit(&Json::of(frame)).map_or(0, |frame| connection.queue.push(frame));
+    /// Like [`Self::notify`], for some of the sessions of a group that has `group_size` in all.
+    pub fn broadcast(
+        &mut self,
+        listeners: impl Iterator<Item = ConnectionId>,
+        group_size: usize,
+        frame: &Json,
+        now: Now,
+    ) {
+        if group_size <= LARGE_GROUP {
+            return listeners.for_each(|id| self.notify(id, frame, now));
         }
-        connection.queue.push(frame)
+        let place = self.batch.append(frame, now);
+        for id in listeners {
+            let connection = &mut self.open[id.0];
+            if connection.dialect == Dialect::Pi {
+                self.notify(id, frame, now);
+            } else if connection.takes_broadcasts() {
+                if !connection.output.has_share() {
+                    self.batch.add_listener(id);
+                }
+                connection
+                    .output
+                    .extend_share(self.batch.frames(), place.clone(), now);
+            }
+        }
+        if self.batch.is_full() {
+            self.flush_broadcasts(now);
+        }
     }
 
-    /// Whether `recipient` can take a message from `sender`.
+    pub fn broadcasts_due_at(&self) -> Option<Millis> {
+        self.batch.due_at()
+    }
+
+    pub fn flush_broadcasts(&mut self, now: Now) {
+        let (frames, listeners) = self.batch.finish();
+        for id in listeners {
+            if let Some(connection) = self.open.get_mut(id.0) {
+                connection.output.finish_share(&frames, now);
+                self.set_ready(id);
+            }
+        }
+    }
+
+    /// Whether `recipient` can take a message from `sender`. With [`Room::Soon`], the sender is waiting for it.
     pub fn room(&mut self, sender: ConnectionId, recipient: ConnectionId, now: Now) -> Room {
-        let has_turn = std::mem::take(&mut self.connections[sender.0].has_turn);
-        let connection = &mut self.connections[recipient.0];
-        if has_turn || connection.queue.len() < MAX_UNREAD_BYTES {
+        let has_turn = std::mem::take(&mut self.open[sender.0].has_turn);
+        let connection = &mut self.open[recipient.0];
+        if has_turn || connection.output.queued_bytes() < MAX_UNREAD_BYTES {
             return Room::Free;
         }
-        let stalls_at = connection.progress_at + STALL_MS;
+        let stalls_at = connection.stalls_at();
         if now.steady >= stalls_at {
             return Room::Stalled;
         }
         connection.waiters.push(sender);
-        self.connections[sender.0].waits_for = Some(recipient);
+        self.open[sender.0].waits_for = Some(recipient);
         Room::Soon(Flow::Wait(Some(stalls_at)))
     }
 
-    /// Why a connection's next frame cannot be looked at yet.
+    /// The wait, if a connection's next frame cannot be looked at yet.
     pub fn held_back(&mut self, id: ConnectionId, now: Now) -> Option<Flow> {
-        let connection = &self.connections[id.0];
-        if connection.unread.answers >= MAX_ANSWER_BYTES {
+        let connection = &self.open[id.0];
+        if connection.output.unread().answers >= MAX_ANSWER_BYTES {
             return Some(Flow::Wait(None));
         }
-        let stalls_at = self.connections[connection.waits_for?.0].progress_at + STALL_MS;
+        let stalls_at = self.open[connection.waits_for?.0].stalls_at();
         if now.steady < stalls_at {
             return Some(Flow::Wait(Some(stalls_at)));
         }
@@ -213,16 +261,20 @@ impl Connections {
     }
 
     /// Takes note of what became of a connection's frame.
-    pub fn note(&mut self, id: ConnectionId, flow: Flow, now: Now) {
-        let since = &mut self.connections[id.0].waiting_since;
-        *since = matches!(flow, Flow::Wait(_)).then(|| since.unwrap_or(now.steady));
+    pub fn note_flow(&mut self, id: ConnectionId, flow: Flow, now: Now) {
+        let since = &mut self.open[id.0].waiting_since;
+        if let Flow::Wait(_) = flow {
+            since.get_or_insert(now.steady);
+        } else {
+            *since = None;
+        }
     }
 
     pub fn waiting_since(&self, id: ConnectionId) -> Option<Millis> {
-        self.connections[id.0].waiting_since
+        self.open[id.0].waiting_since
     }
 
-    /// Has a connection wait until the next `unpark`, or until this time.
+    /// Has a connection's frame wait until the next [`Self::unpark`], or until this time.
     pub fn park(&mut self, id: ConnectionId, until: Option<Millis>) -> Flow {
         if !self.parked.contains(&id) {
             self.parked.push(id);
@@ -230,7 +282,7 @@ impl Connections {
         Flow::Wait(until)
     }
 
-    /// Something has changed for the connections that are parked.
+    /// Has all parked frames tried again.
     pub fn unpark(&mut self) {
         for id in std::mem::take(&mut self.parked) {
             self.set_ready(id);
@@ -238,24 +290,25 @@ impl Connections {
     }
 
     /// Ends the wait of all who wait for room on this connection.
-    pub fn wake_waiters(&mut self, id: ConnectionId, has_room: bool) {
-        for waiter in std::mem::take(&mut self.connections[id.0].waiters) {
-            let connection = &mut self.connections[waiter.0];
-            (connection.waits_for, connection.has_turn) = (None, has_room);
+    pub fn wake_waiters(&mut self, id: ConnectionId) {
+        for waiter in std::mem::take(&mut self.open[id.0].waiters) {
+            self.open[waiter.0].waits_for = None;
             self.set_ready(waiter);
         }
     }
 
     fn stop_waiting(&mut self, id: ConnectionId) {
-        if let Some(recipient) = self.connections[id.0].waits_for.take() {
-            self.connections[recipient.0]
+        if let Some(recipient) = self.open[id.0].waits_for.take() {
+            self.open[recipient.0]
                 .waiters
                 .retain(|&waiter| waiter != id);
         }
     }
 
     fn set_ready(&mut self, id: ConnectionId) {
-        if !std::mem::replace(&mut self.connections[id.0].is_ready, true) {
+        let connection = &mut self.open[id.0];
+        if !connection.is_ready {
+            connection.is_ready = true;
             self.ready.push_back(id);
         }
     }

@@ -1,7 +1,6 @@
-//! The lines of the journal. Only the fields that are named here are written, so no token or capability is.
+//! The lines of the history. Only the fields that are named here are written, so no token or capability is.
 
-use super::Broker;
-use super::session::Session;
+use super::settings::Settings;
 use crate::address::target::Address;
 use crate::error::Error;
 use crate::time::Now;
@@ -19,98 +18,123 @@ const MAX_ATTACHMENTS: usize = 32;
 pub struct History {
     /// Whole lines of JSON.
     pub lines: Vec<u8>,
-    /// Set when a session leaves: a script may read the journal as its next step.
+    /// Set when a session leaves: a script may read the history as its next step.
     pub is_urgent: bool,
 }
 
-/// A session as the journal names it.
-pub fn party(Address { id, name }: &Address) -> Json {
-    Json::of(object(|party| {
-        party.add("id", abridged(id, MAX_NAME_BYTES));
-        party.add(
-            "name",
-            name.as_ref().map(|name| abridged(name, MAX_NAME_BYTES)),
-        );
-    }))
+/// How the history names a session. It is written once, not for each line.
+pub struct Labels {
+    /// The value of `to`.
+    party: Json,
+    /// The fields `group` and `from`.
+    origin: Json,
 }
 
-/// The fields that say in which group, and from whom.
-pub fn origin(address: &Address, group: &Text<'_>) -> Json {
-    Json::of(object(|line| {
-        _ = line
-            .add("group", abridged(group, MAX_NAME_BYTES))
-            .add("from", party(address))
-    }))
+impl Labels {
+    pub fn new(address: &Address, group: &Text<'_>) -> Self {
+        let party = Json::of(object(|party| {
+            party.add("id", abridged(&address.id, MAX_NAME_BYTES));
+            if let Some(name) = &address.name {
+                party.add("name", abridged(name, MAX_NAME_BYTES));
+            }
+        }));
+        let origin = Json::of(object(|line| {
+            line.add("group", abridged(group, MAX_NAME_BYTES))
+                .add("from", &party);
+        }));
+        Self { party, origin }
+    }
 }
 
-impl History {
-    fn add(
-        &mut self,
-        kind: &'static str,
-        origin: &Json,
-        now: Now,
-        fields: impl Fn(&mut Fields<'_>),
-    ) {
-        typed(kind, |line| fields(line.add("at", now.unix).extend(origin)))
-            .write_json(&mut self.lines);
-        self.lines.push(b'\n');
+/// Writes nothing if the history is off.
+pub struct Journal(Option<History>);
+
+impl Journal {
+    pub fn new(settings: &Settings) -> Self {
+        if settings.history_bytes == 0 {
+            return Self(None);
+        }
+        Self(Some(History::default()))
     }
 
-    pub(super) fn message(
-        &mut self,
-        origin: &Json,
-        to: &Json,
-        message: &Message<'_>,
-        is_held: bool,
-        now: Now,
-    ) {
-        self.add("message", origin, now, |line| {
-            write_message(
-                line.add("to", to).add("held", is_held.then_some(true)),
-                message,
-            );
+    pub fn pending(&mut self) -> Option<&mut History> {
+        self.0.as_mut()
+    }
+
+    pub fn message(&mut self, from: &Labels, to: &Labels, message: &Message<'_>, now: Now) {
+        self.add("message", from, now, |line| {
+            write_message(line.add("to", &to.party), message)
         });
     }
 
-    pub(super) fn refusal(
+    pub fn held_message(&mut self, from: &Labels, to: &Labels, message: &Message<'_>, now: Now) {
+        self.add("message", from, now, |line| {
+            write_message(line.add("to", &to.party).add("held", true), message);
+        });
+    }
+
+    /// `target` and `message` are `None` if they were not valid.
+    pub fn refusal(
         &mut self,
-        by: &Session,
-        to: Option<Str<'_>>,
+        from: &Labels,
+        target: Option<Str<'_>>,
         message: Option<&Message<'_>>,
         why: &Error,
         now: Now,
     ) {
-        self.add("refusal", &by.origin, now, |line| {
-            line.add(
-                "to",
-                object(|party| _ = party.add("name", to.map(|to| to.abridged(MAX_NAME_BYTES)))),
-            );
-            line.add("code", why.code.name())
-                .add("reason", abridged(&why.message, MAX_TEXT_BYTES));
-            message.inspect(|message| write_message(line, message));
+        let to = object(|party| {
+            party.add("name", target.map(|target| target.abridged(MAX_NAME_BYTES)));
+        });
+        self.add("refusal", from, now, |line| {
+            line.add("to", &to).add("code", why.code.name());
+            line.add("reason", abridged(&why.message, MAX_TEXT_BYTES));
+            if let Some(message) = message {
+                write_message(line, message);
+            }
         });
     }
 
-    /// `kind` is `joined` or `left`.
-    pub(super) fn movement(&mut self, kind: &'static str, session: &Session, now: Now) {
-        if !session.is_hidden {
-            self.add(kind, &session.origin, now, |line| {
-                _ = line.add("cwd", abridged(&session.cwd, MAX_TEXT_BYTES))
-            });
+    pub fn joined(&mut self, session: &Labels, cwd: &Text<'_>, now: Now) {
+        self.movement("joined", session, cwd, now);
+    }
+
+    pub fn left(&mut self, session: &Labels, cwd: &Text<'_>, now: Now) {
+        self.movement("left", session, cwd, now);
+    }
+
+    pub fn mark_urgent(&mut self) {
+        if let Some(history) = &mut self.0 {
+            history.is_urgent = true;
         }
     }
-}
 
-impl Broker {
-    /// The journal's new lines, unless history is off.
-    pub fn history(&mut self) -> Option<&mut History> {
-        self.history.as_mut()
+    fn movement(&mut self, kind: &'static str, session: &Labels, cwd: &Text<'_>, now: Now) {
+        self.add(kind, session, now, |line| {
+            line.add("cwd", abridged(cwd, MAX_TEXT_BYTES));
+        });
+    }
+
+    fn add(
+        &mut self,
+        kind: &'static str,
+        from: &Labels,
+        now: Now,
+        fields: impl Fn(&mut Fields<'_>),
+    ) {
+        let Some(history) = &mut self.0 else { return };
+        let line = typed(kind, |line| {
+            fields(line.add("at", now.unix).extend(&from.origin))
+        });
+        line.write_json(&mut history.lines);
+        history.lines.push(b'\n');
     }
 }
 
 fn write_message(line: &mut Fields<'_>, Message { id, body, .. }: &Message<'_>) {
-    line.add("id", id.abridged(MAX_NAME_BYTES))
-        .add("expectsReply", body.is_ask().then_some(true));
+    line.add("id", id.abridged(MAX_NAME_BYTES));
+    if body.is_ask() {
+        line.add("expectsReply", true);
+    }
     line.add(
         "replyTo",
         body.reply_to.map(|id| id.abridged(MAX_NAME_BYTES)),
@@ -121,27 +145,26 @@ fn write_message(line: &mut Fields<'_>, Message { id, body, .. }: &Message<'_>) 
             .map(|reason| reason.abridged(MAX_TEXT_BYTES)),
     );
     let text = body.content.text.head(MAX_TEXT_BYTES);
-    line.add("text", text)
-        .add("cut", text.is_cut().then_some(true));
-    let describe = |Attachment { name, content, .. }: &Attachment<'_>| {
-        let bytes = content.utf8_len() as u64;
-        Json::of(object(|file| {
-            _ = file
-                .add("name", name.abridged(MAX_NAME_BYTES))
-                .add("bytes", bytes)
-        }))
-    };
-    let attachments: Vec<_> = body
-        .content
-        .attachments
-        .iter()
-        .take(MAX_ATTACHMENTS)
-        .map(describe)
-        .collect();
-    line.add(
-        "attachments",
-        (!attachments.is_empty()).then_some(&attachments[..]),
-    );
+    line.add("text", text);
+    if text.is_cut() {
+        line.add("cut", true);
+    }
+    let attachments = &body.content.attachments;
+    if !attachments.is_empty() {
+        let described: Vec<_> = attachments
+            .iter()
+            .take(MAX_ATTACHMENTS)
+            .map(describe)
+            .collect();
+        line.add("attachments", &described[..]);
+    }
+}
+
+fn describe(attachment: &Attachment<'_>) -> Json {
+    Json::of(object(|file| {
+        file.add("name", attachment.name.abridged(MAX_NAME_BYTES));
+        file.add("bytes", attachment.content.utf8_len() as u64);
+    }))
 }
 
 fn abridged(text: &Text<'_>, bytes: usize) -> Json {

@@ -1,21 +1,45 @@
 //! The registered sessions, indexed so that a send by id or name costs the same however many there are.
 
+mod role;
+mod session;
+#[cfg(test)]
+mod tests;
+
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Index, IndexMut};
+use std::hash::Hash;
+use std::ops::Index;
 
 use foldhash::HashMap;
 use uuid::Uuid;
 
-use super::ConnectionId;
-use super::desk::DeskKey;
-use super::session::{Change, Session};
+pub use self::role::Role;
+pub use self::session::{Change, Session};
+use super::connections::{ByConnection, ConnectionId};
+use super::mailbox::{IdPrefix, Mailbox, MailboxId};
 use crate::address::target::{self, Address, Unresolved, name_key};
+use crate::error::{Code, Error};
 use crate::wire::Text;
+use crate::wire::json::Value;
+
+/// How a session has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Departure {
+    /// It has unregistered.
+    ForGood,
+    /// If its client is ours, it may resume.
+    ConnectionLost,
+}
 
 /// Orders sessions by registration.
 type Rank = u64;
 
+struct Entry {
+    rank: Rank,
+    session: Box<Session>,
+}
+
+/// The listed sessions of one group. It is never empty.
 #[derive(Default)]
 struct Group {
     members: BTreeMap<Rank, ConnectionId>,
@@ -24,31 +48,24 @@ struct Group {
 
 #[derive(Default)]
 pub struct Sessions {
-    sessions:
-        std::collections::HashMap<ConnectionId, (Rank, Box<Session>), foldhash::fast::FixedState>,
+    entries: ByConnection<Entry>,
+    last_rank: Rank,
     by_id: HashMap<Text<'static>, ConnectionId>,
     by_uuid: HashMap<Uuid, ConnectionId>,
-    /// Hidden sessions are in no group.
     groups: HashMap<Text<'static>, Group>,
-    hidden: BTreeSet<ConnectionId>,
-    gateways: HashMap<Text<'static>, ConnectionId>,
-    desks: HashMap<DeskKey, Vec<ConnectionId>>,
-    registrations: Rank,
+    unlisted: BTreeSet<ConnectionId>,
+    /// By group.
+    bridges: HashMap<Text<'static>, ConnectionId>,
+    consumers: HashMap<IdPrefix, Vec<ConnectionId>>,
 }
 
 impl Sessions {
     pub fn is_empty(&self) -> bool {
-        self.sessions.is_empty()
-    }
-
-    pub fn contains(&self, connection: ConnectionId) -> bool {
-        self.sessions.contains_key(&connection)
+        self.by_id.is_empty()
     }
 
     pub fn get(&self, connection: ConnectionId) -> Option<&Session> {
-        self.sessions
-            .get(&connection)
-            .map(|(_, session)| &**session)
+        Some(&self.entries.get(connection)?.session)
     }
 
     pub fn find(&self, id: &Text<'_>) -> Option<ConnectionId> {
@@ -59,110 +76,116 @@ impl Sessions {
         self.by_uuid.get(&uuid).copied()
     }
 
+    pub fn with_id(&self, id: &Text<'_>) -> Option<&Session> {
+        self.get(self.find(id)?)
+    }
+
     /// A session's address, or what can be told of it once it has gone.
     pub fn address_of(&self, uuid: Uuid) -> Cow<'_, Address> {
-        let live = self
-            .find_uuid(uuid)
-            .map(|connection| Cow::Borrowed(&self[connection].address));
-        live.unwrap_or_else(|| {
-            Cow::Owned(Address {
+        match self.find_uuid(uuid) {
+            Some(connection) => Cow::Borrowed(self[connection].address()),
+            None => Cow::Owned(Address {
                 id: uuid.to_string().into(),
                 name: None,
-            })
-        })
+            }),
+        }
     }
 
-    pub fn hidden(&self) -> impl Iterator<Item = ConnectionId> {
-        self.hidden.iter().copied()
-    }
-
-    pub fn gateway(&self, group: &Text<'_>) -> Option<ConnectionId> {
-        self.gateways.get(group.as_bytes()).copied()
-    }
-
-    pub fn at_desk(&self, desk: DeskKey) -> &[ConnectionId] {
-        self.desks.get(&desk).map_or(&[], Vec::as_slice)
+    pub fn all(&self) -> impl Iterator<Item = (ConnectionId, &Session)> {
+        self.entries
+            .iter()
+            .map(|(connection, entry)| (connection, &*entry.session))
     }
 
     /// All sessions, in order of registration.
     pub fn in_order(&self) -> Vec<ConnectionId> {
-        let ranked: BTreeMap<Rank, ConnectionId> = self
-            .sessions
-            .iter()
-            .map(|(&connection, &(rank, _))| (rank, connection))
-            .collect();
-        ranked.into_values().collect()
+        let mut all: Vec<_> = self.all().map(|(connection, _)| connection).collect();
+        all.sort_by_key(|&connection| self.entry(connection).rank);
+        all
     }
 
-    /// A group's sessions, in order of registration.
+    /// A group's listed sessions, in order of registration.
     pub fn members(
         &self,
         group: &Text<'_>,
     ) -> impl ExactSizeIterator<Item = ConnectionId> + Clone + use<'_> {
-        self.groups
+        let members = self
+            .groups
             .get(group.as_bytes())
-            .map(|group| group.members.values())
-            .unwrap_or_default()
-            .copied()
+            .map(|group| group.members.values());
+        members.unwrap_or_default().copied()
     }
 
-    /// The sessions of a group that have this name.
-    pub fn named(&self, group: &Text<'_>, name: &Text<'_>) -> &[ConnectionId] {
-        self.groups
-            .get(group.as_bytes())
-            .and_then(|group| group.by_name.get(&name_key(name)))
-            .map_or(&[], Vec::as_slice)
+    pub fn unlisted(&self) -> impl Iterator<Item = ConnectionId> {
+        self.unlisted.iter().copied()
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (ConnectionId, &Session)> {
-        self.sessions
-            .iter()
-            .map(|(&connection, (_, session))| (connection, &**session))
+    pub fn bridge(&self, group: &Text<'_>) -> Option<ConnectionId> {
+        self.bridges.get(group.as_bytes()).copied()
     }
 
-    pub fn all_mut(&mut self) -> impl Iterator<Item = (ConnectionId, &mut Session)> {
-        self.sessions
-            .iter_mut()
-            .map(|(&connection, (_, session))| (connection, &mut **session))
-    }
-
-    pub fn insert(&mut self, connection: ConnectionId, session: Session) {
-        self.registrations += 1;
-        self.by_id.insert(session.address.id.clone(), connection);
-        self.by_uuid.insert(session.uuid, connection);
-        self.hidden.extend(session.is_hidden.then_some(connection));
-        if let Some(desk) = session.desk_key() {
-            self.desks.entry(desk).or_default().push(connection);
+    /// The consumers of a named mailbox. Other mailboxes have none.
+    pub fn consumers(&self, mailbox: &Mailbox) -> &[ConnectionId] {
+        match mailbox.prefix() {
+            Some(prefix) => self.consumers_by_prefix(prefix),
+            None => &[],
         }
-        self.sessions
-            .insert(connection, (self.registrations, Box::new(session)));
-        self.index(connection);
     }
 
-    pub fn remove(&mut self, connection: ConnectionId) -> Option<Box<Session>> {
-        self.unindex(connection);
-        let (_, session) = self.sessions.remove(&connection)?;
-        self.by_id.remove(&session.address.id);
-        self.by_uuid.remove(&session.uuid);
-        self.hidden.remove(&connection);
-        if let Some(desk) = session.desk_key()
-            && let Some(mut colleagues) = self.desks.remove(&desk)
-        {
-            colleagues.retain(|&colleague| colleague != connection);
-            self.desks
-                .extend((!colleagues.is_empty()).then_some((desk, colleagues)));
-        }
-        Some(session)
+    pub fn listed_consumer(&self, mailbox: &Mailbox) -> Option<ConnectionId> {
+        self.listed_consumer_by_prefix(mailbox.prefix()?)
     }
 
-    pub fn apply(&mut self, connection: ConnectionId, change: Change) {
-        let moves = !self[connection].keeps_address(&change);
-        if moves {
-            self.unindex(connection);
+    pub fn listed_consumer_by_prefix(&self, prefix: IdPrefix) -> Option<ConnectionId> {
+        let mut consumers = self.consumers_by_prefix(prefix).iter().copied();
+        consumers.find(|&consumer| self[consumer].is_listed())
+    }
+
+    /// The live session to which an agent's mail goes. Of several, it is the last to have taken the name.
+    pub fn agent_of(&self, mailbox: &Mailbox) -> Option<ConnectionId> {
+        let MailboxId::Agent { group, name, cwd } = mailbox.id() else {
+            return None;
+        };
+        self.named(group, name).iter().copied().rfind(|&namesake| {
+            let session = &self[namesake];
+            session.cwd() == cwd && session.role().named_mailbox().is_none()
+        })
+    }
+
+    /// The session in whose name a reply of this one goes out: an asker takes it only from the session that it asked.
+    pub fn replier_for(&self, sender: ConnectionId) -> ConnectionId {
+        let Some(mailbox) = self[sender].role().named_mailbox() else {
+            return sender;
+        };
+        self.listed_consumer(mailbox).unwrap_or(sender)
+    }
+
+    /// The session that has the id, the mailbox or the group's bridge that a newcomer wants, with the refusal.
+    pub fn rival_of(&self, newcomer: &Session) -> Option<(ConnectionId, Error)> {
+        let id = newcomer.id();
+        if let Some(rival) = self.find(id) {
+            let problem = format!("Session ID {id} is in use by a connected session");
+            return Some((rival, Code::IdInUse.error(problem)));
         }
-        self[connection].apply(change);
-        if moves {
-            self.index(connection);
+        match newcomer.role() {
+            Role::Consumer {
+                mailbox,
+                is_listed: true,
+            } => {
+                let rival = self.listed_consumer(mailbox)?;
+                let problem = format!(
+                    "is already listening, from {}. Choose another name",
+                    self[rival].cwd()
+                );
+                Some((rival, newcomer.address().error(Code::IdInUse, &problem)))
+            }
+            Role::Bridge => {
+                let group = newcomer.group();
+                let problem =
+                    Text::concat(&[&"Another link is running for the group \"", group, &"\""]);
+                Some((self.bridge(group)?, Code::IdInUse.error(problem)))
+            }
+            _ => None,
         }
     }
 
@@ -185,32 +208,102 @@ impl Sessions {
         };
         if !guests.is_empty() {
             candidates.extend(guests.iter().filter(|&&guest| self[guest].group() != group));
-            candidates.sort_by_key(|connection| self.sessions[connection].0);
+            candidates.sort_by_key(|&candidate| self.entry(candidate).rank);
         }
-        target::resolve(
-            candidates
-                .iter()
-                .map(|&connection| (connection, &self[connection].address)),
-            target,
-            id_prefixes,
-        )
+        let addressed = candidates
+            .iter()
+            .map(|&candidate| (candidate, self[candidate].address()));
+        target::resolve(addressed, target, id_prefixes)
     }
 
-    fn index(&mut self, connection: ConnectionId) {
-        let Some((rank, session)) = self.sessions.get(&connection) else {
+    /// Adds a session that has no rival.
+    pub fn insert(&mut self, connection: ConnectionId, session: Session) {
+        self.by_id.insert(session.id().clone(), connection);
+        self.by_uuid.insert(session.uuid(), connection);
+        if !session.is_listed() {
+            self.unlisted.insert(connection);
+        }
+        if let Some(prefix) = consumer_prefix(&session) {
+            self.consumers.entry(prefix).or_default().push(connection);
+        }
+        self.last_rank += 1;
+        let entry = Entry {
+            rank: self.last_rank,
+            session: Box::new(session),
+        };
+        self.entries.insert(connection, entry);
+        self.add_to_group(connection);
+    }
+
+    pub fn remove(&mut self, connection: ConnectionId) -> Option<Box<Session>> {
+        self.remove_from_group(connection);
+        let session = self.entries.remove(connection)?.session;
+        self.by_id.remove(session.id());
+        self.by_uuid.remove(&session.uuid());
+        self.unlisted.remove(&connection);
+        if let Some(prefix) = consumer_prefix(&session) {
+            remove_from_list(&mut self.consumers, &prefix, connection);
+        }
+        Some(session)
+    }
+
+    /// The only way to change a registered session's name or group, so the indexes stay right.
+    pub fn apply(&mut self, connection: ConnectionId, change: Change) {
+        if !self[connection].is_moved_by(&change) {
+            return self.session_mut(connection).apply(change);
+        }
+        self.remove_from_group(connection);
+        self.session_mut(connection).apply(change);
+        self.add_to_group(connection);
+    }
+
+    pub fn set_pi_fields(&mut self, connection: ConnectionId, values: [Value<'_>; 4]) {
+        self.session_mut(connection).set_pi_fields(values);
+    }
+
+    fn entry(&self, connection: ConnectionId) -> &Entry {
+        self.entries
+            .get(connection)
+            .expect("the connection has a session")
+    }
+
+    fn session_mut(&mut self, connection: ConnectionId) -> &mut Session {
+        &mut self
+            .entries
+            .get_mut(connection)
+            .expect("the connection has a session")
+            .session
+    }
+
+    fn named(&self, group: &Text<'_>, name: &Text<'_>) -> &[ConnectionId] {
+        let Some(group) = self.groups.get(group.as_bytes()) else {
+            return &[];
+        };
+        group
+            .by_name
+            .get(&name_key(name))
+            .map_or(&[], Vec::as_slice)
+    }
+
+    fn consumers_by_prefix(&self, prefix: IdPrefix) -> &[ConnectionId] {
+        self.consumers.get(&prefix).map_or(&[], Vec::as_slice)
+    }
+
+    fn add_to_group(&mut self, connection: ConnectionId) {
+        let Some(Entry { rank, session }) = self.entries.get(connection) else {
             return;
         };
-        if session.is_gateway {
-            self.gateways
+        if *session.role() == Role::Bridge {
+            self.bridges
                 .entry(session.group().clone())
                 .or_insert(connection);
         }
-        if session.is_hidden {
+        if !session.is_listed() {
             return;
         }
         let group = self.groups.entry(session.group().clone()).or_default();
         group.members.insert(*rank, connection);
-        if let Some(name) = &session.address.name {
+        if let Some(name) = &session.address().name {
             group
                 .by_name
                 .entry(name_key(name))
@@ -219,28 +312,23 @@ impl Sessions {
         }
     }
 
-    fn unindex(&mut self, connection: ConnectionId) {
-        let Some((rank, session)) = self.sessions.get(&connection) else {
+    fn remove_from_group(&mut self, connection: ConnectionId) {
+        let Some(Entry { rank, session }) = self.entries.get(connection) else {
             return;
         };
-        if self.gateways.get(session.group()) == Some(&connection) {
-            self.gateways.remove(session.group());
+        if self.bridges.get(session.group()) == Some(&connection) {
+            self.bridges.remove(session.group());
         }
-        if session.is_hidden {
+        if !session.is_listed() {
             return;
         }
         let group = self
             .groups
             .get_mut(session.group())
-            .expect("a session's group is indexed");
+            .expect("a listed session is in its group");
         group.members.remove(rank);
-        if let Some(key) = session.address.name.as_ref().map(name_key)
-            && let Some(namesakes) = group.by_name.get_mut(&key)
-        {
-            namesakes.retain(|&namesake| namesake != connection);
-            if namesakes.is_empty() {
-                group.by_name.remove(&key);
-            }
+        if let Some(name) = &session.address().name {
+            remove_from_list(&mut group.by_name, &name_key(name), connection);
         }
         if group.members.is_empty() {
             self.groups.remove(session.group());
@@ -252,17 +340,25 @@ impl Index<ConnectionId> for Sessions {
     type Output = Session;
 
     fn index(&self, connection: ConnectionId) -> &Session {
-        self.get(connection).expect("the link has a session")
+        &self.entry(connection).session
     }
 }
 
-/// A session's name and group change only through [`Sessions::apply`], which keeps the indexes right.
-impl IndexMut<ConnectionId> for Sessions {
-    fn index_mut(&mut self, connection: ConnectionId) -> &mut Session {
-        &mut self
-            .sessions
-            .get_mut(&connection)
-            .expect("the link has a session")
-            .1
+fn consumer_prefix(session: &Session) -> Option<IdPrefix> {
+    session.role().named_mailbox()?.prefix()
+}
+
+/// A list that becomes empty is removed.
+fn remove_from_list<K: Hash + Eq>(
+    lists: &mut HashMap<K, Vec<ConnectionId>>,
+    key: &K,
+    connection: ConnectionId,
+) {
+    let Some(list) = lists.get_mut(key) else {
+        return;
+    };
+    list.retain(|&other| other != connection);
+    if list.is_empty() {
+        lists.remove(key);
     }
 }

@@ -2,20 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CallId, Client, Event};
+use super::event::CallId;
 use crate::address::presence::Patience;
 use crate::address::target::{self, Address};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
-use crate::wire::native::{OpenAsk, Wait};
+use crate::wire::frames::{OpenAsk, Wait};
 use crate::wire::record::Session;
-use crate::wire::write::typed;
 
 struct Ask {
     /// The call that the reply settles. Without one, the reply is an ordinary message.
     call: Option<CallId>,
-    /// As it was written.
+    /// As the caller wrote it.
     target: Text<'static>,
     /// Known once the ask is delivered.
     asked: Option<Address>,
@@ -32,6 +31,13 @@ impl Ask {
     }
 }
 
+/// An ask that has ended here without its reply.
+pub struct Ended {
+    pub id: Text<'static>,
+    pub call: Option<CallId>,
+    pub why: Error,
+}
+
 #[derive(Default)]
 pub struct Asks {
     open: BTreeMap<Text<'static>, Ask>,
@@ -45,25 +51,30 @@ impl Asks {
         &mut self,
         id: &Text<'_>,
         call: Option<CallId>,
-        target: Text<'_>,
+        target: &Text<'_>,
         wait: Wait,
         now: Now,
     ) {
-        if !self.open.contains_key(id.as_bytes()) {
-            let expires = now.steady.saturating_add(wait.ms);
-            self.open.insert(
-                id.owned(),
-                Ask {
-                    call,
-                    target: target.owned(),
-                    asked: None,
-                    wait,
-                    expires,
-                },
-            );
-            self.by_call.extend(call.map(|call| (call, id.owned())));
-            self.deadlines.insert((expires, id.owned()));
+        if self.is_open(id) {
+            return;
         }
+        let expires = now.steady.saturating_add(wait.ms);
+        let ask = Ask {
+            call,
+            target: target.owned(),
+            asked: None,
+            wait,
+            expires,
+        };
+        self.open.insert(id.owned(), ask);
+        self.deadlines.insert((expires, id.owned()));
+        if let Some(call) = call {
+            self.by_call.insert(call, id.owned());
+        }
+    }
+
+    pub fn is_open(&self, id: &Text<'_>) -> bool {
+        self.open.contains_key(id.as_bytes())
     }
 
     /// How the ask with this id waits from now on, if it is still open.
@@ -80,38 +91,38 @@ impl Asks {
     /// Works out from a listing whom an old broker will give the ask to.
     pub fn find_asked(&mut self, id: &Text<'_>, target: &Text<'_>, sessions: &[Session<'_>]) {
         let addresses: Vec<Address> = sessions.iter().map(Address::of).collect();
-        if let Ok(asked) = target::resolve(
-            addresses.iter().map(|address| (address, address)),
-            target,
-            true,
-        ) {
+        let candidates = addresses.iter().map(|address| (address, address));
+        if let Ok(asked) = target::resolve(candidates, target, true) {
             self.delivered(id, || asked.clone());
         }
     }
 
-    /// A send with this id has failed. Returns whether that ends an ask.
+    /// A send with this id has failed. Returns whether that ends an ask: a failed retry of a delivered one does not,
+    /// unless a call waits for it.
     pub fn undelivered(&mut self, id: &Text<'_>) -> bool {
-        let is_ended = self
-            .open
-            .get(id.as_bytes())
-            .is_some_and(|ask| ask.call.is_some() || ask.asked.is_none());
-        is_ended && self.remove(id).is_some()
+        match self.open.get(id.as_bytes()) {
+            Some(ask) if ask.call.is_some() || ask.asked.is_none() => {
+                self.remove(id);
+                true
+            }
+            _ => false,
+        }
     }
 
     /// Closes the ask that a message replies to, and returns the call that waits for it.
     pub fn answered(&mut self, id: &Text<'_>, from: &Text<'_>) -> Option<CallId> {
-        self.open
-            .get(id.as_bytes())
-            .filter(|ask| ask.asked.as_ref().is_none_or(|asked| asked.id == *from))?;
+        if let Some(asked) = &self.open.get(id.as_bytes())?.asked
+            && asked.id != *from
+        {
+            return None;
+        }
         self.remove(id)?.call
     }
 
-    /// A reply waits at the session's desk. Another process may be the one to take it.
+    /// A reply waits in the session's named mailbox. Another process may be the one to fetch it.
     pub fn answered_by_mail(&mut self, id: &Text<'_>) {
-        if self
-            .open
-            .get(id.as_bytes())
-            .is_some_and(|ask| ask.call.is_none())
+        if let Some(ask) = self.open.get(id.as_bytes())
+            && ask.call.is_none()
         {
             self.remove(id);
         }
@@ -121,11 +132,18 @@ impl Asks {
     pub fn lose_patience(&mut self, patience: Patience) {
         match patience {
             Patience::Waiting => {}
-            Patience::Doubtful => self
-                .open
-                .values_mut()
-                .for_each(|ask| ask.wait.blocking &= !ask.wait.by_status),
-            Patience::Over => drop(self.remove_where(|ask| ask.wait.by_status)),
+            Patience::Doubtful => {
+                for ask in self.open.values_mut() {
+                    if ask.wait.by_status {
+                        ask.wait.blocking = false;
+                    }
+                }
+            }
+            Patience::Over => {
+                for id in self.ids_where(|ask| ask.wait.by_status) {
+                    self.remove(&id);
+                }
+            }
         }
     }
 
@@ -143,8 +161,52 @@ impl Asks {
         self.open.iter().filter_map(restore).collect()
     }
 
+    pub fn cancel(&mut self, call: CallId) -> Option<Ended> {
+        let id = self.by_call.get(&call)?.clone();
+        let ask = self.remove(&id)?;
+        Some(Ended {
+            id,
+            call: ask.call,
+            why: Code::Aborted.error("The ask was cancelled"),
+        })
+    }
+
+    /// Ends the asks to a session that has left.
+    pub fn end_all_to(&mut self, session_id: &Text<'_>) -> Vec<Ended> {
+        let is_to_it = |ask: &Ask| ask.asked.as_ref().is_some_and(|it| it.id == *session_id);
+        let mut ended = Vec::new();
+        for id in self.ids_where(is_to_it) {
+            if let Some(ask) = self.remove(&id)
+                && let Some(asked) = ask.asked
+            {
+                ended.push(Ended {
+                    id,
+                    call: ask.call,
+                    why: asked.left_unanswered(),
+                });
+            }
+        }
+        ended
+    }
+
     pub fn next_deadline(&self) -> Option<Millis> {
         self.deadlines.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub fn pop_expired(&mut self, now: Now) -> Option<Ended> {
+        let (deadline, id) = self.deadlines.first()?;
+        if *deadline > now.steady {
+            return None;
+        }
+        let id = id.clone();
+        let ask = self.remove(&id)?;
+        let limit = format!("\" within {} s", ask.wait.ms as f64 / 1000.0);
+        let why = Code::Timeout.error(Text::concat(&[&"No reply from \"", &ask.target, &limit]));
+        Some(Ended {
+            id,
+            call: ask.call,
+            why,
+        })
     }
 
     /// Gives up every ask, and returns the calls that waited.
@@ -154,71 +216,15 @@ impl Asks {
 
     fn remove(&mut self, id: &Text<'_>) -> Option<Ask> {
         let (id, ask) = self.open.remove_entry(id.as_bytes())?;
-        ask.call.map(|call| self.by_call.remove(&call));
+        if let Some(call) = ask.call {
+            self.by_call.remove(&call);
+        }
         self.deadlines.remove(&(ask.expires, id));
         Some(ask)
     }
 
-    fn remove_where(&mut self, test: impl Fn(&Ask) -> bool) -> Vec<Ask> {
-        let ids: Vec<_> = self
-            .open
-            .iter()
-            .filter(|(_, ask)| test(ask))
-            .map(|(id, _)| id.clone())
-            .collect();
-        ids.iter().filter_map(|id| self.remove(id)).collect()
-    }
-}
-
-impl Client {
-    /// Whether the ask with this message id has neither had its reply nor ended.
-    pub fn is_asking(&self, id: &str) -> bool {
-        self.asks.open.contains_key(id.as_bytes())
-    }
-
-    /// Stops waiting for the reply to an ask. If it still comes, it is an ordinary message.
-    pub fn cancel_ask(&mut self, call: CallId) {
-        if let Some(id) = self.asks.by_call.get(&call).cloned() {
-            self.withdraw(&id, |_| Code::Aborted.error("The ask was cancelled"));
-        }
-    }
-
-    pub(super) fn expire_asks(&mut self, now: Now) {
-        while let Some((_, id)) = self
-            .asks
-            .deadlines
-            .first()
-            .filter(|(deadline, _)| *deadline <= now.steady)
-            .cloned()
-        {
-            self.withdraw(&id, |ask| {
-                let limit = format!("\" within {} s", ask.wait.ms as f64 / 1000.0);
-                Code::Timeout.error(Text::concat(&[&"No reply from \"", &ask.target, &limit]))
-            });
-        }
-    }
-
-    /// An old broker does not end the asks to a session that leaves.
-    pub(super) fn end_asks_to(&mut self, session_id: &Text<'_>) {
-        for ask in self.asks.remove_where(|ask| {
-            ask.asked
-                .as_ref()
-                .is_some_and(|asked| asked.id == *session_id)
-        }) {
-            let failure = ask
-                .call
-                .zip(ask.asked)
-                .map(|(call, asked)| Event::Settled(call, Err(asked.left_unanswered())));
-            self.events.extend(failure);
-        }
-    }
-
-    fn withdraw(&mut self, id: &Text<'_>, why: impl FnOnce(&Ask) -> Error) {
-        let Some(ask) = self.asks.remove(id) else {
-            return;
-        };
-        self.events
-            .extend(ask.call.map(|call| Event::Settled(call, Err(why(&ask)))));
-        self.tell_broker(typed("cancel_ask", |frame| _ = frame.add("messageId", id)));
+    fn ids_where(&self, test: impl Fn(&Ask) -> bool) -> Vec<Text<'static>> {
+        let found = self.open.iter().filter(|(_, ask)| test(ask));
+        found.map(|(id, _)| id.clone()).collect()
     }
 }

@@ -1,20 +1,22 @@
 //! What a client reports. Results and events share one queue, so their order is the order of the frames.
 
-use super::CallId;
 use crate::error::{Code, Error};
 use crate::wire::Text;
-use crate::wire::json::Value;
-use crate::wire::native::Unread;
+use crate::wire::frames::{self, About, Unread};
+use crate::wire::json;
 use crate::wire::write::{Json, ToJson, object};
+
+/// Names a call. Its digits are the frame's `requestId` or `attemptId`, and a message's number.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId(pub u64);
 
 /// Something that happened to a session. Records are the JSON text that the broker sent.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the other fields are the protocol's")]
 pub enum Event {
     /// The session is registered.
     Connected {
-        /// Its id.
         session_id: Text<'static>,
-        /// Its supervisor's id, if it claimed one.
         supervisor_session_id: Option<Text<'static>>,
         /// Present if the broker is ours.
         broker: Option<BrokerInfo>,
@@ -25,28 +27,26 @@ pub enum Event {
     Settled(CallId, Result<Answer, Error>),
     /// A message has arrived.
     Message {
-        /// The sender's session.
         from: Json,
-        /// The message.
         message: Json,
         /// Whether it came over the supervisor channel.
         from_child: bool,
-        /// Present if it was held for this session. It stays held until this is passed to `Client::collect`.
+        /// Present if it was held for this session. It stays held until this is passed to `Client::ack_mail`.
         mail: Option<Text<'static>>,
     },
-    /// The mail that waits at the session's desk has changed.
+    /// The mail that waits in the session's named mailbox has changed.
     Mail(Unread),
-    /// For a gateway: a `relay` frame.
+    /// For a bridge session: a message for another machine.
     Relay(Relay),
-    /// For a gateway: a local session has come, changed or gone.
-    Changed,
+    /// For a bridge session: a local session has come, changed or gone.
+    GroupChanged,
     /// A session has entered the group.
     SessionJoined(Json),
     /// The session with this id has left the group.
     SessionLeft(Text<'static>),
     /// A session of the group has changed.
     PresenceUpdate(Json),
-    /// The link or the broker reported an error.
+    /// The connection or the broker reported an error.
     Error(Error),
     /// The session is over, or never began, for this reason. Always the last event.
     Closed(Error),
@@ -72,46 +72,43 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub(super) fn read(frame: Value<'_>) -> Option<Self> {
-        let [ticket, from, listed, to, known, message] =
-            frame.fields(["ticket", "from", "listed", "to", "known", "message"]);
-        Some(Self {
-            ticket: ticket.lossy(),
-            from: Json::of(from),
-            is_listed: listed.is_true(),
-            to: to.lossy()?,
-            is_known: known.is_true(),
-            is_ask: message.fields(["expectsReply"])[0].is_true(),
-            message: Json::of(message),
-        })
+    pub(super) fn of(frame: frames::Relay) -> Self {
+        let message = json::decode(frame.message.as_bytes());
+        let is_ask = json::fields(&message, ["expectsReply"]).is_ok_and(|[it]| it.is_true());
+        Self {
+            ticket: frame.ticket.as_ref().map(Text::to_string),
+            from: frame.from,
+            is_listed: frame.is_listed,
+            to: frame.to.to_string(),
+            is_known: frame.is_known,
+            is_ask,
+            message: frame.message,
+        }
     }
 }
 
 /// What our broker says about itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct BrokerInfo {
-    /// Its version.
+    /// The release that the broker is from.
     pub version: String,
     /// Why it cannot hold mail, if it cannot.
     pub mail_problem: Option<String>,
-    /// Whether it knows desks, hidden sessions and surveys.
+    /// Whether it knows named mailboxes, unlisted sessions and detailed lists.
     pub has_named_mailboxes: bool,
 }
 
 impl BrokerInfo {
-    pub(super) fn read(about: Value<'_>) -> Option<Self> {
-        let [version, mail_problem] = about
-            .fields(["version", "mailProblem"])
-            .map(|it| it.text().map(|it| it.to_string()));
-        Some(Self {
-            version: version?,
-            mail_problem,
-            has_named_mailboxes: about.fields(["desks"])[0].is_true(),
-        })
+    pub(super) fn of(about: &About<'_>) -> Self {
+        Self {
+            version: about.version.to_string(),
+            mail_problem: about.mail_problem.as_ref().map(Text::to_string),
+            has_named_mailboxes: about.has_named_mailboxes,
+        }
     }
 }
 
-/// The result of a call.
+/// The result of a call. As JSON, it is what the call's promise resolves to in JavaScript.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Answer {
     /// Of a send.
@@ -123,20 +120,20 @@ pub enum Answer {
         /// The reply, which may carry a `replyError`.
         message: Json,
     },
-    /// Of a `take`. The letters have come before it.
-    Taken,
+    /// Of a fetch. The messages have come before it.
+    Fetched,
     /// Of a listing.
     Sessions(Vec<Json>),
     /// Of an acknowledged presence update: the group now in force.
     Group(Text<'static>),
     /// Of a supervisor's request for a capability.
-    Authorization(Json),
+    Authorization(Authorization),
 }
 
 /// What became of a message.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SendResult {
-    /// The message's id.
+    /// The id that the caller gave the message, or else the client.
     pub id: Text<'static>,
     /// Why it was not delivered, if it was not.
     pub refusal: Option<Error>,
@@ -144,31 +141,56 @@ pub struct SendResult {
     pub lacks_receipt: bool,
 }
 
+/// What a child needs to claim its supervisor.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Authorization {
+    pub capability: Text<'static>,
+    pub supervisor_session_id: Text<'static>,
+    pub child_name: Text<'static>,
+}
+
 impl ToJson for Answer {
     fn write_json(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Sent(SendResult {
-                id,
-                refusal,
-                lacks_receipt,
-            }) => object(|result| {
-                result
-                    .add("id", id)
-                    .add("delivered", refusal.is_none())
-                    .add("confirmed", lacks_receipt.then_some(false));
-                if let Some(Error { code, message }) = refusal {
-                    result.add("queued", (*code == Code::Queued).then_some(true));
-                    result.add("reason", message).add("code", code.name());
-                }
-            })
-            .write_json(out),
+            Self::Sent(result) => result.write_json(out),
+            Self::Reply { message, .. } => message.write_json(out),
+            Self::Fetched => true.write_json(out),
             Self::Sessions(sessions) => sessions.write_json(out),
             Self::Group(group) => group.write_json(out),
-            Self::Taken => true.write_json(out),
-            Self::Reply {
-                message: record, ..
-            }
-            | Self::Authorization(record) => record.write_json(out),
+            Self::Authorization(authorization) => authorization.write_json(out),
         }
+    }
+}
+
+impl ToJson for SendResult {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        object(|result| {
+            result
+                .add("id", &self.id)
+                .add("delivered", self.refusal.is_none());
+            if self.lacks_receipt {
+                result.add("confirmed", false);
+            }
+            if let Some(Error { code, message }) = &self.refusal {
+                if *code == Code::Queued {
+                    result.add("queued", true);
+                }
+                result.add("reason", message).add("code", code.name());
+            }
+        })
+        .write_json(out);
+    }
+}
+
+impl ToJson for Authorization {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        object(|fields| {
+            fields
+                .add("capability", &self.capability)
+                .add("supervisorSessionId", &self.supervisor_session_id)
+                .add("childName", &self.child_name);
+        })
+        .write_json(out);
     }
 }

@@ -1,6 +1,45 @@
 //! What a session says about itself when it connects.
 
+use crate::error::{Code, Error};
 use crate::wire::Text;
+use crate::wire::frames::SessionInfo;
+use crate::wire::write::Json;
+
+/// Who a session is. The records go out as they were written, unknown fields included.
+#[derive(Debug, Clone)]
+pub struct Registration {
+    /// The session's record, without an id.
+    pub session: Json,
+    /// Stays the same when the session resumes.
+    pub role: Role,
+    /// A child's claim to a supervisor, which the broker judges.
+    pub supervisor: Option<Json>,
+    /// The secret that identifies the sender across reconnects and signs its capabilities.
+    pub owner_token: Option<Text<'static>>,
+    /// Goes into every message.
+    pub source: Option<Json>,
+}
+
+impl Registration {
+    /// That of a session with no supervisor, owner token or source.
+    pub fn new(session: &SessionInfo, role: Role) -> Self {
+        Self {
+            session: Json::of(session),
+            role,
+            supervisor: None,
+            owner_token: None,
+            source: None,
+        }
+    }
+
+    /// The error for one that a broker would hang up on.
+    pub fn invalid() -> Error {
+        Code::InvalidArgument.error(
+            "Invalid registration: cwd and model must be strings; pid, startedAt and lastActivity numbers; and name, \
+             status, group and the owner token strings if given",
+        )
+    }
+}
 
 /// What a session is to its broker. Only our broker knows any role but the first.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,4 +64,14 @@ pub enum Role {
         /// Whether the session is in listings and broadcasts.
         listed: bool,
     },
+}
+
+impl Role {
+    pub(super) fn is_listed(&self) -> bool {
+        match self {
+            Self::Agent => true,
+            Self::Consumer { listed, .. } | Self::Proxy { listed, .. } => *listed,
+            Self::Command | Self::Bridge => false,
+        }
+    }
 }

@@ -10,16 +10,14 @@ use crate::wire::Text;
 
 /// A message that could be answered.
 #[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "the other fields are the message's")]
 pub struct Context {
     /// Stands for the caller's own object.
     pub token: u32,
-    /// Who sent it.
     pub from: Address,
-    /// Its id.
     pub message_id: Text<'static>,
     /// Whether the sender waits for the answer.
     pub is_ask: bool,
-    /// When it arrived.
     pub received_at: f64,
 }
 

@@ -1,253 +1,151 @@
-//! Coming back after a lost link, and writing the log of calls out.
+//! Who a session is, as far as a broker that has never seen it needs to be told.
 
-use super::pending::Awaited;
-use super::{CallId, Client, Phase};
-use crate::address::presence::Presence;
-use crate::error::{Code, Error};
+use super::registration::{Registration, Role};
+use crate::address::presence::{Patience, Presence};
+use crate::error::Error;
 use crate::time::{Millis, Now, Recent};
 use crate::wire::Text;
-use crate::wire::json::{self, Str};
-use crate::wire::native::Extras;
-use crate::wire::reply::Stage;
+use crate::wire::frames::{
+    Grant, HelloRecord, OpenAsk, PresenceChange, RegisterFrame, ResumeRecord,
+};
+use crate::wire::json;
 use crate::wire::request::Request;
-use crate::wire::write::{Json, ToJson, object, typed};
+use crate::wire::write::Json;
 
-/// How long a session tries to get a broker back.
-const RESUME_TIMEOUT_MS: Millis = 5000;
-const INVALID_REGISTRATION: &str = "Invalid registration: cwd and model must be strings; pid, startedAt and \
-    lastActivity numbers; and name, status, group and the owner token strings if given";
-
-/// Who a session is, as far as a new broker needs to be told.
 pub struct ResumeState {
-    /// The first `register` frame, without `native`.
-    registration: Json,
-    /// The fields of `native` that never change.
-    hello: Json,
-    pub id: Option<Text<'static>>,
-    pub supervisor_id: Option<Text<'static>>,
-    pub has_owner_token: bool,
-    /// It stands for a session on another machine, whose own broker keeps its asks.
-    pub is_stand_in: bool,
-    /// The updates that have left the log, and the time of the last.
+    registration: Registration,
+    /// The secret from which the session's id derives.
+    key: Text<'static>,
+    id: Option<Text<'static>>,
+    supervisor_id: Option<Text<'static>>,
+    /// The sum of the updates that have left the outbox.
     presence: Presence,
+    /// When the last of them did.
     last_activity: Option<u64>,
-    /// The latest status, whether or not it has left the log.
-    pub status: Option<Text<'static>>,
+    /// The latest status, whether or not it has left the outbox.
+    status: Option<Text<'static>>,
     /// The child's name for each capability that the session was issued.
-    pub grants: Recent<Text<'static>, Text<'static>>,
-    /// The ids of its messages to its supervisor.
-    pub crossings: Recent<Text<'static>, ()>,
+    grants: Recent<Text<'static>, Text<'static>>,
+    /// The ids of the session's messages to its supervisor, which may reply from another group.
+    reply_permits: Recent<Text<'static>, ()>,
 }
 
 impl ResumeState {
-    pub fn new(registration: &str, key: Text<'static>) -> Result<Self, Error> {
-        let [session, supervisor, token, hidden, desk] = json::fields(
-            registration,
-            [
-                "session",
-                "supervisor",
-                "supervisorOwnerToken",
-                "hidden",
-                "desk",
-            ],
-        )?;
-        let [gateway, remote] = json::fields(registration, ["gateway", "remote"])?;
-        let registration = Json::of(typed("register", |frame| {
-            frame
-                .add("session", session)
-                .add("supervisor", supervisor)
-                .add("supervisorOwnerToken", token);
-        }));
-        let status = match Request::parse(&json::decode(registration.as_bytes())) {
-            Ok(Request::Register(register)) => {
-                register.check_limits()?;
-                register
-                    .session
-                    .status
-                    .map(Str::text)
-                    .as_ref()
-                    .map(Text::owned)
-            }
-            _ => return Err(Code::InvalidArgument.error(INVALID_REGISTRATION)),
+    /// Fails if a broker would hang up on the registration.
+    pub fn new(registration: Registration, key: Text<'static>) -> Result<Self, Error> {
+        let frame = Json::of(register_frame(&registration, None));
+        let frame = json::decode(frame.as_bytes());
+        let Ok(Request::Register(register)) = Request::parse(&frame) else {
+            return Err(Registration::invalid());
         };
+        register.check_limits()?;
         Ok(Self {
             registration,
-            hello: Json::of(object(|hello| {
-                hello
-                    .add("key", &key)
-                    .add("hidden", hidden)
-                    .add("desk", desk);
-                hello.add("gateway", gateway).add("remote", remote);
-            })),
+            key,
             id: None,
             supervisor_id: None,
-            has_owner_token: !token.is_absent(),
-            is_stand_in: !remote.is_absent(),
             presence: Presence::default(),
             last_activity: None,
-            status,
+            status: register.session.status.map(|status| status.text().owned()),
             grants: Recent::new(Millis::MAX),
-            crossings: Recent::default(),
+            reply_permits: Recent::default(),
         })
     }
 
-    pub fn apply(&mut self, update: Presence, now: Now) {
-        (self.presence, self.last_activity) = (update.over(&self.presence), Some(now.unix));
+    pub fn registration(&self) -> &Registration {
+        &self.registration
     }
 
-    pub fn register_frame(&self, resume: Option<Json>) -> impl ToJson {
-        let hello = object(move |hello| _ = hello.extend(&self.hello).add("resume", &resume));
-        object(move |frame| _ = frame.extend(&self.registration).add("native", &hello))
+    /// `None` until the session is first registered.
+    pub fn id(&self) -> Option<&Text<'static>> {
+        self.id.as_ref()
+    }
+
+    pub fn set_id(&mut self, id: &Text<'_>) {
+        self.id = Some(id.owned());
+    }
+
+    pub fn supervisor_id(&self) -> Option<&Text<'static>> {
+        self.supervisor_id.as_ref()
+    }
+
+    pub fn set_supervisor(&mut self, id: &Text<'_>) {
+        self.supervisor_id = Some(id.owned());
+    }
+
+    /// Returns what the change says about the session's earlier asks.
+    pub fn set_status(&mut self, status: &Text<'_>) -> Patience {
+        let old = self.status.replace(status.owned());
+        Patience::after(old.as_ref(), Some(status))
+    }
+
+    /// The presence that the calls in the outbox start from.
+    pub fn presence(&self) -> PresenceChange<'_> {
+        self.presence.change()
+    }
+
+    /// An update has left the outbox.
+    pub fn apply(&mut self, update: Presence, now: Now) {
+        self.presence = update.over(&self.presence);
+        self.last_activity = Some(now.unix);
+    }
+
+    pub fn add_grant(&mut self, capability: &Text<'_>, child_name: &Text<'_>, now: Now) {
+        self.grants
+            .insert(capability.owned(), child_name.owned(), now);
+    }
+
+    pub fn add_reply_permit(&mut self, message_id: &Text<'_>, now: Now) {
+        self.reply_permits.insert(message_id.owned(), (), now);
+    }
+
+    pub fn first_frame(&self) -> RegisterFrame<'_> {
+        register_frame(&self.registration, Some(self.hello(None)))
+    }
+
+    pub fn resume_frame(&self, asks: Vec<OpenAsk<'static>>, now: Now) -> RegisterFrame<'_> {
+        let grants = self.grants.iter(now).map(|(capability, child_name)| Grant {
+            capability: capability.borrowed(),
+            child_name: child_name.borrowed(),
+        });
+        let resume = ResumeRecord {
+            presence: self.presence(),
+            last_activity: self.last_activity,
+            supervisor_id: self.supervisor_id(),
+            grants: grants.collect(),
+            asks,
+            reply_permits: self.reply_permits.iter(now).map(|(id, ())| id).collect(),
+        };
+        register_frame(&self.registration, Some(self.hello(Some(resume))))
+    }
+
+    fn hello<'a>(&'a self, resume: Option<ResumeRecord<'a>>) -> HelloRecord<'a> {
+        let role = &self.registration.role;
+        HelloRecord {
+            key: &self.key,
+            resume,
+            is_unlisted: !role.is_listed(),
+            mailbox_group: match role {
+                Role::Consumer { mailbox_group, .. } => Some(mailbox_group),
+                _ => None,
+            },
+            is_bridge: *role == Role::Bridge,
+            proxy_for: match role {
+                Role::Proxy { id, .. } => Some(id),
+                _ => None,
+            },
+        }
     }
 }
 
-impl Client {
-    /// Whether the driver should start a broker if none runs, connect, and call [`Self::handle_new_connection`].
-    pub fn needs_connection(&self) -> bool {
-        matches!(
-            self.phase,
-            Phase::Resuming {
-                has_link: false,
-                ..
-            }
-        )
-    }
-
-    /// The link that [`Self::needs_connection`] asked for is up.
-    pub fn handle_new_connection(&mut self, now: Now) {
-        let Phase::Resuming { has_link, .. } = &mut self.phase else {
-            return;
-        };
-        *has_link = true;
-        let ResumeState {
-            presence,
-            last_activity,
-            supervisor_id,
-            grants,
-            crossings,
-            ..
-        } = &self.standing;
-        let grant = |(capability, name)| {
-            Json::of(object(|it| {
-                _ = it.add("capability", capability).add("childName", name)
-            }))
-        };
-        let grants: Vec<_> = grants.iter(now).map(grant).collect();
-        let crossings: Vec<_> = crossings.iter(now).map(|(id, ())| id).collect();
-        let asks = self.asks.to_restore(now);
-        let resume = Json::of(object(|resume| {
-            resume
-                .add("presence", object(|fields| presence.write(fields)))
-                .add("lastActivity", last_activity);
-            resume
-                .add("supervisorSessionId", supervisor_id)
-                .add("grants", &grants[..]);
-            resume
-                .add("crossings", &crossings[..])
-                .add("asks", &asks[..]);
-        }));
-        self.output.push(self.standing.register_frame(Some(resume)));
-    }
-
-    /// Writes a frame that means nothing, since only a write shows that the broker has gone while nothing is read.
-    pub fn ping(&mut self) {
-        if self.output.is_empty() {
-            self.tell_broker(typed("ping", |_| ()));
-        }
-    }
-
-    pub(super) fn lose_link(&mut self, fault: Option<Error>, now: Now) {
-        let deadline = match self.phase {
-            Phase::Resuming { deadline, .. } => deadline,
-            _ => now.steady + RESUME_TIMEOUT_MS,
-        };
-        (self.phase, self.stage) = (
-            Phase::Resuming {
-                deadline,
-                has_link: false,
-            },
-            Stage::Registering,
-        );
-        self.output = Default::default();
-        self.in_doubt = self.in_doubt.max(self.pending.last_written());
-        self.last_fault = fault.or(self.last_fault.take());
-    }
-
-    pub(super) fn handle_rewind(&mut self, copies: bool, now: Now) {
-        if self.phase == Phase::Open {
-            self.output
-                .push(typed("replay", |frame| self.standing.presence.write(frame)));
-            self.replay(copies, now);
-        }
-    }
-
-    /// Starts again from the copies, if asked to, and then from the oldest call in the log.
-    pub(super) fn replay(&mut self, copies: bool, now: Now) {
-        for (to, frame, confirm) in self.copies.all().filter(|_| copies) {
-            let extras = Extras {
-                confirm,
-                copy_for: Some(to.clone()),
-                ..Extras::default()
-            };
-            self.output
-                .push(object(|copy| _ = copy.extend(frame).add("extras", &extras)));
-        }
-        self.pending.rewind(!copies);
-        self.is_catching_up = true;
-        self.write_calls(false, now);
-    }
-
-    /// Adds a call to the log, and writes it if its turn has come.
-    pub(super) fn submit(&mut self, call: CallId, awaited: Awaited, frame: Json, now: Now) {
-        self.pending.insert(call, awaited, frame, now);
-        self.write_calls(false, now);
-    }
-
-    /// Writes the calls that the window has room for, or `all` of them.
-    pub(super) fn write_calls(&mut self, all: bool, now: Now) {
-        while self.phase == Phase::Open {
-            while let Some(update) = self.pending.pop_update() {
-                self.standing.apply(update, now);
-            }
-            let next = self.pending.next_unwritten();
-            if self.is_catching_up && next.is_none_or(|next| next > self.in_doubt) {
-                self.is_catching_up = false;
-                self.output.push(typed("caught_up", |_| ()));
-            }
-            let is_native = self.is_native();
-            let Some(call) = next.filter(|_| all || !is_native || self.pending.has_room()) else {
-                return;
-            };
-            let oldest = self
-                .pending
-                .oldest()
-                .filter(|_| !all)
-                .map_or(u64::MAX, |oldest| oldest.0);
-            let open = self.pending.write(call);
-            let extras = match &open.awaited {
-                Awaited::Delivery(sent) if is_native => Some(Extras {
-                    oldest,
-                    wait: self.asks.wait(&sent.id, now),
-                    confirm: sent.confirm,
-                    copy_for: None,
-                }),
-                _ => None,
-            };
-            self.output.push(object(|frame| {
-                _ = frame.extend(&open.frame).add("extras", &extras)
-            }));
-        }
-    }
-
-    /// Writes a frame that only our broker knows, and that is outside the log.
-    pub(super) fn tell_broker(&mut self, frame: impl ToJson) {
-        if self.is_native()
-            && matches!(
-                self.phase,
-                Phase::Open | Phase::Resuming { has_link: true, .. }
-            )
-        {
-            self.output.push(frame);
-        }
+fn register_frame<'a>(
+    registration: &'a Registration,
+    native: Option<HelloRecord<'a>>,
+) -> RegisterFrame<'a> {
+    RegisterFrame {
+        session: &registration.session,
+        claim: registration.supervisor.as_ref(),
+        owner_token: registration.owner_token.as_ref(),
+        native,
     }
 }

@@ -8,10 +8,11 @@ use napi::bindgen_prelude::{Function, Object};
 use napi::{Env, JsString};
 use napi_derive::napi;
 
+use super::calls;
 use super::convert::{Result, callback, environment, error_json};
 use super::io_thread;
 use super::spawn::JsLaunch;
-use crate::client::{CallId, Client, Event};
+use crate::client::{CallId, Channel, Client, Event};
 use crate::driver::{Connection, Destination};
 use crate::error::Error;
 use crate::time::Now;
@@ -26,11 +27,9 @@ thread_local! {
 #[napi(module_exports)]
 fn close_connections_with_environment(_exports: Object, env: Env) -> napi::Result<()> {
     let close_all = |()| {
-        OPENED
-            .take()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .for_each(|connection| connection.abort())
+        for connection in OPENED.take().iter().filter_map(Weak::upgrade) {
+            connection.abort();
+        }
     };
     env.add_env_cleanup_hook((), close_all).map(drop)
 }
@@ -50,7 +49,8 @@ impl NativeClient {
         let env = environment(env);
         let destination = Destination::new(&env, Some(launch.into()));
         let notify = callback(&on_events)?;
-        let (connection, task) = Connection::open(destination, &registration, move || notify(()))?;
+        let registration = calls::registration(&registration)?;
+        let (connection, task) = Connection::open(destination, registration, move || notify(()))?;
         io_thread::spawn(task)?;
         let connection = Rc::new(connection);
         OPENED.with_borrow_mut(|opened| {
@@ -62,18 +62,23 @@ impl NativeClient {
 
     #[napi(catch_unwind)]
     pub fn list(&self, args: String) -> Result<f64> {
-        self.start(|client, now| client.list(&args, now))
+        self.start(|client, now| calls::list(client, &args, now))
     }
 
     #[napi(catch_unwind)]
     pub fn send(&self, args: String, to_supervisor: bool, in_burst: bool) -> Result<f64> {
-        let send = |client: &mut Client, now| client.send(&args, to_supervisor, now);
-        Ok(if in_burst {
-            self.0.call_in_burst(send)
+        let channel = if to_supervisor {
+            Channel::Supervisor
         } else {
-            self.0.call(send)
-        }?
-        .0 as f64)
+            Channel::Group
+        };
+        let send = |client: &mut Client, now| calls::send(client, &args, channel, now);
+        let call = if in_burst {
+            self.0.call_in_burst(send)?
+        } else {
+            self.0.call(send)?
+        };
+        Ok(call.0 as f64)
     }
 
     #[napi(catch_unwind)]
@@ -85,17 +90,17 @@ impl NativeClient {
     pub fn update_presence(&self, args: String) -> Result<bool> {
         Ok(self
             .0
-            .call(|client, now| client.update_presence(&args, now))?)
+            .call(|client, now| calls::update_presence(client, &args, now))?)
     }
 
     #[napi(catch_unwind)]
     pub fn update_presence_acked(&self, args: String) -> Result<f64> {
-        self.start(|client, now| client.update_presence_acked(&args, now))
+        self.start(|client, now| calls::update_presence_acked(client, &args, now))
     }
 
     #[napi(catch_unwind)]
     pub fn authorize(&self, args: String) -> Result<f64> {
-        self.start(|client, now| client.authorize(&args, now))
+        self.start(|client, now| calls::authorize(client, &args, now))
     }
 
     #[napi(catch_unwind)]
@@ -110,23 +115,21 @@ impl NativeClient {
     }
 
     #[napi(catch_unwind)]
-    pub fn acknowledge(&self) {
-        self.0.call(Client::acknowledge);
+    pub fn ack_events(&self) {
+        self.0.call(Client::ack_events);
     }
 
     #[napi(catch_unwind)]
-    pub fn collect(&self, mail: String) {
-        self.0.call(|client, _| client.collect(&mail.into()));
+    pub fn ack_mail(&self, mail: String) {
+        self.0.call(|client, _| client.ack_mail(&mail.into()));
     }
 
     /// A JSON array of events, each an array that starts with its name.
     #[napi(catch_unwind)]
     pub fn take_events<'env>(&self, env: &'env Env) -> napi::Result<JsString<'env>> {
         let events = self.0.take_events();
-        let json = Json::with_capacity(
-            256 * events.len(),
-            &events.iter().map(JsEvent).collect::<Vec<_>>()[..],
-        );
+        let events: Vec<_> = events.iter().map(JsEvent).collect();
+        let json = Json::with_capacity(256 * events.len(), &events[..]);
         // ASCII is copied as it is, while UTF-8 is decoded.
         if json.as_bytes().is_ascii() {
             env.create_string_latin1(json.as_bytes())
@@ -164,8 +167,8 @@ impl ToJson for JsEvent<'_> {
                 from_child,
                 mail,
             } => write(&[&"message", from, message, from_child, mail]),
-            Event::Mail(_) | Event::Relay(_) | Event::Changed => {
-                unreachable!("the addon's sessions are neither desks nor gateways")
+            Event::Mail(_) | Event::Relay(_) | Event::GroupChanged => {
+                unreachable!("the addon's sessions are neither consumers nor bridge sessions")
             }
             Event::Supervisor(id) => write(&[&"supervisor", id]),
             Event::SessionJoined(session) => write(&[&"session_joined", session]),

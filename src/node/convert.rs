@@ -25,9 +25,9 @@ impl From<Error> for napi::Error<&'static str> {
 /// For errors that travel as data.
 pub fn error_json(error: &Error) -> impl ToJson {
     object(|fields| {
-        _ = fields
+        fields
             .add("code", error.code.name())
-            .add("message", &error.message)
+            .add("message", &error.message);
     })
 }
 

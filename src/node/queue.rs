@@ -39,18 +39,13 @@ impl Queue {
 
     #[napi(catch_unwind)]
     pub fn enqueue(&mut self, entry: JsEntry) -> f64 {
-        let JsEntry {
-            from,
-            is_ask,
-            timestamp,
-            run_id,
-        } = entry;
-        self.0.enqueue(Entry {
-            from: from.into(),
-            is_ask,
-            timestamp,
-            run_id: run_id.map(text),
-        }) as f64
+        let entry = Entry {
+            from: entry.from.into(),
+            is_ask: entry.is_ask,
+            timestamp: entry.timestamp,
+            run_id: entry.run_id.map(text),
+        };
+        self.0.enqueue(entry) as f64
     }
 
     #[napi(catch_unwind)]
@@ -120,24 +115,15 @@ impl Ledger {
 
     #[napi(catch_unwind)]
     pub fn admit(&mut self, notice: JsNotice) -> Option<JsAdmission> {
-        let JsNotice {
-            owner,
-            run_id,
-            terminal_id,
-            terminal_at,
-            source,
-            targets,
-        } = notice;
-        let [run_id, terminal_id, source] = [run_id, terminal_id, source].map(text);
-        let targets = targets.into_iter().map(text).collect();
-        match self.0.admit(Notice {
-            owner,
-            run_id,
-            terminal_id,
-            terminal_at,
-            source,
-            targets,
-        }) {
+        let notice = Notice {
+            owner: notice.owner,
+            run_id: text(notice.run_id),
+            terminal_id: text(notice.terminal_id),
+            terminal_at: notice.terminal_at,
+            source: text(notice.source),
+            targets: notice.targets.into_iter().map(text).collect(),
+        };
+        match self.0.admit(notice) {
             Admission::Ignore => None,
             Admission::Join(ticket) => Some(JsAdmission {
                 ticket,

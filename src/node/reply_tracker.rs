@@ -5,7 +5,7 @@ use napi_derive::napi;
 
 use super::convert::{JsAddress, Result, text};
 use crate::client::reply_tracker::{Context, ReplyTracker};
-use crate::wire::native::Wait;
+use crate::wire::frames::Wait;
 
 #[napi(object, object_to_js = false)]
 pub struct JsContext {
@@ -17,21 +17,13 @@ pub struct JsContext {
 }
 
 impl From<JsContext> for Context {
-    fn from(
-        JsContext {
-            token,
-            from,
-            message_id,
-            is_ask,
-            received_at,
-        }: JsContext,
-    ) -> Self {
+    fn from(context: JsContext) -> Self {
         Self {
-            token,
-            from: from.into(),
-            message_id: text(message_id),
-            is_ask,
-            received_at,
+            token: context.token,
+            from: context.from.into(),
+            message_id: text(context.message_id),
+            is_ask: context.is_ask,
+            received_at: context.received_at,
         }
     }
 }

@@ -26,19 +26,12 @@ pub struct JsLaunch {
 }
 
 impl From<JsLaunch> for Launch {
-    fn from(
-        JsLaunch {
-            executable,
-            command,
-            args,
-            script,
-        }: JsLaunch,
-    ) -> Self {
+    fn from(launch: JsLaunch) -> Self {
         Self::configured(
-            executable.into(),
-            command,
-            args.unwrap_or_default(),
-            script.map(Into::into),
+            launch.executable.into(),
+            launch.command,
+            launch.args.unwrap_or_default(),
+            launch.script.map(Into::into),
         )
     }
 }
@@ -79,17 +72,13 @@ fn in_background(
     work: impl FnOnce() -> std::result::Result<(), Error> + Send + 'static,
 ) -> Result<()> {
     let done = callback(done)?;
-    let run = move || {
-        done(
-            work()
-                .err()
-                .map(|error| Json::of(error_json(&error)).into_string()),
-        )
+    let run = move || match work() {
+        Ok(()) => done(None),
+        Err(error) => done(Some(Json::of(error_json(&error)).into_string())),
     };
-    let thread = std::thread::Builder::new()
+    std::thread::Builder::new()
         .name("intercom-spawn".into())
-        .spawn(run);
-    Ok(thread
-        .map(drop)
-        .map_err(|cause| Code::BrokerStart.error(format!("Cannot start a thread: {cause}")))?)
+        .spawn(run)
+        .map_err(|cause| Code::BrokerStart.error(format!("Cannot start a thread: {cause}")))?;
+    Ok(())
 }

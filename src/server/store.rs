@@ -13,13 +13,13 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::broker::mail::{Stored, Write};
+use crate::broker::stored::{MessageKey, Stored, Write};
 use crate::error::{Code, Error};
 use crate::os::{clock, files};
 use crate::time::{Now, RECENT_ENTRIES};
 
-/// The keys of the letters in a batch of writes, and whether the batch was committed.
-pub type Outcome = (Vec<u128>, Result<(), Error>);
+/// The keys of the records in a batch of writes, and whether the batch was committed.
+pub type Outcome = (Vec<MessageKey>, Result<(), Error>);
 
 /// Reads the store without changing it. One that is damaged, or of a newer format, is an error.
 pub fn load(path: &Path, now: Now) -> Result<Stored, Error> {
@@ -44,8 +44,8 @@ impl Store {
         path: PathBuf,
         is_checked: bool,
     ) -> Result<(Self, UnboundedReceiver<Outcome>), Error> {
-        let ((batches, inbox), (report, outcomes)) =
-            (mpsc::channel::<Vec<Write>>(), unbounded_channel());
+        let (batches, inbox) = mpsc::channel::<Vec<Write>>();
+        let (report, outcomes) = unbounded_channel();
         let mut writer = Writer {
             path: path.clone(),
             db: None,
@@ -73,7 +73,9 @@ impl Store {
 
     /// Queues writes. Their outcome follows.
     pub fn submit(&self, writes: Vec<Write>) {
-        if let Some((batches, _)) = self.0.borrow().as_ref().filter(|_| !writes.is_empty()) {
+        if !writes.is_empty()
+            && let Some((batches, _)) = self.0.borrow().as_ref()
+        {
             _ = batches.send(writes);
         }
     }
@@ -125,14 +127,12 @@ impl Writer {
     fn commit(&mut self, writes: impl Iterator<Item = Write>) -> Outcome {
         let mut batch = std::mem::take(&mut self.backlog);
         batch.extend(writes);
-        let held = |write: &Write| {
-            if let Write::Hold(letter) = write {
-                Some(letter.dedup_key.key)
-            } else {
-                None
-            }
+        let held = |write: &Write| match write {
+            Write::Hold(record) => Some(record.dedup_key.key),
+            _ => None,
         };
-        let (keys, outcome) = (batch.iter().filter_map(held).collect(), self.write(&batch));
+        let keys = batch.iter().filter_map(held).collect();
+        let outcome = self.write(&batch);
         if let Err(problem) = &outcome {
             if !self.is_failing {
                 tracing::warn!("{problem}");
@@ -146,9 +146,12 @@ impl Writer {
 
     fn write(&mut self, batch: &[Write]) -> Result<(), Error> {
         // A file that was moved or deleted would take the mail with it.
-        let mut db = match self.db.take().filter(|_| self.path.exists()) {
-            Some(db) => db,
-            None => self.open()?,
+        let mut db = match self.db.take() {
+            Some(db) if self.path.exists() => db,
+            stale => {
+                drop(stale);
+                self.open()?
+            }
         };
         let written =
             sql::write(&mut db, batch, clock::now()).map_err(failure("write", &self.path));

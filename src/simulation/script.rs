@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::world::{Sabotage, World};
-use crate::client::{Answer, CallId, Event};
+use crate::client::{Answer, AskOptions, CallId, Event, Outgoing, SendOptions};
 use crate::error::{Code, Error};
+use crate::wire::frames::Wait;
+use crate::wire::json::Str;
 use crate::wire::write::Json;
 use crate::wire::{Text, json};
 
@@ -55,17 +57,18 @@ struct Story<'a> {
 type Verdict = Result<(), String>;
 
 pub fn play(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Verdict {
-    let (world, rng, last_arrival) = (World::new(sabotage), Rng::with_seed(seed), BTreeMap::new());
     let mut story = Story {
-        world,
-        rng,
+        world: World::new(sabotage),
+        rng: Rng::with_seed(seed),
         sent: Vec::new(),
         unanswered: Vec::new(),
-        last_arrival,
+        last_arrival: BTreeMap::new(),
         gone: None,
         tally,
     };
-    NAMES.iter().for_each(|name| story.world.add_client(name));
+    for name in NAMES {
+        story.world.add_client(name);
+    }
     story.settle()?;
     for _ in 0..STEPS {
         story.step()?;
@@ -84,14 +87,10 @@ pub fn play(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Verdict
 
 impl Story<'_> {
     fn step(&mut self) -> Verdict {
-        let (client, connection) = (
-            self.rng.usize(..NAMES.len()),
-            self.rng.usize(..self.world.link_count().max(1)),
-        );
-        let (peer, has_link) = (
-            (client + self.rng.usize(1..NAMES.len())) % NAMES.len(),
-            self.world.link_count() > 0,
-        );
+        let client = self.rng.usize(..NAMES.len());
+        let connection = self.rng.usize(..self.world.connection_count().max(1));
+        let peer = (client + self.rng.usize(1..NAMES.len())) % NAMES.len();
+        let has_connection = self.world.connection_count() > 0;
         match self.rng.u32(..200) {
             0..24 => self.send(client, peer, None, None),
             24..44 => {
@@ -100,12 +99,16 @@ impl Story<'_> {
             }
             44..54 => self.reply(),
             54..59 => self.cancel(),
-            59..89 if has_link => {
-                (0..self.rng.u8(1..5)).for_each(|_| _ = self.world.broker_reads(connection))
+            59..89 if has_connection => {
+                for _ in 0..self.rng.u8(1..5) {
+                    self.world.broker_reads(connection);
+                }
             }
-            89..114 if has_link => _ = self.world.broker_writes(connection),
-            114..139 if has_link => {
-                (0..self.rng.u8(1..7)).for_each(|_| _ = self.world.client_reads(connection))
+            89..114 if has_connection => _ = self.world.broker_writes(connection),
+            114..139 if has_connection => {
+                for _ in 0..self.rng.u8(1..7) {
+                    self.world.client_reads(connection);
+                }
             }
             139..157 => return self.listen(client).map(drop),
             157..172 => _ = self.world.reconnect(client),
@@ -116,7 +119,7 @@ impl Story<'_> {
                 self.tally.crashes += 1;
                 self.world.crash();
             }
-            196..199 if has_link => {
+            196..199 if has_connection => {
                 self.tally.cuts += 1;
                 self.world
                     .cut(connection, [self.rng.usize(..4), self.rng.usize(..4)]);
@@ -136,7 +139,7 @@ impl Story<'_> {
         // A client is turned away while its last connection still has a frame that waits, and only time ends that.
         for round in 0..1000 {
             let mut moved = self.world.commit();
-            for connection in 0..self.world.link_count() {
+            for connection in 0..self.world.connection_count() {
                 for part in [
                     World::broker_reads,
                     World::broker_writes,
@@ -158,26 +161,33 @@ impl Story<'_> {
     }
 
     fn send(&mut self, from: usize, to: usize, ask: Option<bool>, replies_to: Option<usize>) {
+        let id = self.sent.len();
         let reply = replies_to.map_or(String::new(), |ask| format!(r#""replyTo":"{ask}","#));
-        let wait = ask.map_or(String::new(), |blocking| {
-            format!(r#","ask":{{"blocking":{blocking}}}"#)
-        });
-        let (id, is_ask, name, now) = (self.sent.len(), ask.is_some(), NAMES[to], self.world.now());
+        let is_ask = ask.is_some();
         let message =
             format!(r#"{{"id":"{id}",{reply}"expectsReply":{is_ask},"content":{{"text":""}}}}"#);
-        let args = format!(r#"{{"to":"{name}","message":{message}{wait}}}"#);
-        if let Ok(call) = self.world.clients[from].send(&args, false, now) {
-            let (outcome, over_by, cancelled_before) = (None, None, None);
+        let target = Json::of(NAMES[to]).into_string();
+        let outgoing = Outgoing::scan(Str::of(&target), &message).unwrap();
+        let options = SendOptions {
+            ask: ask.map(|blocking| AskOptions {
+                timeout_ms: Wait::DEFAULT_MS,
+                blocking,
+                detached: false,
+            }),
+            ..SendOptions::default()
+        };
+        let now = self.world.now();
+        if let Ok(call) = self.world.clients[from].send(outgoing, options, now) {
             self.sent.push(Sent {
                 from,
                 to,
                 call,
                 ask,
                 replies_to,
-                outcome,
+                outcome: None,
                 arrivals: 0,
-                over_by,
-                cancelled_before,
+                over_by: None,
+                cancelled_before: None,
             });
         }
     }
@@ -204,13 +214,15 @@ impl Story<'_> {
     }
 
     fn listen(&mut self, client: usize) -> Result<bool, String> {
-        let (events, now) = (self.world.clients[client].take_events(), self.world.now());
+        let events = self.world.clients[client].take_events();
+        let now = self.world.now();
         let has_events = !events.is_empty();
         for event in events {
             match event {
                 Event::Message { message, mail, .. } => {
-                    mail.iter()
-                        .for_each(|mail| self.world.clients[client].collect(mail));
+                    if let Some(mail) = &mail {
+                        self.world.clients[client].ack_mail(mail);
+                    }
                     self.arrive(client, &message, mail.is_none())?;
                 }
                 Event::Settled(call, result) => self.conclude(client, call, result)?,
@@ -220,7 +232,7 @@ impl Story<'_> {
                 _ => {}
             }
         }
-        self.world.clients[client].acknowledge(now);
+        self.world.clients[client].ack_events(now);
         Ok(has_events)
     }
 
@@ -243,7 +255,9 @@ impl Story<'_> {
         {
             return Err(format!("message {id} arrived out of order"));
         }
-        self.unanswered.extend(sent.ask.map(|_| id));
+        if sent.ask.is_some() {
+            self.unanswered.push(id);
+        }
         Ok(())
     }
 
@@ -266,20 +280,16 @@ impl Story<'_> {
         if self.sent[id].outcome.replace(outcome).is_some() {
             return Err(format!("call {id} was settled twice"));
         }
-        let (
-            count,
-            Sent {
-                ask, replies_to, ..
-            },
-        ) = (self.sent.len(), &self.sent[id]);
-        let (is_ask, replies_to) = (ask.is_some(), *replies_to);
+        let count = self.sent.len();
+        let is_ask = self.sent[id].ask.is_some();
+        let replies_to = self.sent[id].replies_to;
         match outcome {
             Ok(()) if is_ask => self.tally.answered += 1,
             Ok(()) => self.tally.delivered += 1,
             Err(Code::Queued) => self.tally.held += 1,
             Err(Code::Deadlock) => {
                 self.tally.deadlocks += 1;
-                self.check_ring(id)?;
+                self.check_cycle(id)?;
             }
             Err(_) => {}
         }
@@ -296,8 +306,8 @@ impl Story<'_> {
         Ok(())
     }
 
-    /// A deadlock needs a ring of blocking asks, none of which was known to be over when this one was made.
-    fn check_ring(&self, id: usize) -> Verdict {
+    /// A deadlock needs a cycle of blocking asks, none of which was known to be over when this one was made.
+    fn check_cycle(&self, id: usize) -> Verdict {
         let waits = || {
             self.sent
                 .iter()
@@ -312,8 +322,8 @@ impl Story<'_> {
                     .collect::<Vec<_>>(),
             );
         }
-        let is_ring = self.sent[id].ask == Some(true) && reached.contains(&self.sent[id].from);
-        if is_ring {
+        let is_cycle = self.sent[id].ask == Some(true) && reached.contains(&self.sent[id].from);
+        if is_cycle {
             Ok(())
         } else {
             Err(format!("ask {id} was refused as a false deadlock"))

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
-use crate::broker::mail::{Stored, Write};
+use crate::broker::stored::{Stored, Write};
 use crate::broker::{Broker, ConnectionId, Flow, Settings};
-use crate::client::Client;
+use crate::client::{Client, Registration, Role};
 use crate::testing::{at, ids};
 use crate::time::{Millis, Now};
 use crate::wire::codec::FrameReader;
+use crate::wire::frames::SessionInfo;
 
 /// Rewrites or drops a frame on its way.
 pub type Sabotage = fn(&str) -> Option<String>;
@@ -36,14 +37,13 @@ pub struct World {
 impl World {
     pub fn new(sabotage: Option<Sabotage>) -> Self {
         let broker = Broker::new(Settings::default(), Ok(Stored::default()), ids(0), at(0));
-        let (clients, unwritten, connections) = (Vec::new(), Vec::new(), Vec::new());
         Self {
-            clients,
+            clients: Vec::new(),
             clock: 0,
             broker,
             stored: Stored::default(),
-            unwritten,
-            connections,
+            unwritten: Vec::new(),
+            connections: Vec::new(),
             sabotage,
         }
     }
@@ -53,27 +53,25 @@ impl World {
     }
 
     pub fn add_client(&mut self, name: &str) {
-        let session = format!(
-            r#"{{"name":"{name}","cwd":"/","model":"","pid":1,"startedAt":1,"lastActivity":1}}"#
-        );
+        let session = SessionInfo {
+            name: Some(name.into()),
+            cwd: "/".into(),
+            ..SessionInfo::default()
+        };
+        let registration = Registration::new(&session, Role::Agent);
         let seed = self.clients.len() as u64 + 1;
-        self.clients.push(
-            Client::new(
-                &format!(r#"{{"session":{session}}}"#),
-                ids(seed),
-                self.now(),
-            )
-            .unwrap(),
-        );
+        let client = Client::new(registration, ids(seed), self.now()).unwrap();
+        self.clients.push(client);
         self.connect(self.clients.len() - 1);
     }
 
-    pub fn link_count(&self) -> usize {
+    pub fn connection_count(&self) -> usize {
         self.connections.len()
     }
 
     pub fn reconnect(&mut self, client: usize) -> bool {
-        let (needs_connection, now) = (self.clients[client].needs_connection(), self.now());
+        let needs_connection = self.clients[client].needs_connection();
+        let now = self.now();
         if needs_connection {
             self.connect(client);
             self.clients[client].handle_new_connection(now);
@@ -91,7 +89,8 @@ impl World {
         );
         self.unwritten.clear();
         for connection in &mut self.connections {
-            (connection.broker_end, connection.is_broken) = (None, true);
+            connection.broker_end = None;
+            connection.is_broken = true;
         }
     }
 
@@ -105,8 +104,11 @@ impl World {
 
     /// Has the broker take a connection's next frame. Returns whether anything happened.
     pub fn broker_reads(&mut self, connection: usize) -> bool {
-        let (now, connection) = (self.now(), &mut self.connections[connection]);
-        if let Some(client) = connection.client.filter(|_| !connection.is_broken) {
+        let now = self.now();
+        let connection = &mut self.connections[connection];
+        if let Some(client) = connection.client
+            && !connection.is_broken
+        {
             let output = self.clients[client].output();
             let mut reader = FrameReader::new(usize::MAX);
             while !output.is_empty() {
@@ -131,14 +133,16 @@ impl World {
             Some(Flow::Close) | None => {
                 self.broker.handle_end(id, now);
                 self.broker.release(id);
-                (connection.broker_end, connection.is_broken) = (None, true);
+                connection.broker_end = None;
+                connection.is_broken = true;
             }
         }
         true
     }
 
     pub fn broker_writes(&mut self, connection: usize) -> bool {
-        let (now, connection) = (self.now(), &mut self.connections[connection]);
+        let now = self.now();
+        let connection = &mut self.connections[connection];
         let Some(id) = connection
             .broker_end
             .filter(|&id| !self.broker.output(id).is_empty())
@@ -157,7 +161,8 @@ impl World {
     }
 
     pub fn client_reads(&mut self, connection: usize) -> bool {
-        let (now, connection) = (self.now(), &mut self.connections[connection]);
+        let now = self.now();
+        let connection = &mut self.connections[connection];
         let Some(client) = connection.client.map(|client| &mut self.clients[client]) else {
             return false;
         };
@@ -174,29 +179,13 @@ impl World {
 
     pub fn commit(&mut self) -> bool {
         self.unwritten.extend(self.broker.take_writes());
-        let (has_writes, mut held) = (!self.unwritten.is_empty(), Vec::new());
-        let Stored {
-            known,
-            letters,
-            collected,
-        } = &mut self.stored;
+        let has_writes = !self.unwritten.is_empty();
+        let mut held = Vec::new();
         for write in self.unwritten.drain(..) {
-            match write {
-                Write::Renew(..) => unreachable!("the stories have no desks"),
-                Write::Remember(session) => {
-                    known.retain(|other| other.address.id != session.address.id);
-                    known.push(session);
-                }
-                Write::Forget(id) => known.retain(|other| other.address.id != id),
-                Write::Hold(letter) => {
-                    held.push(letter.dedup_key.key);
-                    letters.push((*letter).clone());
-                }
-                Write::Collect(dedup_key, _) | Write::Discard(dedup_key) => {
-                    letters.retain(|letter| letter.dedup_key != dedup_key);
-                    collected.push((dedup_key.key, dedup_key.signature));
-                }
+            if let Write::Hold(record) = &write {
+                held.push(record.dedup_key.key);
             }
+            self.stored.apply(write);
         }
         self.broker.handle_stored(&held, Ok(()), at(self.clock));
         has_writes
@@ -206,21 +195,20 @@ impl World {
         self.clock += time;
         let now = self.now();
         self.broker.handle_timeout(now);
-        self.clients
-            .iter_mut()
-            .for_each(|client| client.handle_timeout(now));
+        for client in &mut self.clients {
+            client.handle_timeout(now);
+        }
         self.connections
             .retain(|connection| connection.broker_end.is_some() || connection.client.is_some());
     }
 
     fn connect(&mut self, client: usize) {
-        let (up, down) = Default::default();
         self.connections.push(Connection {
             broker_end: Some(self.broker.open()),
             client: Some(client),
             is_broken: false,
-            up,
-            down,
+            up: VecDeque::new(),
+            down: VecDeque::new(),
         });
     }
 }
@@ -229,7 +217,13 @@ fn frames(mut reader: FrameReader, sabotage: Option<Sabotage>) -> Vec<String> {
     let mut frames = Vec::new();
     while let Some(payload) = reader.peek().unwrap() {
         let frame = str::from_utf8(payload).unwrap();
-        frames.extend(sabotage.map_or_else(|| Some(frame.into()), |sabotage| sabotage(frame)));
+        let arriving = match sabotage {
+            Some(sabotage) => sabotage(frame),
+            None => Some(frame.into()),
+        };
+        if let Some(frame) = arriving {
+            frames.push(frame);
+        }
         reader.advance();
     }
     frames

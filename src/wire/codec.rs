@@ -1,8 +1,8 @@
 //! The codec: a frame is a 4-byte big-endian byte count, then that much JSON.
 
 use std::collections::VecDeque;
-use std::ops::Range;
-use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::LimitError;
 use super::write::ToJson;
@@ -99,7 +99,7 @@ pub struct FrameQueue {
 
 enum Chunk {
     Own(Vec<u8>),
-    Shared(Arc<Vec<u8>>, Range<usize>),
+    Shared(Bytes),
 }
 
 impl FrameQueue {
@@ -116,10 +116,10 @@ impl FrameQueue {
         self.len += frames.len();
     }
 
-    /// Like `push_framed`, for a part of frames that other queues hold too.
-    pub fn push_shared(&mut self, frames: Arc<Vec<u8>>, part: Range<usize>) {
-        self.len += part.len();
-        self.chunks.push_back(Chunk::Shared(frames, part));
+    /// Like `push_framed`, for frames that other queues hold too.
+    pub fn push_shared(&mut self, frames: Bytes) {
+        self.len += frames.len();
+        self.chunks.push_back(Chunk::Shared(frames));
     }
 
     fn open_chunk(&mut self) -> &mut Vec<u8> {
@@ -141,7 +141,7 @@ impl FrameQueue {
     pub fn front(&self) -> &[u8] {
         match self.chunks.front() {
             Some(Chunk::Own(frames)) => &frames[self.written..],
-            Some(Chunk::Shared(frames, part)) => &frames[part.start + self.written..part.end],
+            Some(Chunk::Shared(frames)) => &frames[self.written..],
             None => &[],
         }
     }

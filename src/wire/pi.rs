@@ -1,7 +1,7 @@
-//! pi-intercom's dialect: the frames that only it sends, and what its client can be sent without hanging up.
+//! pi-intercom's dialect: what its client can be sent without hanging up.
 
-use super::json::{self, Str, Value};
-use super::write::{Fields, Json, ToJson, object, typed};
+use super::json::{self, Value};
+use super::write::{Fields, Json, ToJson, object};
 use super::{MIB, Text};
 
 /// The largest frame that pi's client reads.
@@ -17,55 +17,6 @@ pub const PRESENCE_KEYS: [&str; 4] = [
     "contextTokens",
     "contextWindow",
 ];
-
-/// A frame that only pi's client sends.
-#[derive(Debug)]
-pub enum PiRequest<'a> {
-    /// `message_receipt`: what the recipient has done with a message.
-    Receipt {
-        /// The message's id.
-        message_id: Text<'a>,
-        /// The whole record.
-        receipt: Value<'a>,
-    },
-    /// `cancel_message`, with the message's id.
-    Cancel(Str<'a>),
-}
-
-impl<'a> PiRequest<'a> {
-    pub(super) fn receipt(receipt: Value<'a>) -> Option<Self> {
-        const STATES: [&str; 8] = [
-            "receiver_received",
-            "queued",
-            "injected",
-            "acknowledged",
-            "expired",
-            "cancelled",
-            "superseded",
-            "cancellation_requested",
-        ];
-        let [message_id, status, timestamp, detail] =
-            receipt.fields(["messageId", "status", "timestamp", "detail"]);
-        status
-            .text()
-            .filter(|status| STATES.iter().any(|state| status == *state))?;
-        timestamp.number().and(detail.optional(Value::string))?;
-        Some(Self::Receipt {
-            message_id: message_id.text()?,
-            receipt,
-        })
-    }
-}
-
-/// The answer to `health`.
-pub fn health_ok(request_id: Str<'_>) -> impl ToJson {
-    typed("health_ok", move |frame| {
-        _ = frame
-            .add("requestId", request_id)
-            .add("protocol", "pi-intercom")
-            .add("version", 1)
-    })
-}
 
 /// Whether a value has the type that pi gives this field of a session. `None` for a field that it does not know.
 pub fn suits_session(key: &[u8], value: Value<'_>) -> Option<bool> {

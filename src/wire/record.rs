@@ -2,7 +2,9 @@
 
 use twox_hash::XxHash3_64;
 
+use super::Text;
 use super::json::{Scanned, Scanner, Str, Value};
+use super::write::{Json, ToJson, object, write_object};
 
 /// The refusal of a send whose target or message is malformed.
 pub const INVALID_MESSAGE: &str = "Invalid message format";
@@ -250,4 +252,53 @@ pub struct Message<'a> {
     pub id: Str<'a>,
     /// What it says.
     pub body: Body<'a>,
+}
+
+/// A valid record for a session of which little is known.
+pub fn placeholder_session(
+    id: &Text<'_>,
+    name: Option<&Text<'_>>,
+    cwd: &Text<'_>,
+    group: &Text<'_>,
+) -> Json {
+    Json::of(object(|session| {
+        session
+            .add("id", id)
+            .add("name", name)
+            .add("cwd", cwd)
+            .add("group", group);
+        session
+            .add("model", "")
+            .add("pid", 0)
+            .add("startedAt", 0)
+            .add("lastActivity", 0);
+    }))
+}
+
+/// A reply that the broker writes, to say that a message will get no other.
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct FailureNotice<'a> {
+    pub id: &'a str,
+    pub timestamp: u64,
+    pub reply_to: &'a Text<'a>,
+    pub code: &'a str,
+    pub reason: &'a Text<'a>,
+}
+
+impl ToJson for FailureNotice<'_> {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        let content = object(|content| {
+            content.add("text", self.reason);
+        });
+        write_object(out, |message| {
+            message
+                .add("id", self.id)
+                .add("timestamp", self.timestamp)
+                .add("replyTo", self.reply_to);
+            message
+                .add("replyError", self.reason)
+                .add("replyErrorCode", self.code)
+                .add("content", &content);
+        });
+    }
 }

@@ -1,121 +1,47 @@
-//! The frames that a client sends.
+//! Reading a frame that a client has sent.
 
-use super::json::{self, Scanned, Scanner, Str, SyntaxError, Value};
-use super::native::{Extras, Hello, Take};
-use super::pi::{self, PiRequest};
-use super::record::{Draft, Session};
-use super::{LimitError, MAX_SESSION_BYTES, Text};
+use super::frames::{
+    Authorize, CancelAsk, CancelMessage, EndAsk, Fetch, Health, List, MailAck, MessageReceipt,
+    PresenceFields, PresenceRequest, Receipt, Register, Relayed, Replay, Send,
+};
+use super::json::{self, SyntaxError, Value};
 
-/// A client frame. Fields stay unchecked [`Value`]s where a wrong one is answered rather than fatal.
+/// A client's frame.
 #[derive(Debug)]
-#[expect(missing_docs, reason = "the names are the protocol's")]
+#[expect(missing_docs, reason = "each frame's type has its description")]
 pub enum Request<'a> {
-    Register(Register<'a>),
+    Register(Box<Register<'a>>),
     Unregister,
-    Health {
-        request_id: Str<'a>,
-    },
+    Health(Health<'a>),
     List(List<'a>),
-    Presence {
-        request_id: Option<Str<'a>>,
-        update: PresenceFields<'a>,
-        pi_fields: [Value<'a>; 4],
-    },
-    CancelAsk {
-        message_id: Text<'a>,
-    },
+    Presence(PresenceRequest<'a>),
+    CancelAsk(CancelAsk<'a>),
     Send(Send<'a>),
-    Authorize {
-        request_id: Str<'a>,
-        child_name: Text<'a>,
-        capability: Option<Text<'a>>,
-    },
+    Authorize(Authorize<'a>),
     Native(NativeRequest<'a>),
     Pi(PiRequest<'a>),
 }
 
-/// `list`.
-#[derive(Debug)]
-pub struct List<'a> {
-    /// Comes back in `sessions`.
-    pub request_id: Str<'a>,
-    /// The group, if it is not the session's own.
-    pub group: Option<Text<'a>>,
-    /// Asks for waits and mail too.
-    pub survey: bool,
-    /// Has a survey cover every group.
-    pub all: bool,
-}
-
 /// A frame that only our client sends.
 #[derive(Debug)]
+#[expect(missing_docs, reason = "each frame's type has its description")]
 pub enum NativeRequest<'a> {
-    /// The session's listener has had this sender's messages up to this number.
-    Receipt(Text<'a>, u64),
-    /// It has had this piece of held mail.
-    Collected(Text<'a>),
-    /// It wants some of its desk's mail.
-    Take(Take<'a>),
-    /// A gateway's report on the message with this ticket: the code and the reason, if it was not delivered.
-    Relayed(Text<'a>, Option<[Text<'a>; 2]>),
-    /// A gateway ends an ask: the asker's id and the message's, then the code and the reason.
-    EndAsk([Text<'a>; 2], [Text<'a>; 2]),
-    /// The answer to `rewind`, with the presence that the frames after it start from.
-    Replay(PresenceFields<'a>),
-    /// All that an earlier broker may have seen has been sent again.
+    Receipt(Receipt<'a>),
+    MailAck(MailAck<'a>),
+    Fetch(Fetch<'a>),
+    Relayed(Relayed<'a>),
+    EndAsk(EndAsk<'a>),
+    Replay(Replay<'a>),
     CaughtUp,
-    /// Nothing. A client that is not reading finds out by writing whether the broker is still there.
     Ping,
 }
 
-/// `register`.
+/// A frame that only pi-intercom's client sends.
 #[derive(Debug)]
-pub struct Register<'a> {
-    /// What the session says about itself.
-    pub session: Session<'a>,
-    /// The secret that identifies the sender across reconnects and signs its capabilities.
-    pub owner_token: Option<Text<'a>>,
-    /// `Some` if a supervisor is claimed; the capability inside is `None` if the claim is malformed.
-    pub claim: Option<Option<Text<'a>>>,
-    /// Present if the client is ours.
-    pub native: Option<Box<Hello<'a>>>,
-    /// The id that pi's client wants.
-    pub session_id: Value<'a>,
-    /// pi's partition of sessions.
-    pub scope_id: Value<'a>,
-    depth: usize,
-}
-
-impl Register<'_> {
-    /// Fails if the session is past a limit.
-    pub fn check_limits(&self) -> Result<(), LimitError> {
-        LimitError::check_depth("Session", self.depth)?;
-        LimitError::check_size("Session", self.session.json.raw().len(), MAX_SESSION_BYTES)
-    }
-}
-
-/// The fields of `presence` that change a session.
-#[derive(Debug, Clone, Copy, Default)]
-#[expect(missing_docs, reason = "the fields are the protocol's")]
-pub struct PresenceFields<'a> {
-    pub name: Value<'a>,
-    pub status: Value<'a>,
-    pub model: Value<'a>,
-    pub group: Value<'a>,
-}
-
-/// `send` or `supervisor_send`.
-#[derive(Debug)]
-#[expect(missing_docs, reason = "the fields are the protocol's")]
-pub struct Send<'a> {
-    pub to_supervisor: bool,
-    pub to: Value<'a>,
-    pub message: Draft<'a>,
-    pub attempt_id: Value<'a>,
-    pub has_channel: bool,
-    pub extras: Extras<'a>,
-    /// The deepest nesting in the frame.
-    pub depth: usize,
+#[expect(missing_docs, reason = "each frame's type has its description")]
+pub enum PiRequest<'a> {
+    Receipt(MessageReceipt<'a>),
+    Cancel(CancelMessage<'a>),
 }
 
 /// Why a payload is no request.
@@ -124,264 +50,73 @@ pub enum BadRequest {
     /// It is not JSON.
     #[error(transparent)]
     Syntax(#[from] SyntaxError),
-    /// It has no `type`, or one that clients do not send.
+    /// It has no `type`, or one that this client may not send.
     #[error("Unknown client message type")]
     Unknown,
-    /// A field of this kind of frame is missing or mistyped.
+    /// A field of this type of frame is missing or mistyped.
     #[error("Invalid {0} message")]
-    Invalid(&'static str),
+    Invalid(String),
 }
 
 impl<'a> Request<'a> {
-    /// Reads a payload.
+    /// Reads a payload. `type` may come last, so the first pass keeps the fields of a send: a message is scanned only
+    /// once. The other frames are small or rare, and scan their text again.
     pub fn parse(payload: &'a str) -> Result<Self, BadRequest> {
-        let frame = &mut Frame::default();
-        json::parse(payload, |scanner| frame.scan(scanner))?;
-        let (kind, request) = match frame.kind.text().ok_or(BadRequest::Unknown)?.as_bytes() {
-            b"send" => return Ok(frame.send(false)),
-            b"supervisor_send" => return Ok(frame.send(true)),
-            b"unregister" => return Ok(Self::Unregister),
-            b"register" => ("register", frame.register()),
-            b"receipt" => (
-                "receipt",
-                frame
-                    .session_id
-                    .text()
-                    .zip(frame.seq.count())
-                    .map(|(from, seq)| Self::Native(NativeRequest::Receipt(from, seq))),
-            ),
-            b"collected" => (
-                "collected",
-                frame
-                    .mail
-                    .text()
-                    .map(NativeRequest::Collected)
-                    .map(Self::Native),
-            ),
-            b"cancel_ask" => (
-                "cancel_ask",
-                frame
-                    .message_id
-                    .text()
-                    .map(|message_id| Self::CancelAsk { message_id }),
-            ),
-            b"relayed" => (
-                "relayed",
-                frame
-                    .ticket
-                    .text()
-                    .map(|ticket| Self::Native(NativeRequest::Relayed(ticket, frame.refusal()))),
-            ),
-            b"end_ask" => ("end_ask", frame.end_ask()),
-            b"take" => ("take", frame.take()),
-            b"health" => (
-                "health",
-                frame
-                    .request_id
-                    .string()
-                    .map(|request_id| Self::Health { request_id }),
-            ),
-            b"message_receipt" => (
-                "message_receipt",
-                PiRequest::receipt(frame.receipt).map(Self::Pi),
-            ),
-            b"cancel_message" => (
-                "cancel_message",
-                frame
-                    .message_id
-                    .string()
-                    .map(PiRequest::Cancel)
-                    .map(Self::Pi),
-            ),
-            b"replay" => return Ok(Self::Native(NativeRequest::Replay(frame.update))),
-            b"caught_up" => return Ok(Self::Native(NativeRequest::CaughtUp)),
-            b"ping" => return Ok(Self::Native(NativeRequest::Ping)),
-            b"list" => ("list", frame.list()),
-            b"presence" => ("presence", frame.presence()),
-            b"authorize_supervisor" => ("authorize_supervisor", frame.authorize()),
-            _ => return Err(BadRequest::Unknown),
-        };
-        request.ok_or(BadRequest::Invalid(kind))
-    }
-}
-
-/// Every field of every request: `type` may come last, and the payload is scanned only once.
-#[derive(Default)]
-struct Frame<'a> {
-    kind: Value<'a>,
-    request_id: Value<'a>,
-    session: Option<Session<'a>>,
-    owner_token: Value<'a>,
-    claim: Option<Option<Text<'a>>>,
-    native: Option<Box<Hello<'a>>>,
-    extras: Extras<'a>,
-    session_id: Value<'a>,
-    seq: Value<'a>,
-    mail: Value<'a>,
-    message_id: Value<'a>,
-    update: PresenceFields<'a>,
-    to: Value<'a>,
-    message: Draft<'a>,
-    attempt_id: Value<'a>,
-    channel: Value<'a>,
-    child_name: Value<'a>,
-    capability: Value<'a>,
-    ticket: Value<'a>,
-    code: Value<'a>,
-    reason: Value<'a>,
-    survey: Value<'a>,
-    all: Value<'a>,
-    bytes: Value<'a>,
-    reply_to: Value<'a>,
-    scope_id: Value<'a>,
-    receipt: Value<'a>,
-    pi_fields: [Value<'a>; 4],
-    depth: usize,
-}
-
-impl<'a> Frame<'a> {
-    fn scan(&mut self, scanner: &mut Scanner<'a>) -> Scanned<()> {
-        scanner.object(|key, scanner| {
-            match key {
-                b"type" => self.kind = scanner.value()?,
-                b"to" => self.to = scanner.value()?,
-                b"message" => self.message = Draft::scan(scanner)?,
-                b"attemptId" => self.attempt_id = scanner.value()?,
-                b"channel" => self.channel = scanner.value()?,
-                b"requestId" => self.request_id = scanner.value()?,
-                b"session" => self.session = Session::scan(scanner)?,
-                b"supervisorOwnerToken" => self.owner_token = scanner.value()?,
-                b"supervisor" => {
-                    let [capability, id] = scanner.fields(["capability", "supervisorSessionId"])?;
-                    self.claim = Some(id.string().and(capability.text()));
+        let mut kind = Value::default();
+        let mut send = Send::default();
+        let frame = json::parse(payload, |scanner| {
+            let frame = scanner.object(|key, scanner| {
+                if key != b"type" {
+                    return send.scan_field(key, scanner);
                 }
-                b"native" => self.native = Hello::scan(scanner)?.map(Box::new),
-                b"extras" => self.extras = Extras::scan(scanner)?,
-                b"sessionId" => self.session_id = scanner.value()?,
-                b"seq" => self.seq = scanner.value()?,
-                b"mail" => self.mail = scanner.value()?,
-                b"messageId" => self.message_id = scanner.value()?,
-                b"name" => self.update.name = scanner.value()?,
-                b"status" => self.update.status = scanner.value()?,
-                b"model" => self.update.model = scanner.value()?,
-                b"group" => self.update.group = scanner.value()?,
-                b"childName" => self.child_name = scanner.value()?,
-                b"capability" => self.capability = scanner.value()?,
-                b"ticket" => self.ticket = scanner.value()?,
-                b"code" => self.code = scanner.value()?,
-                b"reason" => self.reason = scanner.value()?,
-                b"survey" => self.survey = scanner.value()?,
-                b"all" => self.all = scanner.value()?,
-                b"bytes" => self.bytes = scanner.value()?,
-                b"replyTo" => self.reply_to = scanner.value()?,
-                b"scopeId" => self.scope_id = scanner.value()?,
-                b"receipt" => self.receipt = scanner.value()?,
-                _ => match pi::PRESENCE_KEYS
-                    .iter()
-                    .position(|known| known.as_bytes() == key)
-                {
-                    Some(index) => self.pi_fields[index] = scanner.value()?,
-                    None => drop(scanner.value()?),
-                },
-            }
-            Ok(())
+                kind = scanner.value()?;
+                Ok(())
+            })?;
+            send.depth = scanner.deepest();
+            Ok(frame)
         })?;
-        self.depth = scanner.deepest();
-        Ok(())
-    }
 
-    fn send(&mut self, to_supervisor: bool) -> Request<'a> {
-        let Self {
-            to,
-            attempt_id,
-            channel,
-            depth,
-            ..
-        } = *self;
-        let (message, extras) = (
-            std::mem::take(&mut self.message),
-            std::mem::take(&mut self.extras),
-        );
-        Request::Send(Send {
-            to_supervisor,
-            to,
-            message,
-            attempt_id,
-            has_channel: !channel.is_absent(),
-            extras,
-            depth,
-        })
-    }
-
-    fn register(&mut self) -> Option<Request<'a>> {
-        let owner_token = self
-            .owner_token
-            .optional(|token| token.text().filter(|token| !token.is_empty()))?;
-        let Self {
-            session,
-            session_id,
-            scope_id,
-            depth,
-            ..
-        } = *self;
-        let (claim, native) = (self.claim.take(), self.native.take());
-        Some(Request::Register(Register {
-            session: session?,
-            owner_token,
-            claim,
-            native,
-            session_id,
-            scope_id,
-            depth,
-        }))
-    }
-
-    fn list(&mut self) -> Option<Request<'a>> {
-        let (request_id, group) = (
-            self.request_id.string()?,
-            self.update.group.optional(Value::text)?,
-        );
-        Some(Request::List(List {
-            request_id,
-            group,
-            survey: self.survey.is_true(),
-            all: self.all.is_true(),
-        }))
-    }
-
-    fn refusal(&self) -> Option<[Text<'a>; 2]> {
-        Some([self.code.text()?, self.reason.text()?])
-    }
-
-    fn end_ask(&self) -> Option<Request<'a>> {
-        Some(Request::Native(NativeRequest::EndAsk(
-            [self.session_id.text()?, self.message_id.text()?],
-            self.refusal()?,
-        )))
-    }
-
-    fn take(&mut self) -> Option<Request<'a>> {
-        let take = Take {
-            request_id: self.request_id.string()?,
-            bytes: self.bytes.count()?,
-            reply_to: self.reply_to.text(),
+        let kind = kind.text().ok_or(BadRequest::Unknown)?;
+        let request = match kind.as_bytes() {
+            b"send" => return Ok(Self::Send(send)),
+            b"supervisor_send" => {
+                send.to_supervisor = true;
+                return Ok(Self::Send(send));
+            }
+            b"register" => Register::read(frame, send.depth)
+                .map(Box::new)
+                .map(Self::Register),
+            b"unregister" => Some(Self::Unregister),
+            b"list" => List::read(frame).map(Self::List),
+            b"presence" => PresenceRequest::read(frame).map(Self::Presence),
+            b"authorize_supervisor" => Authorize::read(frame).map(Self::Authorize),
+            b"cancel_ask" => CancelAsk::read(frame).map(Self::CancelAsk),
+            b"health" => Health::read(frame).map(Self::Health),
+            b"message_receipt" => MessageReceipt::read(frame)
+                .map(PiRequest::Receipt)
+                .map(Self::Pi),
+            b"cancel_message" => CancelMessage::read(frame)
+                .map(PiRequest::Cancel)
+                .map(Self::Pi),
+            other => NativeRequest::read(other, frame)?.map(Self::Native),
         };
-        Some(Request::Native(NativeRequest::Take(take)))
+        request.ok_or_else(|| BadRequest::Invalid(kind.to_string()))
     }
+}
 
-    fn presence(&mut self) -> Option<Request<'a>> {
-        Some(Request::Presence {
-            request_id: self.request_id.optional(Value::string)?,
-            update: self.update,
-            pi_fields: self.pi_fields,
-        })
-    }
-
-    fn authorize(&mut self) -> Option<Request<'a>> {
-        Some(Request::Authorize {
-            request_id: self.request_id.string()?,
-            child_name: self.child_name.text()?,
-            capability: self.capability.optional(Value::text)?,
+impl<'a> NativeRequest<'a> {
+    /// `None` if the frame is invalid.
+    fn read(kind: &[u8], frame: Value<'a>) -> Result<Option<Self>, BadRequest> {
+        Ok(match kind {
+            b"receipt" => Receipt::read(frame).map(Self::Receipt),
+            b"collected" => MailAck::read(frame).map(Self::MailAck),
+            b"take" => Fetch::read(frame).map(Self::Fetch),
+            b"relayed" => Relayed::read(frame).map(Self::Relayed),
+            b"end_ask" => EndAsk::read(frame).map(Self::EndAsk),
+            b"replay" => Some(Self::Replay(Replay(PresenceFields::of(frame)))),
+            b"caught_up" => Some(Self::CaughtUp),
+            b"ping" => Some(Self::Ping),
+            _ => return Err(BadRequest::Unknown),
         })
     }
 }

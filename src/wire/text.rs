@@ -62,6 +62,11 @@ impl<'a> Text<'a> {
         self.0.is_empty()
     }
 
+    /// The same text, without a copy.
+    pub fn borrowed(&self) -> Text<'_> {
+        Text(Cow::Borrowed(&self.0))
+    }
+
     /// A copy that borrows nothing.
     pub fn owned(&self) -> Text<'static> {
         Text(Cow::Owned(self.0.to_vec()))

@@ -70,6 +70,16 @@ pub fn typed(kind: &'static str, fields: impl Fn(&mut Fields<'_>)) -> impl ToJso
     object(move |object| fields(object.add("type", Word(kind))))
 }
 
+/// Appends what [`object`] gives.
+pub(super) fn write_object(out: &mut Vec<u8>, fields: impl Fn(&mut Fields<'_>)) {
+    object(fields).write_json(out);
+}
+
+/// Appends what [`typed`] gives.
+pub(super) fn write_frame(out: &mut Vec<u8>, kind: &'static str, fields: impl Fn(&mut Fields<'_>)) {
+    typed(kind, fields).write_json(out);
+}
+
 /// A string that needs no escapes.
 struct Word(&'static str);
 

@@ -2,99 +2,54 @@
 //! listeners share one copy.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::{ConnectionId, Connections};
+use bytes::Bytes;
+
+use super::id::ConnectionId;
 use crate::time::{Millis, Now};
-use crate::wire::codec::{self, FrameQueue};
+use crate::wire::codec;
 use crate::wire::write::Json;
 
 /// A group with more sessions than this is large.
-const CROWD: usize = 64;
-/// How long broadcasts gather, and up to how many bytes.
+pub const LARGE_GROUP: usize = 64;
 const GATHER_MS: Millis = 25;
 const GATHER_BYTES: usize = 128 * 1024;
 
 #[derive(Default)]
 pub struct BroadcastBatch {
     frames: Vec<u8>,
-    /// The connections that have, or had, a share in them.
+    /// The connections that have, or had, a share in the frames.
     listeners: Vec<ConnectionId>,
     due_at: Option<Millis>,
 }
 
 impl BroadcastBatch {
-    /// Moves a connection's share to its queue, so that nothing overtakes it.
-    pub(super) fn copy_out(&self, share: &mut Range<usize>, queue: &mut FrameQueue) {
-        if !Range::is_empty(share) {
-            queue.push_framed(&self.frames[std::mem::take(share)]);
-        }
-    }
-}
-
-impl Connections {
-    /// Queues a frame for each of these connections, out of a group of `size`, that is not too far behind.
-    pub fn broadcast(
-        &mut self,
-        listeners: impl Iterator<Item = ConnectionId>,
-        size: usize,
-        frame: &Json,
-        now: Now,
-    ) {
-        if size <= CROWD {
-            return listeners.for_each(|id| self.notify(id, frame, now));
-        }
-        let start = self.bulletin.frames.len();
-        let end = start + codec::append(&mut self.bulletin.frames, frame);
-        for id in listeners {
-            let connection = &mut self.connections[id.0];
-            if connection.is_pi {
-                self.notify(id, frame, now);
-            } else if connection.takes_notices() {
-                connection.unread.notices += end - start;
-                if connection.share.is_empty() || connection.share.end != start {
-                    connection.start_waiting(now);
-                    self.bulletin
-                        .listeners
-                        .extend(connection.share.is_empty().then_some(id));
-                    self.bulletin
-                        .copy_out(&mut connection.share, &mut connection.queue);
-                    connection.share.start = start;
-                }
-                connection.share.end = end;
-            }
-        }
-        self.bulletin.due_at.get_or_insert(now.steady + GATHER_MS);
-        if end >= GATHER_BYTES {
-            self.publish(now);
-        }
+    /// Appends a frame, and returns where it is in [`Self::frames`].
+    pub fn append(&mut self, frame: &Json, now: Now) -> Range<usize> {
+        self.due_at.get_or_insert(now.steady + GATHER_MS);
+        let start = self.frames.len();
+        start..start + codec::append(&mut self.frames, frame)
     }
 
-    /// When to call [`Self::publish`].
-    pub fn publishes_at(&self) -> Option<Millis> {
-        self.bulletin.due_at
+    pub fn add_listener(&mut self, listener: ConnectionId) {
+        self.listeners.push(listener);
     }
 
-    /// Queues what has gathered.
-    pub fn publish(&mut self, now: Now) {
-        let BroadcastBatch {
-            frames, listeners, ..
-        } = std::mem::take(&mut self.bulletin);
-        let frames = Arc::new(frames);
-        for id in listeners {
-            let Some(connection) = self.connections.get_mut(id.0) else {
-                continue;
-            };
-            connection.start_waiting(now);
-            match std::mem::take(&mut connection.share) {
-                share if share.is_empty() => {}
-                // A connection that reads nothing must not keep much more alive than it is counted for.
-                share if share.len() < frames.len() / 2 => {
-                    connection.queue.push_framed(&frames[share])
-                }
-                share => connection.queue.push_shared(Arc::clone(&frames), share),
-            }
-            self.set_ready(id);
-        }
+    pub fn frames(&self) -> &[u8] {
+        &self.frames
+    }
+
+    pub fn due_at(&self) -> Option<Millis> {
+        self.due_at
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.frames.len() >= GATHER_BYTES
+    }
+
+    /// Takes out the frames and their listeners, and starts the next batch.
+    pub fn finish(&mut self) -> (Bytes, Vec<ConnectionId>) {
+        let batch = std::mem::take(self);
+        (batch.frames.into(), batch.listeners)
     }
 }

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::harness::{Rig, registration, send, with};
 use crate::broker::Flow;
-use crate::broker::resume::id_for;
+use crate::broker::recovery::id_for;
 
 #[test]
 fn a_short_name_is_not_taken_for_the_start_of_a_departed_id() {

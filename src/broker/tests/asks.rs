@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::harness::{Rig, send};
 use super::steps::{MINUTE, NONE, ask, reply};
-use crate::broker::resume::id_for;
+use crate::broker::recovery::id_for;
 use crate::broker::{Flow, Settings};
 
 #[test]

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::harness::{Rig, registration, send, with};
 use super::steps::{HOUR, MINUTE, NONE, ask};
-use crate::broker::mail::Write;
+use crate::broker::stored::Write;
 use crate::broker::{Flow, Settings};
 use crate::error::Code;
 use crate::testing::at;
@@ -83,11 +83,8 @@ fn our_client_has_mail_only_once_it_has_collected_it() {
         bob.connection,
         &json!({"type": "collected", "mail": letters[1]["mail"]}),
     );
-    let [
-        Write::Remember(_),
-        Write::Remember(_),
-        Write::Collect(_, until),
-    ] = rig.broker.take_writes()[..]
+    let [Write::Remember(_), Write::Remember(_), Write::Ack(_, until)] =
+        rig.broker.take_writes()[..]
     else {
         panic!("the store is not told")
     };

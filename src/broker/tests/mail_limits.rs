@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::harness::{Rig, registration, send, with};
 use super::steps::{HOUR, NONE};
-use crate::broker::mail::{Stored, Write};
+use crate::broker::stored::{Stored, Write};
 use crate::broker::{Broker, Settings};
 use crate::testing::{at, ids};
 use crate::wire::MIB;
@@ -151,7 +151,7 @@ fn mail_from_the_store_sets_one_alarm_for_its_expiry() {
         panic!("nothing is held")
     };
     let stored = Stored {
-        letters: vec![(*letter).clone()],
+        records: vec![(*letter).clone()],
         ..Stored::default()
     };
     assert_eq!(

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::harness::{Peer, Rig, registration, send, with};
-use crate::broker::mail::{Stored, Write};
+use crate::broker::stored::{Stored, Write};
 use crate::broker::{Broker, Flow, Settings};
 use crate::error::Code;
 use crate::testing::{at, ids};
@@ -24,7 +24,7 @@ fn post(rig: &mut Rig, sender: &Peer, frame: &Value, is_stored: bool) -> (Value,
             None
         }
     };
-    let letters: Vec<_> = rig
+    let records: Vec<_> = rig
         .broker
         .take_writes()
         .into_iter()
@@ -34,11 +34,11 @@ fn post(rig: &mut Rig, sender: &Peer, frame: &Value, is_stored: bool) -> (Value,
         .then_some(())
         .ok_or(Code::MailFailed.error("the disk is full"));
     rig.broker
-        .handle_stored(&[letters[0].dedup_key.key], outcome, at(rig.clock));
+        .handle_stored(&[records[0].dedup_key.key], outcome, at(rig.clock));
     (
         rig.request(sender.connection, frame),
         Stored {
-            letters,
+            records,
             ..Stored::default()
         },
     )
@@ -129,8 +129,8 @@ fn an_ask_whose_answer_a_crash_took_still_ends_with_its_attendant() {
         );
         let (_, mut stored) = post(&mut rig, &alice, &ask, true);
         if is_collected {
-            stored.collected = stored
-                .letters
+            stored.acked = stored
+                .records
                 .drain(..)
                 .map(|it| (it.dedup_key.key, it.dedup_key.signature))
                 .collect();

@@ -49,7 +49,8 @@ fn report(rig: &mut Rig, gateway: &Peer, relay: &Value, code: Option<&str>) {
 }
 
 fn waits(rig: &mut Rig, peer: &Peer) -> usize {
-    rig.broker.sessions[peer.connection].asks.len()
+    let now = crate::testing::at(rig.clock);
+    rig.broker.waits.listed(peer.connection, now).len()
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::harness::{Peer, Rig, registration, send, with};
-use crate::broker::mail::Write;
+use crate::broker::stored::Write;
 use crate::broker::{Broker, Flow, Settings};
 use crate::testing::{at, ids};
 use crate::time::Millis;

@@ -155,7 +155,7 @@ fn after_a_crash_a_claim_counts_only_once_its_owner_has_brought_the_capability_b
         let capability = issue(&mut rig, &first, "kid");
 
         let mut rig = Rig::new();
-        let id = crate::broker::resume::id_for(&"boss".into()).to_string();
+        let id = crate::broker::recovery::id_for(&"boss".into()).to_string();
         let claim = json!({
             "/supervisor": {"capability": capability, "supervisorSessionId": id},
             "/native": {"key": "kid", "resume": {"supervisorSessionId": id, "crossings": ["m"]}},

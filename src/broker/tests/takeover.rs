@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::harness::{Peer, Rig, registration, send, with};
 use crate::broker::Flow;
-use crate::broker::succession::{GRACE_MS, PATIENCE_MS};
+use crate::broker::handlers::register::{GRACE_MS, PATIENCE_MS};
 
 /// Each thing that only one session can have, as what a holder and a newcomer register with.
 fn contests() -> [[Value; 2]; 4] {
@@ -68,7 +68,7 @@ fn a_newcomer_is_refused_if_the_session_stays() {
             let connection = rig.broker.open();
             assert_eq!(rig.insist(connection, &newcomer(&new))["code"], "ID_IN_USE");
             assert_eq!(rig.clock, 500 + refused_at);
-            assert!(rig.broker.sessions.contains(holder.connection));
+            assert!(rig.broker.sessions.get(holder.connection).is_some());
         }
     }
 }

@@ -150,7 +150,7 @@ fn the_end_of_an_attendants_ask_becomes_mail_and_that_of_a_hidden_one_does_not()
         rig.broker
             .take_writes()
             .iter()
-            .any(|write| matches!(write, crate::broker::mail::Write::Hold(_)))
+            .any(|write| matches!(write, crate::broker::stored::Write::Hold(_)))
     );
 }
 

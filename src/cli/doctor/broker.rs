@@ -183,7 +183,7 @@ fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
         }
         (Ok(stored), None) => report.fine(
             "mail",
-            format!("{} held in {}.", stored.letters.len(), file.display()),
+            format!("{} held in {}.", stored.records.len(), file.display()),
         ),
     }
 }

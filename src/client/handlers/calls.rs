@@ -1,223 +1,191 @@
-//! Listing, presence and supervisor capabilities.
+//! The calls that one frame answers: listing, fetching, presence and supervisor capabilities.
 
-use super::pending::Awaited;
-use super::{Answer, CallId, Client, Event};
-use crate::address::presence::{Patience, Presence};
+use crate::address::presence::Presence;
+use crate::client::outbox::{Awaited, Expired};
+use crate::client::{Answer, Authorization, CallId, Client};
 use crate::error::{Code, Error};
 use crate::time::Now;
-use crate::wire::json::{self, Value};
-use crate::wire::record::Session;
-use crate::wire::request::PresenceFields;
-use crate::wire::write::{Fields, Json, object, typed};
+use crate::wire::frames::{
+    Authorize, Authorized, CancelAsk, Fetch, Fetched, List, PresenceAnswer, PresenceFrame, Scope,
+    Sessions,
+};
+use crate::wire::write::{Json, ToJson};
 use crate::wire::{LimitError, MAX_SESSION_BYTES, Text};
 
 impl Client {
-    /// Lists a group. Takes `{group?, survey?, all?}`.
-    pub fn list(&mut self, args: &str, now: Now) -> Result<CallId, Error> {
-        let [group, survey, all] =
-            self.small_arguments("Group name", args, ["group", "survey", "all"])?;
-        group
-            .optional(Value::string)
-            .ok_or_else(|| Code::InvalidArgument.error("Invalid list group"))?;
-        Ok(self.request(
-            Awaited::List,
-            "list",
-            |frame| {
-                _ = frame
-                    .add("group", group)
-                    .add("survey", survey)
-                    .add("all", all)
-            },
-            now,
-        ))
-    }
-
-    /// Has the oldest letters at the session's desk sent as messages: up to this many bytes, but at least one.
-    pub fn take(&mut self, bytes: u64, reply_to: Option<&str>, now: Now) -> Result<CallId, Error> {
+    /// Lists `group`, or else the session's own.
+    pub fn list(
+        &mut self,
+        group: Option<Text<'_>>,
+        scope: Scope,
+        now: Now,
+    ) -> Result<CallId, Error> {
         self.require_open()?;
-        Ok(self.request(
-            Awaited::Taken,
-            "take",
-            |frame| _ = frame.add("bytes", bytes).add("replyTo", reply_to),
-            now,
-        ))
+        let frame = |request_id| List {
+            request_id,
+            group,
+            scope,
+        };
+        Ok(self.request(Awaited::List, frame, now))
     }
 
-    /// Updates presence, with no answer. Takes `{name?, status?, model?, group?}`; false if not connected.
-    pub fn update_presence(&mut self, args: &str, now: Now) -> Result<bool, Error> {
-        if self.require_open().is_err() {
-            return Ok(false);
-        }
-        let update = self.check_presence(args)?;
-        let (call, frame) = (
-            self.pending.next_id(),
-            Json::of(typed("presence", |frame| update.write(frame))),
-        );
-        self.submit(call, Awaited::Nothing(update), frame, now);
-        Ok(true)
+    /// Has the oldest mail in the session's named mailbox delivered: up to this many bytes, but at least one message.
+    pub fn fetch(&mut self, bytes: u64, reply_to: Option<&str>, now: Now) -> Result<CallId, Error> {
+        self.require_open()?;
+        let reply_to = reply_to.map(Text::from);
+        let frame = |request_id| Fetch {
+            request_id,
+            bytes,
+            reply_to,
+        };
+        Ok(self.request(Awaited::Fetch, frame, now))
+    }
+
+    /// Updates presence, with no answer. A group in it must be joinable, as the broker has no way to refuse.
+    pub fn update_presence(&mut self, update: Presence, now: Now) -> Result<(), Error> {
+        self.start_presence_update(&update)?;
+        let call = self.outbox.next_call();
+        let frame = Json::of(PresenceFrame {
+            request_id: None,
+            change: update.change(),
+        });
+        self.outbox.push(call, Awaited::Nothing(update), frame, now);
+        self.write_calls(now);
+        Ok(())
     }
 
     /// Like [`Self::update_presence`], but answered with the group in force.
-    pub fn update_presence_acked(&mut self, args: &str, now: Now) -> Result<CallId, Error> {
-        let update = self.check_presence(args)?;
-        Ok(self.request(
-            Awaited::PresenceAck(update.clone()),
-            "presence",
-            |frame| update.write(frame),
-            now,
-        ))
+    pub fn update_presence_acked(&mut self, update: Presence, now: Now) -> Result<CallId, Error> {
+        self.start_presence_update(&update)?;
+        let frame = |request_id| PresenceFrame {
+            request_id: Some(request_id),
+            change: update.change(),
+        };
+        Ok(self.request(Awaited::PresenceAck(update.clone()), frame, now))
     }
 
-    /// Asks for a child's capability, or restores one. Takes `{childName, capability?}`.
-    pub fn authorize(&mut self, args: &str, now: Now) -> Result<CallId, Error> {
-        let [name, capability] =
-            self.small_arguments("Child session name", args, ["childName", "capability"])?;
-        let name = name.text().unwrap_or_default();
-        if name.trim().is_empty() {
+    /// Asks for a child's capability, or restores the one given.
+    pub fn authorize(
+        &mut self,
+        child_name: &Text<'_>,
+        capability: Option<Text<'_>>,
+        now: Now,
+    ) -> Result<CallId, Error> {
+        self.require_supervisor_of(child_name)?;
+        let frame = |request_id| Authorize {
+            request_id,
+            child_name: child_name.trim(),
+            capability,
+        };
+        Ok(self.request(Awaited::Authorization, frame, now))
+    }
+
+    /// Fails unless the session can authorize a child with this name.
+    pub fn require_supervisor_of(&self, child_name: &Text<'_>) -> Result<(), Error> {
+        self.require_open()?;
+        if child_name.trim().is_empty() {
             return Err(Code::InvalidArgument.error("Child session name is required"));
         }
-        if !self.standing.has_owner_token {
+        if self.resume.registration().owner_token.is_none() {
             return Err(Code::InvalidArgument
                 .error("Only a session that connected with an owner token can supervise"));
         }
-        capability
-            .optional(Value::string)
-            .ok_or_else(|| Code::InvalidArgument.error("Invalid supervisor capability"))?;
-        let fields = |frame: &mut Fields<'_>| {
-            _ = frame
-                .add("childName", name.trim())
-                .add("capability", capability)
-        };
-        Ok(self.request(Awaited::Authorization, "authorize_supervisor", fields, now))
+        Ok(())
     }
 
-    pub(super) fn request(
+    /// Starts a call. `frame` gets its request id.
+    pub(super) fn request<F: ToJson>(
         &mut self,
         awaited: Awaited,
-        kind: &'static str,
-        fields: impl Fn(&mut Fields<'_>),
+        frame: impl FnOnce(Text<'static>) -> F,
         now: Now,
     ) -> CallId {
-        let call = self.pending.next_id();
-        self.submit(
-            call,
-            awaited,
-            Json::of(typed(kind, |frame| fields(frame.add("requestId", call)))),
-            now,
-        );
+        let call = self.outbox.next_call();
+        let frame = Json::of(frame(call.0.to_string().into()));
+        self.outbox.push(call, awaited, frame, now);
+        self.write_calls(now);
         call
     }
 
-    pub(super) fn handle_sessions(&mut self, request_id: &Text<'_>, sessions: &[Session<'_>]) {
-        match self.answered(request_id, |awaited| {
-            matches!(awaited, Awaited::List | Awaited::Asked { .. })
-        }) {
+    pub(super) fn handle_sessions(&mut self, frame: &Sessions<'_>) {
+        let fits = |it: &Awaited| matches!(it, Awaited::List | Awaited::Asked { .. });
+        match self.outbox.finish(&frame.request_id, fits) {
             Some((_, Awaited::Asked { ask, target })) => {
-                self.asks.find_asked(&ask, &target, sessions)
+                self.asks.find_asked(&ask, &target, &frame.sessions);
             }
             Some((call, _)) => {
-                let sessions = sessions
-                    .iter()
-                    .map(|session| Json::of(session.json))
-                    .collect();
-                self.events
-                    .push(Event::Settled(call, Ok(Answer::Sessions(sessions))));
+                let records = frame.sessions.iter().map(|session| Json::of(session.json));
+                self.settle(call, Ok(Answer::Sessions(records.collect())));
             }
             None => {}
         }
     }
 
-    pub(super) fn handle_taken(&mut self, request_id: &Text<'_>) {
-        let answered = self.answered(request_id, |awaited| matches!(awaited, Awaited::Taken));
-        self.events
-            .extend(answered.map(|(call, _)| Event::Settled(call, Ok(Answer::Taken))));
+    pub(super) fn handle_fetched(&mut self, frame: &Fetched<'_>) {
+        let fits = |it: &Awaited| matches!(it, Awaited::Fetch);
+        if let Some((call, _)) = self.outbox.finish(&frame.request_id, fits) {
+            self.settle(call, Ok(Answer::Fetched));
+        }
     }
 
-    pub(super) fn handle_presence(
-        &mut self,
-        request_id: &Text<'_>,
-        outcome: Result<Text<'_>, Text<'_>>,
-        now: Now,
-    ) {
-        let answered = self.answered(request_id, |awaited| {
-            matches!(awaited, Awaited::PresenceAck(_))
-        });
-        let Some((call, Awaited::PresenceAck(update))) = answered else {
+    pub(super) fn handle_presence_answer(&mut self, frame: PresenceAnswer<'_>, now: Now) {
+        let fits = |it: &Awaited| matches!(it, Awaited::PresenceAck(_));
+        let Some((call, Awaited::PresenceAck(update))) =
+            self.outbox.finish(&frame.request_id, fits)
+        else {
             return;
         };
-        if outcome.is_ok() {
-            self.standing.apply(update, now);
+        match frame.outcome {
+            Ok(group) => {
+                self.resume.apply(update, now);
+                self.settle(call, Ok(Answer::Group(group.owned())));
+            }
+            Err(reason) => self.settle(call, Err(Code::Refused.error(reason))),
         }
-        let outcome = outcome
-            .map(|group| Answer::Group(group.owned()))
-            .map_err(|reason| Code::Refused.error(reason));
-        self.events.push(Event::Settled(call, outcome));
     }
 
-    pub(super) fn handle_authorized(
-        &mut self,
-        request_id: &Text<'_>,
-        [capability, id, name]: [Text<'_>; 3],
-        now: Now,
-    ) {
-        let Some((call, _)) = self.answered(request_id, |awaited| {
-            matches!(awaited, Awaited::Authorization)
-        }) else {
+    pub(super) fn handle_authorized(&mut self, frame: &Authorized<'_>, now: Now) {
+        let fits = |it: &Awaited| matches!(it, Awaited::Authorization);
+        let Some((call, _)) = self.outbox.finish(&frame.request_id, fits) else {
             return;
         };
-        self.standing
-            .grants
-            .insert(capability.owned(), name.owned(), now);
-        let authorization = Json::of(object(|fields| {
-            fields
-                .add("capability", &capability)
-                .add("supervisorSessionId", &id)
-                .add("childName", &name);
-        }));
-        self.events.push(Event::Settled(
-            call,
-            Ok(Answer::Authorization(authorization)),
-        ));
+        self.resume
+            .add_grant(&frame.capability, &frame.child_name, now);
+        let authorization = Authorization {
+            capability: frame.capability.owned(),
+            supervisor_session_id: frame.supervisor_session_id.owned(),
+            child_name: frame.child_name.owned(),
+        };
+        self.settle(call, Ok(Answer::Authorization(authorization)));
     }
 
-    fn answered(
-        &mut self,
-        request_id: &Text<'_>,
-        fits: fn(&Awaited) -> bool,
-    ) -> Option<(CallId, Awaited)> {
-        let call = CallId(request_id.parse()?);
-        self.pending
-            .finish(call, fits)
-            .map(|open| (call, open.awaited))
-    }
-
-    fn check_presence(&mut self, args: &str) -> Result<Presence, Error> {
-        let [name, status, model, group] =
-            self.small_arguments("Session", args, ["name", "status", "model", "group"])?;
-        let update = Presence::check(PresenceFields {
-            name,
-            status,
-            model,
-            group,
-        })?;
-        if let Some(status) = &update.status {
-            self.asks.lose_patience(Patience::after(
-                self.standing.status.replace(status.clone()).as_ref(),
-                Some(status),
-            ));
+    pub(super) fn handle_call_timeout(&mut self, expired: Expired) {
+        // The broker may still take the send, and must not count its sender as waiting.
+        if let Awaited::Delivery(send) = &expired.awaited {
+            self.tell_broker(CancelAsk {
+                message_id: send.id.borrowed(),
+            });
         }
-        Ok(update)
+        self.fail_call(expired.call, expired.awaited, expired.error);
     }
 
-    /// The arguments of a call that is about sessions, and so cannot rightly be larger than one.
-    fn small_arguments<'a, const N: usize>(
-        &self,
-        what: &'static str,
-        args: &'a str,
-        keys: [&str; N],
-    ) -> Result<[Value<'a>; N], Error> {
+    /// A call will get no answer.
+    pub(super) fn fail_call(&mut self, call: CallId, awaited: Awaited, error: Error) {
+        match awaited {
+            Awaited::Nothing(_) | Awaited::Asked { .. } => {}
+            Awaited::Delivery(send) => self.fail_send(call, &send, error),
+            _ => self.settle(call, Err(error)),
+        }
+    }
+
+    fn start_presence_update(&mut self, update: &Presence) -> Result<(), Error> {
         self.require_open()?;
-        LimitError::check_size(what, args.len(), MAX_SESSION_BYTES)?;
-        Ok(json::fields(args, keys)?)
+        let bytes = Json::of(update.change()).as_bytes().len();
+        LimitError::check_size("Session", bytes, MAX_SESSION_BYTES)?;
+        if let Some(status) = &update.status {
+            let patience = self.resume.set_status(status);
+            self.asks.lose_patience(patience);
+        }
+        Ok(())
     }
 }

@@ -1,290 +1,222 @@
 //! Sending a message, and what becomes of it.
 
-use super::pending::{Awaited, Outgoing};
-use super::{Answer, CallId, Client, Event, SendResult};
 use crate::address::target::{Address, NOT_FOUND};
+use crate::client::outbox::{AnsweredSend, PendingSend};
+use crate::client::{Answer, CallId, Channel, Client, Outgoing, SendOptions, SendResult};
 use crate::error::{Code, Error};
 use crate::time::Now;
-use crate::wire::json::{self, Value};
-use crate::wire::native::Wait;
-use crate::wire::record::{Draft, INVALID_MESSAGE};
-use crate::wire::reply::Delivery;
-use crate::wire::write::{Json, object, typed};
+use crate::wire::frames::{Delivery, PeerGone, Receipt, SendFrame};
+use crate::wire::json::{Str, Value};
+use crate::wire::record::{Body, INVALID_MESSAGE};
+use crate::wire::write::Json;
 use crate::wire::{LimitError, MAX_REQUEST_BYTES, Text};
 
-/// More than the fields that the client adds to a draft can take, its `source` apart.
-const ENVELOPE_BYTES: usize = 384;
+/// More than the fields that the client adds to a message can take, its `source` apart.
+const ADDED_BYTES: usize = 384;
 
-/// What a send's arguments say.
-#[derive(Default)]
-struct Order<'a> {
-    to: Value<'a>,
-    draft: Draft<'a>,
-    confirm: bool,
-    ask: Value<'a>,
-    depth: usize,
-}
-
-impl<'a> Order<'a> {
-    fn parse(args: &'a str) -> Result<Self, Error> {
-        let mut order = Self::default();
-        order.depth = json::parse(args, |scanner| {
-            scanner.object(|key, scanner| match key {
-                b"message" => Draft::scan(scanner).map(|found| order.draft = found),
-                b"to" => scanner.value().map(|found| order.to = found),
-                b"confirm" => scanner.value().map(|found| order.confirm = found.is_true()),
-                b"ask" => scanner.value().map(|found| order.ask = found),
-                _ => scanner.value().map(drop),
-            })?;
-            Ok(scanner.deepest())
-        })?;
-        Ok(order)
-    }
-
-    /// How the caller waits, if the call is an ask.
-    fn wait(&self) -> Result<Option<Wait>, Error> {
-        let [ms, blocking] = self.ask.fields(["timeoutMs", "blocking"]);
-        let ms = ms
-            .optional(Value::count)
-            .ok_or_else(|| Code::InvalidArgument.error("timeoutMs must be 0 or more"))?;
-        let wait = Wait {
-            ms: ms.unwrap_or(Wait::DEFAULT_MS),
-            blocking: blocking.is_true(),
-            by_status: false,
-        };
-        Ok((!self.ask.is_absent()).then_some(wait))
-    }
+/// A message that the broker will not hang up on.
+struct Valid<'a> {
+    to: Str<'a>,
+    body: Body<'a>,
+    /// At least the size of its frame.
+    bytes: usize,
 }
 
 impl Client {
-    /// Sends `{to, message: {id?, replyTo?, expectsReply?, replyError?, content}, confirm?, ask?}`. With
-    /// `ask: {timeoutMs?, blocking?, detached?}`, the call's result is the reply; if `detached`, it is the delivery, and
-    /// the reply is an ordinary message. While an equal send with the same id is open, this returns that one's call.
-    pub fn send(&mut self, args: &str, to_supervisor: bool, now: Now) -> Result<CallId, Error> {
+    /// Sends a message. The call's result is its delivery or, for an ask that is not detached, its reply. While an
+    /// equal send with the same id is open, this returns that one's call.
+    pub fn send(
+        &mut self,
+        outgoing: Outgoing<'_>,
+        options: SendOptions,
+        now: Now,
+    ) -> Result<CallId, Error> {
         self.require_open()?;
-        let order = Order::parse(args)?;
-        let (
-            wait,
-            Order {
-                to,
-                draft,
-                confirm,
-                depth,
-                ask,
-            },
-        ) = (order.wait()?, order);
-        let is_ask_call = wait.is_some() && !ask.fields(["detached"])[0].is_true();
-        let id = draft
-            .id
-            .optional(Value::text)
-            .ok_or_else(|| Code::InvalidArgument.error("Invalid message id"))?;
-        let id = id.map_or_else(|| (self.new_id)().to_string().into(), |id| id.owned());
-        let outgoing = Outgoing {
-            id,
-            to_supervisor,
-            confirm,
-            is_ask_call,
+        let send = PendingSend {
+            id: self.message_id(outgoing.message.id)?,
+            channel: options.channel,
+            confirm: options.confirm,
+            awaits_reply: options.ask.is_some_and(|ask| !ask.detached),
+        };
+        let Valid { to, body, bytes } = match self.validate(outgoing) {
+            Ok(valid) => valid,
+            Err(why) => return Ok(self.refuse_at_once(send, why)),
         };
 
-        let bytes = args.len()
-            + ENVELOPE_BYTES
-            + self
-                .source
-                .as_ref()
-                .map_or(0, |source| source.as_bytes().len());
-        let checked = to
-            .string()
-            .zip(draft.body)
-            .ok_or_else(|| Code::InvalidArgument.error(INVALID_MESSAGE))
-            .and_then(|ok| {
-                LimitError::check_size("Message", bytes, MAX_REQUEST_BYTES)
-                    .and(LimitError::check_depth("Message", depth))?;
-                Ok(ok)
-            });
-        let (to, body) = match checked {
-            Ok(checked) => checked,
-            Err(why) => return Ok(self.settle_at_once(outgoing, Some(why), now)),
-        };
-        let (id, signature) = (&outgoing.id, body.signature(to, to_supervisor));
-        if let Some(open) = self.message_ids.open(id) {
-            return (open.signature == signature)
-                .then_some(open.call)
-                .ok_or_else(|| Error::id_reused(id, "is already pending"));
-        }
-        // The broker that gets this frame may be a new one, which does not know what the last one delivered.
-        if let Some(earlier) = self
-            .is_native()
-            .then(|| self.message_ids.delivered(id, now))
-            .flatten()
-        {
-            let conflict = (earlier.signature != signature)
-                .then(|| Error::id_reused(id, "was already delivered"));
-            return Ok(self.settle_at_once(outgoing, conflict, now));
-        }
-
-        if wait.is_some() && !self.is_native() {
-            self.request(
-                Awaited::Asked {
-                    ask: id.clone(),
-                    target: to.text().owned(),
-                },
-                "list",
-                |_| (),
-                now,
-            );
-        }
-        let call = self.pending.next_id();
-        self.message_ids.start(id, call, signature, now);
-        match wait {
-            Some(wait) => self
-                .asks
-                .open(id, is_ask_call.then_some(call), to.text(), wait, now),
-            None if body.is_ask() && self.is_native() && !self.standing.is_stand_in => {
-                self.asks.open(id, None, to.text(), Wait::IMPLIED, now);
+        let to_supervisor = options.channel == Channel::Supervisor;
+        let signature = body.signature(to, to_supervisor);
+        if let Some((call, open_signature)) = self.outbox.open_send(&send.id) {
+            if open_signature != signature {
+                return Err(Error::id_reused(&send.id, "is already pending"));
             }
-            None => {}
+            return Ok(call);
         }
-        let message = object(|message| {
-            message.add("id", id).add("timestamp", now.unix);
-            message
-                .add("replyTo", body.reply_to)
-                .add("expectsReply", body.expects_reply);
-            message
-                .add("replyError", body.reply_error)
-                .add("source", &self.source)
-                .add("content", body.content.json);
-        });
-        let frame = typed(
-            if to_supervisor {
-                "supervisor_send"
-            } else {
-                "send"
-            },
-            move |frame| {
-                frame
-                    .add("to", to)
-                    .add("message", &message)
-                    .add("attemptId", call);
-            },
-        );
+        // The broker that would get this frame may be a new one, which does not know what the last one delivered.
+        if self.is_native()
+            && let Some(delivered_signature) = self.outbox.delivered_signature(&send.id, now)
+        {
+            if delivered_signature != signature {
+                let why = Error::id_reused(&send.id, "was already delivered");
+                return Ok(self.refuse_at_once(send, why));
+            }
+            let call = self.outbox.next_call();
+            self.settle_delivered(call, send, now);
+            return Ok(call);
+        }
+
+        if options.ask.is_some() && !self.is_native() {
+            self.look_up_asked(&send.id, to, now);
+        }
+        let call = self.outbox.next_call();
+        if let Some(wait) = self.wait_for(&body, options.ask) {
+            let waiting_call = if send.awaits_reply { Some(call) } else { None };
+            self.asks
+                .open(&send.id, waiting_call, &to.text(), wait, now);
+        }
+        let frame = SendFrame {
+            to_supervisor,
+            to,
+            id: &send.id,
+            timestamp: now.unix,
+            body: &body,
+            source: self.resume.registration().source.as_ref(),
+            attempt_id: call.0,
+        };
         let frame = Json::with_capacity(bytes, frame);
-        self.submit(call, Awaited::Delivery(outgoing), frame, now);
+        self.outbox.push_send(call, send, signature, frame, now);
+        self.write_calls(now);
         Ok(call)
     }
 
     /// Whether the broker has called the message with this id delivered, whatever its call still waits for.
     pub fn has_delivered(&mut self, id: &str, now: Now) -> bool {
-        self.message_ids.delivered(&id.into(), now).is_some()
+        self.outbox.delivered_signature(&id.into(), now).is_some()
     }
 
     pub(super) fn handle_delivery(&mut self, delivery: Delivery<'_>, now: Now) {
-        let Delivery {
-            message_id,
-            attempt_id,
-            refusal,
-            code,
-            to,
-            name,
-            numbered,
-        } = delivery;
-        let call = match attempt_id {
-            Some(attempt) => attempt.parse().map(CallId),
-            None => self
-                .message_ids
-                .open(&message_id)
-                .filter(|open| open.is_first_use)
-                .map(|open| open.call),
-        };
-        let fits = |awaited: &Awaited| matches!(awaited, Awaited::Delivery(outgoing) if outgoing.id == message_id);
-        let Some((call, open)) =
-            call.and_then(|call| Some((call, self.pending.finish(call, fits)?)))
-        else {
+        let answered = self
+            .outbox
+            .finish_send(&delivery.message_id, delivery.attempt_id.as_ref());
+        let Some(AnsweredSend { call, send, frame }) = answered else {
             return;
         };
-        let Awaited::Delivery(outgoing) = open.awaited else {
+        if let Some(reason) = delivery.refusal {
+            let why = self.refusal_code(delivery.code, &reason).error(reason);
+            let ends_ask = self.asks.undelivered(&send.id);
+            if ends_ask || !send.awaits_reply {
+                self.settle_refused(call, send, why);
+            }
             return;
-        };
-        self.message_ids.settle(&outgoing.id);
-
-        if let Some(reason) = refusal {
-            let code = code
-                .and_then(|code| code.parse())
-                .filter(|_| self.is_native());
-            let guess = if reason == *NOT_FOUND {
-                Code::NotFound
-            } else {
-                Code::Refused
-            };
-            return self.fail_send(call, outgoing, code.unwrap_or(guess).error(reason), true);
         }
-        if outgoing.to_supervisor {
-            self.standing.crossings.insert(outgoing.id.clone(), (), now);
+        if send.channel == Channel::Supervisor {
+            self.resume.add_reply_permit(&send.id, now);
         }
-        if let Some(to) = &to {
-            self.asks.delivered(&outgoing.id, || Address {
+        if let Some(to) = &delivery.to {
+            self.asks.delivered(&send.id, || Address {
                 id: to.owned(),
-                name: name.as_ref().map(Text::owned),
+                name: delivery.name.as_ref().map(Text::owned),
             });
         }
-        let owes_receipt = to.filter(|_| numbered && self.is_native());
-        self.message_ids
-            .deliver(&outgoing.id, owes_receipt.is_some(), now);
-        if let Some(to) = owes_receipt {
-            self.copies.keep(&to, call, open.frame);
+        match &delivery.to {
+            Some(to) if delivery.numbered && self.is_native() => {
+                self.outbox.keep_unacked(call, &send.id, to, frame, now);
+            }
+            _ => self.outbox.mark_delivered(&send.id, now),
         }
-        self.settle_delivered(call, outgoing, now);
+        self.settle_delivered(call, send, now);
     }
 
-    /// A send was refused, which is a result, or got no answer, which is an error.
-    pub(super) fn fail_send(
-        &mut self,
-        call: CallId,
-        outgoing: Outgoing,
-        why: Error,
-        is_refusal: bool,
-    ) {
-        let was_waiting = self.asks.undelivered(&outgoing.id);
-        match (outgoing.is_ask_call, is_refusal) {
-            (true, _) if !was_waiting => {}
-            (false, true) => self.events.push(outgoing.result(call, Some(why))),
-            _ => self.events.push(Event::Settled(call, Err(why))),
+    pub(super) fn handle_receipt(&mut self, receipt: &Receipt<'_>) {
+        let results = self.outbox.handle_receipt(&receipt.session_id, receipt.seq);
+        self.events.extend(results);
+    }
+
+    pub(super) fn handle_peer_gone(&mut self, peer: &PeerGone<'_>, now: Now) {
+        if peer.for_good {
+            let results = self.outbox.handle_peer_gone(&peer.session_id, now);
+            self.events.extend(results);
+        } else {
+            self.outbox.handle_peer_away(&peer.session_id, now);
         }
     }
 
-    /// Settles a send as the broker would, without troubling it.
-    fn settle_at_once(&mut self, outgoing: Outgoing, refusal: Option<Error>, now: Now) -> CallId {
-        let call = self.pending.next_id();
-        match refusal {
-            Some(why) if outgoing.is_ask_call => self.events.push(Event::Settled(call, Err(why))),
-            Some(why) => self.events.push(outgoing.result(call, Some(why))),
-            None => self.settle_delivered(call, outgoing, now),
+    /// A send will get no answer. The call of an ask that has ended already has its result.
+    pub(super) fn fail_send(&mut self, call: CallId, send: &PendingSend, error: Error) {
+        let ends_ask = self.asks.undelivered(&send.id);
+        if ends_ask || !send.awaits_reply {
+            self.settle(call, Err(error));
         }
+    }
+
+    fn message_id(&mut self, given: Value<'_>) -> Result<Text<'static>, Error> {
+        if given.is_absent() {
+            return Ok((self.new_id)().to_string().into());
+        }
+        match given.text() {
+            Some(id) => Ok(id.owned()),
+            None => Err(Code::InvalidArgument.error("Invalid message id")),
+        }
+    }
+
+    fn validate<'a>(&self, outgoing: Outgoing<'a>) -> Result<Valid<'a>, Error> {
+        let (Some(to), Some(body)) = (outgoing.to, outgoing.message.body) else {
+            return Err(Code::InvalidArgument.error(INVALID_MESSAGE));
+        };
+        let source = self.resume.registration().source.as_ref();
+        let bytes = outgoing.bytes + ADDED_BYTES + source.map_or(0, |it| it.as_bytes().len());
+        LimitError::check_size("Message", bytes, MAX_REQUEST_BYTES)?;
+        LimitError::check_depth("Message", outgoing.depth)?;
+        Ok(Valid { to, body, bytes })
+    }
+
+    /// Only our broker's codes are known. Another's refusal is told by its wording.
+    fn refusal_code(&self, code: Option<Text<'_>>, reason: &Text<'_>) -> Code {
+        match code.and_then(|code| code.parse()) {
+            Some(code) if self.is_native() => code,
+            _ if *reason == *NOT_FOUND => Code::NotFound,
+            _ => Code::Refused,
+        }
+    }
+
+    /// Refuses a send as the broker would, without troubling it.
+    fn refuse_at_once(&mut self, send: PendingSend, why: Error) -> CallId {
+        let call = self.outbox.next_call();
+        self.settle_refused(call, send, why);
         call
     }
 
-    /// A retry with `confirm` waits for the receipt of the first delivery.
-    fn settle_delivered(&mut self, call: CallId, outgoing: Outgoing, now: Now) {
-        let first = outgoing
-            .confirm
-            .then(|| self.message_ids.delivered(&outgoing.id, now))
-            .flatten();
-        match first.and_then(|first| first.number) {
-            _ if outgoing.is_ask_call => {}
-            Some(number) => self
-                .copies
-                .confirm(call, number, outgoing.id, &mut self.events, now),
-            None => self.events.push(outgoing.result(call, None)),
+    /// A refusal is a send's result, and an error for a call that waits for the reply.
+    fn settle_refused(&mut self, call: CallId, send: PendingSend, why: Error) {
+        if send.awaits_reply {
+            self.settle(call, Err(why));
+            return;
         }
-    }
-}
-
-impl Outgoing {
-    fn result(self, call: CallId, refusal: Option<Error>) -> Event {
         let result = SendResult {
-            lacks_receipt: self.confirm && refusal.is_none(),
-            id: self.id,
-            refusal,
+            id: send.id,
+            refusal: Some(why),
+            lacks_receipt: false,
         };
-        Event::Settled(call, Ok(Answer::Sent(result)))
+        self.settle(call, Ok(Answer::Sent(result)));
+    }
+
+    /// A retry with `confirm` waits for the receipt of the first delivery.
+    fn settle_delivered(&mut self, call: CallId, send: PendingSend, now: Now) {
+        if send.awaits_reply {
+            return;
+        }
+        if send.confirm
+            && let Some(number) = self.outbox.delivered_number(&send.id, now)
+        {
+            if let Some(result) = self.outbox.await_receipt(call, number, send.id, now) {
+                self.events.push(result);
+            }
+            return;
+        }
+        let result = SendResult {
+            id: send.id,
+            refusal: None,
+            lacks_receipt: send.confirm,
+        };
+        self.settle(call, Ok(Answer::Sent(result)));
     }
 }

@@ -3,80 +3,92 @@
 use foldhash::HashMap;
 use twox_hash::XxHash3_128;
 
-use super::CallId;
+use crate::client::event::CallId;
 use crate::time::{Now, Recent};
 use crate::wire::Text;
 
-/// A send that is open as far as its caller knows.
-pub struct OpenSend {
-    pub call: CallId,
-    pub signature: u64,
-    /// An answer without an attempt id, from an older broker, counts only then: it could be a late one otherwise.
-    pub is_first_use: bool,
+/// Stands for a message id, which can be of any length.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct IdHash(u128);
+
+impl IdHash {
+    fn of(id: &Text<'_>) -> Self {
+        Self(XxHash3_128::oneshot(id.as_bytes()))
+    }
 }
 
-/// A message that was delivered.
+/// A send that is open as far as its caller knows.
+struct OpenSend {
+    call: CallId,
+    signature: u64,
+    is_first_use: bool,
+}
+
 #[derive(Clone, Copy)]
 pub struct Delivered {
     pub signature: u64,
-    /// Its number, if a receipt follows it.
+    /// Present if a receipt follows the delivery.
     pub number: Option<CallId>,
 }
 
 #[derive(Default)]
 pub struct MessageIds {
-    open: HashMap<u128, OpenSend>,
+    open: HashMap<IdHash, OpenSend>,
     /// These stay in `open` until the caller has been given their results.
-    settled: Vec<u128>,
-    used: Recent<u128, Option<Delivered>>,
+    settled: Vec<IdHash>,
+    used: Recent<IdHash, Option<Delivered>>,
 }
 
 impl MessageIds {
-    pub fn open(&self, id: &Text<'_>) -> Option<&OpenSend> {
-        self.open.get(&key(id))
+    /// The call and the signature of the open send with this id.
+    pub fn open(&self, id: &Text<'_>) -> Option<(CallId, u64)> {
+        let open = self.open.get(&IdHash::of(id))?;
+        Some((open.call, open.signature))
+    }
+
+    /// The open send with this id, unless the id was used before. An older broker's answers have no attempt id, and
+    /// one to a retry cannot be told from a late one.
+    pub fn first_use(&self, id: &Text<'_>) -> Option<CallId> {
+        let open = self.open.get(&IdHash::of(id))?;
+        open.is_first_use.then_some(open.call)
     }
 
     pub fn delivered(&mut self, id: &Text<'_>, now: Now) -> Option<Delivered> {
-        *self.used.get(&key(id), now)?
+        *self.used.get(&IdHash::of(id), now)?
     }
 
     pub fn start(&mut self, id: &Text<'_>, call: CallId, signature: u64, now: Now) {
-        let key = key(id);
-        let earlier = self.used.get(&key, now).copied();
-        self.used.insert(key, earlier.flatten(), now);
-        self.open.insert(
-            key,
-            OpenSend {
-                call,
-                signature,
-                is_first_use: earlier.is_none(),
-            },
-        );
+        let hash = IdHash::of(id);
+        let earlier = self.used.get(&hash, now).copied();
+        self.used.insert(hash, earlier.flatten(), now);
+        let open = OpenSend {
+            call,
+            signature,
+            is_first_use: earlier.is_none(),
+        };
+        self.open.insert(hash, open);
     }
 
-    /// Notes the first delivery of the open send with this id.
-    pub fn deliver(&mut self, id: &Text<'_>, is_numbered: bool, now: Now) {
-        let key = key(id);
-        if let Some((open, used)) = self.open.get(&key).zip(self.used.get(&key, now)) {
+    /// Notes a delivery of the open send with this id. Only the first one counts.
+    pub fn deliver(&mut self, id: &Text<'_>, number: Option<CallId>, now: Now) {
+        let hash = IdHash::of(id);
+        if let Some(open) = self.open.get(&hash)
+            && let Some(used) = self.used.get(&hash, now)
+        {
             used.get_or_insert(Delivered {
                 signature: open.signature,
-                number: is_numbered.then_some(open.call),
+                number,
             });
         }
     }
 
     pub fn settle(&mut self, id: &Text<'_>) {
-        self.settled.push(key(id));
+        self.settled.push(IdHash::of(id));
     }
 
-    /// The caller has been given all results so far.
     pub fn forget_settled(&mut self) {
-        for key in self.settled.drain(..) {
-            self.open.remove(&key);
+        for hash in self.settled.drain(..) {
+            self.open.remove(&hash);
         }
     }
-}
-
-fn key(id: &Text<'_>) -> u128 {
-    XxHash3_128::oneshot(id.as_bytes())
 }

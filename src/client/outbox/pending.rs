@@ -3,26 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::address::presence::Presence;
+use crate::client::event::CallId;
+use crate::client::outgoing::Channel;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
-use crate::wire::write::{Json, ToJson};
+use crate::wire::write::Json;
 use crate::wire::{MIB, Text};
 
 /// How many calls, and how many bytes of them, are written ahead of their answers.
 const MAX_WINDOW: usize = 1024;
 const MAX_WINDOW_BYTES: usize = 8 * MIB;
-
-/// Names a call. Its digits are the frame's `requestId` or `attemptId`, and a message's number.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CallId(pub u64);
-
-impl ToJson for CallId {
-    fn write_json(&self, out: &mut Vec<u8>) {
-        out.push(b'"');
-        self.0.write_json(out);
-        out.push(b'"');
-    }
-}
+const SMALL_WINDOW: usize = 2;
 
 /// What a call waits for.
 #[derive(Debug)]
@@ -36,31 +27,33 @@ pub enum Awaited {
     PresenceAck(Presence),
     /// Nothing: a presence update that gets no answer, or whose answer is overdue.
     Nothing(Presence),
-    Taken,
+    Fetch,
     Authorization,
-    Delivery(Outgoing),
-}
-
-#[derive(Debug)]
-pub struct Outgoing {
-    pub id: Text<'static>,
-    pub to_supervisor: bool,
-    pub confirm: bool,
-    /// Whether the call's result is the reply, not the delivery.
-    pub is_ask_call: bool,
+    Delivery(PendingSend),
 }
 
 impl Awaited {
+    /// How long the answer may take, and the error's message after that.
     fn timeout(&self) -> Option<(Millis, &'static str)> {
         match self {
             Self::List | Self::Asked { .. } => Some((5000, "List sessions timeout")),
             Self::PresenceAck(_) => Some((5000, "Presence update timeout")),
-            Self::Taken => Some((10_000, "The broker does not answer")),
+            Self::Fetch => Some((10_000, "The broker does not answer")),
             Self::Nothing(_) => None,
             Self::Authorization => Some((5000, "Supervisor authorization timeout")),
             Self::Delivery(_) => Some((10_000, "Send timeout")),
         }
     }
+}
+
+#[derive(Debug)]
+pub struct PendingSend {
+    pub id: Text<'static>,
+    pub channel: Channel,
+    /// Whether the call waits for the recipient's receipt.
+    pub confirm: bool,
+    /// Whether the call's result is the reply, not the delivery.
+    pub awaits_reply: bool,
 }
 
 pub struct Call {
@@ -69,26 +62,59 @@ pub struct Call {
     deadline: Option<Millis>,
 }
 
+/// How far calls are written ahead of their answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    Windowed,
+    /// For a broker that asks for no replay, and for a session that will not stay for one.
+    Unlimited,
+}
+
+/// A call whose turn to be written has come.
+pub struct Written<'a> {
+    pub awaited: &'a Awaited,
+    pub frame: &'a Json,
+    /// The oldest call that a replay would start from.
+    pub oldest: Option<CallId>,
+}
+
+pub struct Expired {
+    pub call: CallId,
+    pub awaited: Awaited,
+    pub error: Error,
+}
+
+/// The calls in the log that have been written.
+#[derive(Default)]
+struct InFlight {
+    calls: usize,
+    bytes: usize,
+}
+
 pub struct Pending {
     last_id: CallId,
     calls: BTreeMap<CallId, Call>,
     deadlines: BTreeSet<(Millis, CallId)>,
     /// Calls up to this one have been written.
     written: CallId,
-    /// How many of those are in the log, and their size.
-    in_flight: (usize, usize),
+    /// Calls up to this one may have been handled over an earlier connection.
+    in_doubt: CallId,
+    is_replaying: bool,
+    in_flight: InFlight,
+    /// Grows by one with each answer.
     window: usize,
 }
 
 impl Default for Pending {
     fn default() -> Self {
-        let (calls, deadlines, zero) = (BTreeMap::new(), BTreeSet::new(), CallId(0));
         Self {
-            last_id: zero,
-            calls,
-            deadlines,
-            written: zero,
-            in_flight: (0, 0),
+            last_id: CallId(0),
+            calls: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            written: CallId(0),
+            in_doubt: CallId(0),
+            is_replaying: false,
+            in_flight: InFlight::default(),
             window: MAX_WINDOW,
         }
     }
@@ -102,8 +128,9 @@ impl Pending {
 
     pub fn insert(&mut self, call: CallId, awaited: Awaited, frame: Json, now: Now) {
         let deadline = awaited.timeout().map(|(limit, _)| now.steady + limit);
-        self.deadlines
-            .extend(deadline.map(|deadline| (deadline, call)));
+        if let Some(deadline) = deadline {
+            self.deadlines.insert((deadline, call));
+        }
         self.calls.insert(
             call,
             Call {
@@ -114,78 +141,78 @@ impl Pending {
         );
     }
 
-    /// Takes out the call that an answer names, unless the answer is late or of the wrong kind.
     pub fn finish(&mut self, call: CallId, fits: impl FnOnce(&Awaited) -> bool) -> Option<Call> {
-        self.calls.get(&call).filter(|open| fits(&open.awaited))?;
+        if !fits(&self.calls.get(&call)?.awaited) {
+            return None;
+        }
         self.window = MAX_WINDOW.min(self.window + 1);
         self.remove(call)
     }
 
-    /// The oldest call in the log.
-    pub fn oldest(&self) -> Option<CallId> {
-        self.calls.keys().next().copied()
-    }
-
-    pub fn last_written(&self) -> CallId {
-        self.written
-    }
-
-    /// The first call that has not been written.
-    pub fn next_unwritten(&self) -> Option<CallId> {
-        self.calls
-            .range(CallId(self.written.0 + 1)..)
-            .next()
-            .map(|(&call, _)| call)
-    }
-
-    pub fn has_room(&self) -> bool {
-        self.in_flight.0 < self.window && self.in_flight.1 < MAX_WINDOW_BYTES
-    }
-
-    /// Counts the first unwritten call as written.
-    pub fn write(&mut self, call: CallId) -> &Call {
-        let open = &self.calls[&call];
-        self.written = call;
-        self.in_flight = (
-            self.in_flight.0 + 1,
-            self.in_flight.1 + open.frame.as_bytes().len(),
-        );
-        open
-    }
-
-    /// Counts every call as unwritten. Starting `cautiously` keeps a run of rewinds from costing a window each.
-    pub fn rewind(&mut self, cautiously: bool) {
-        (self.written, self.in_flight) = (CallId(0), (0, 0));
-        if cautiously {
-            self.window = 2;
-        }
-    }
-
-    /// Takes out a written update that no open call precedes: sending it again is the same as starting from it.
-    pub fn pop_update(&mut self) -> Option<Presence> {
-        let (&call, open) = self
-            .calls
-            .first_key_value()
-            .filter(|(call, _)| **call <= self.written)?;
-        let Awaited::Nothing(update) = &open.awaited else {
-            return None;
+    pub fn write_next(&mut self, pace: Pace) -> Option<Written<'_>> {
+        let oldest = match pace {
+            Pace::Windowed if !self.has_room() => return None,
+            Pace::Windowed => self.calls.keys().next().copied(),
+            Pace::Unlimited => None,
         };
-        let update = update.clone();
-        self.remove(call).map(|_| update)
+        let (&call, open) = self.calls.range(self.unwritten()).next()?;
+        self.written = call;
+        self.in_flight.calls += 1;
+        self.in_flight.bytes += open.frame.as_bytes().len();
+        Some(Written {
+            awaited: &open.awaited,
+            frame: &open.frame,
+            oldest,
+        })
+    }
+
+    pub fn doubt_written(&mut self) {
+        self.in_doubt = self.in_doubt.max(self.written);
+    }
+
+    pub fn start_replay(&mut self) {
+        self.written = CallId(0);
+        self.in_flight = InFlight::default();
+        self.is_replaying = true;
+    }
+
+    pub fn shrink_window(&mut self) {
+        self.window = SMALL_WINDOW;
+    }
+
+    pub fn finish_replay(&mut self) -> bool {
+        if !self.is_replaying {
+            return false;
+        }
+        let next = self.calls.range(self.unwritten()).next();
+        self.is_replaying = next.is_some_and(|(&call, _)| call <= self.in_doubt);
+        !self.is_replaying
+    }
+
+    /// Such an update needs no place in the log: sending it again is the same as starting from it.
+    pub fn pop_update(&mut self) -> Option<Presence> {
+        let (&call, open) = self.calls.first_key_value()?;
+        match &open.awaited {
+            Awaited::Nothing(update) if call <= self.written => {
+                let update = update.clone();
+                self.remove(call);
+                Some(update)
+            }
+            _ => None,
+        }
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
         self.deadlines.first().map(|&(deadline, _)| deadline)
     }
 
-    /// A call whose time is up, what it waited for, and its error.
-    pub fn pop_expired(&mut self, now: Now) -> Option<(CallId, Awaited, Error)> {
-        let (_, call) = self
-            .next_deadline()
-            .filter(|&due| due <= now.steady)
-            .and_then(|_| self.deadlines.pop_first())?;
+    pub fn pop_expired(&mut self, now: Now) -> Option<Expired> {
+        if self.next_deadline()? > now.steady {
+            return None;
+        }
+        let (_, call) = self.deadlines.pop_first()?;
         let open = self.calls.get_mut(&call)?;
-        let error = Code::Timeout.error(open.awaited.timeout()?.1);
+        let (_, problem) = open.awaited.timeout()?;
         let awaited = match &open.awaited {
             // The broker may still apply it, so a later broker must too.
             Awaited::PresenceAck(update) => {
@@ -194,27 +221,36 @@ impl Pending {
             }
             _ => self.remove(call)?.awaited,
         };
-        Some((call, awaited, error))
+        Some(Expired {
+            call,
+            awaited,
+            error: Code::Timeout.error(problem),
+        })
     }
 
-    /// Gives up every call, the oldest first.
     pub fn drain(&mut self) -> impl Iterator<Item = (CallId, Awaited)> + use<> {
         self.deadlines.clear();
-        self.in_flight = (0, 0);
-        std::mem::take(&mut self.calls)
-            .into_iter()
-            .map(|(call, open)| (call, open.awaited))
+        self.in_flight = InFlight::default();
+        let calls = std::mem::take(&mut self.calls);
+        calls.into_iter().map(|(call, open)| (call, open.awaited))
+    }
+
+    fn unwritten(&self) -> std::ops::RangeFrom<CallId> {
+        CallId(self.written.0 + 1)..
+    }
+
+    fn has_room(&self) -> bool {
+        self.in_flight.calls < self.window && self.in_flight.bytes < MAX_WINDOW_BYTES
     }
 
     fn remove(&mut self, call: CallId) -> Option<Call> {
         let open = self.calls.remove(&call)?;
-        open.deadline
-            .map(|deadline| self.deadlines.remove(&(deadline, call)));
+        if let Some(deadline) = open.deadline {
+            self.deadlines.remove(&(deadline, call));
+        }
         if call <= self.written {
-            self.in_flight = (
-                self.in_flight.0 - 1,
-                self.in_flight.1 - open.frame.as_bytes().len(),
-            );
+            self.in_flight.calls -= 1;
+            self.in_flight.bytes -= open.frame.as_bytes().len();
         }
         Some(open)
     }

@@ -1,8 +1,8 @@
-//! Copies of delivered messages, kept until their recipient's receipt: until then a crash of the broker could lose them.
+//! Delivered messages, kept until their recipient's receipt: until then a crash of the broker could lose them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::{Answer, CallId, Event, SendResult};
+use crate::client::event::{Answer, CallId, Event, SendResult};
 use crate::error::Code;
 use crate::time::{Millis, Now, RECENT_MS, Recent};
 use crate::wire::Text;
@@ -10,192 +10,216 @@ use crate::wire::write::Json;
 
 /// How long a send with `confirm` waits for the receipt.
 const CONFIRM_MS: Millis = 60_000;
-/// How long it goes on waiting once the recipient has lost its link.
+/// How long it goes on waiting once the recipient has lost its connection.
 const RETURN_MS: Millis = 1000;
 const LEFT: &str = "The recipient left before it confirmed the message";
-
-/// What one recipient has not acknowledged.
-#[derive(Default)]
-struct Unacked {
-    copies: VecDeque<(CallId, Json)>,
-    /// The calls that wait for a receipt, each with the number that it must reach.
-    waiting: Vec<(CallId, CallId)>,
-    away_since: Option<Millis>,
-}
+const OVERDUE: &str = "The recipient has not taken the message yet, and still may";
 
 #[derive(Default)]
-pub struct Copies {
-    debts: BTreeMap<Text<'static>, Unacked>,
-    /// The message id and deadline of each call that waits for its receipt. The deadlines ascend.
-    confirms: BTreeMap<CallId, (Text<'static>, Millis)>,
+pub struct Unacked {
+    /// A recipient is here only while it has messages to ack.
+    recipients: BTreeMap<Text<'static>, Recipient>,
+    /// The calls that wait for a receipt. Their deadlines ascend.
+    confirms: BTreeMap<CallId, Confirm>,
     /// When to look at a recipient that is away.
     checks: BTreeSet<(Millis, Text<'static>)>,
-    /// The messages whose receipt will never come.
+    /// The numbers of the messages whose receipt will never come.
     abandoned: Recent<CallId, ()>,
 }
 
-impl Copies {
+#[derive(Default)]
+struct Recipient {
+    /// The frames by their numbers, which ascend.
+    frames: VecDeque<(CallId, Json)>,
+    waiters: Vec<Waiter>,
+    away_since: Option<Millis>,
+}
+
+struct Waiter {
+    call: CallId,
+    /// What the receipt must reach. For a retry, this is the number of the first delivery.
+    number: CallId,
+}
+
+struct Confirm {
+    message_id: Text<'static>,
+    deadline: Millis,
+}
+
+pub struct UnackedMessage<'a> {
+    pub recipient: &'a Text<'static>,
+    pub frame: &'a Json,
+    /// Whether a call waits for the receipt.
+    pub confirm: bool,
+}
+
+impl Recipient {
+    fn holds(&self, number: CallId) -> bool {
+        self.frames
+            .binary_search_by_key(&number, |(number, _)| *number)
+            .is_ok()
+    }
+
+    fn is_overdue(&self, now: Now) -> bool {
+        self.away_since
+            .is_some_and(|since| since + RETURN_MS <= now.steady)
+    }
+}
+
+impl Unacked {
     pub fn is_empty(&self) -> bool {
-        self.debts.is_empty()
+        self.recipients.is_empty()
     }
 
-    /// Each copy, with its recipient and whether its receipt is waited for.
-    pub fn all(&self) -> impl Iterator<Item = (&Text<'static>, &Json, bool)> {
-        let all = self
-            .debts
-            .iter()
-            .flat_map(|(to, debt)| debt.copies.iter().map(move |copy| (to, copy)));
-        all.map(|(to, (call, frame))| (to, frame, self.confirms.contains_key(call)))
+    pub fn iter(&self) -> impl Iterator<Item = UnackedMessage<'_>> {
+        self.recipients.iter().flat_map(move |(id, recipient)| {
+            recipient
+                .frames
+                .iter()
+                .map(move |(number, frame)| UnackedMessage {
+                    recipient: id,
+                    frame,
+                    confirm: self.confirms.contains_key(number),
+                })
+        })
     }
 
-    pub fn keep(&mut self, to: &Text<'_>, call: CallId, frame: Json) {
-        match self.debts.get_mut(to.as_bytes()) {
-            Some(debt) => debt.copies.push_back((call, frame)),
-            None => self
-                .debts
-                .entry(to.owned())
-                .or_default()
-                .copies
-                .push_back((call, frame)),
-        }
+    pub fn keep(&mut self, to: &Text<'_>, number: CallId, frame: Json) {
+        // `entry` alone would copy the id for each message.
+        let recipient = match self.recipients.get_mut(to.as_bytes()) {
+            Some(recipient) => recipient,
+            None => self.recipients.entry(to.owned()).or_default(),
+        };
+        recipient.frames.push_back((number, frame));
     }
 
-    /// Settles `call` once the message that went out as `number` has its receipt.
-    pub fn confirm(
+    pub fn await_receipt(
         &mut self,
         call: CallId,
         number: CallId,
-        id: Text<'static>,
-        events: &mut Vec<Event>,
+        message_id: Text<'static>,
         now: Now,
-    ) {
-        let has_copy = |debt: &&mut Unacked| {
-            debt.copies
-                .binary_search_by_key(&number, |copy| copy.0)
-                .is_ok()
+    ) -> Option<Event> {
+        let Some(recipient) = self.recipients.values_mut().find(|it| it.holds(number)) else {
+            let problem = self.abandoned.get(&number, now).map(|_| LEFT);
+            return Some(settled(call, message_id, problem));
         };
-        match self.debts.values_mut().find(has_copy) {
-            Some(debt)
-                if debt
-                    .away_since
-                    .is_none_or(|since| now.steady < since + RETURN_MS) =>
-            {
-                debt.waiting.push((call, number));
-                self.confirms.insert(call, (id, now.steady + CONFIRM_MS));
-            }
-            None if self.abandoned.get(&number, now).is_none() => {
-                events.push(result(call, id, None))
-            }
-            _ => events.push(result(call, id, Some(LEFT))),
+        if recipient.is_overdue(now) {
+            return Some(settled(call, message_id, Some(LEFT)));
         }
+        recipient.waiters.push(Waiter { call, number });
+        let deadline = now.steady + CONFIRM_MS;
+        self.confirms.insert(
+            call,
+            Confirm {
+                message_id,
+                deadline,
+            },
+        );
+        None
     }
 
-    pub fn handle_receipt(&mut self, by: &Text<'_>, seq: u64, events: &mut Vec<Event>) {
-        let Some(debt) = self.debts.get_mut(by.as_bytes()) else {
-            return;
+    pub fn handle_receipt(&mut self, id: &Text<'_>, seq: u64) -> Vec<Event> {
+        let Some(recipient) = self.recipients.get_mut(id.as_bytes()) else {
+            return Vec::new();
         };
-        debt.away_since = None;
-        debt.copies
-            .drain(..debt.copies.partition_point(|(call, _)| call.0 <= seq));
-        for (call, _) in debt.waiting.extract_if(.., |(_, number)| number.0 <= seq) {
-            events.extend(
-                self.confirms
-                    .remove(&call)
-                    .map(|(id, _)| result(call, id, None)),
-            );
+        recipient.away_since = None;
+        let acked = recipient
+            .frames
+            .partition_point(|(number, _)| number.0 <= seq);
+        recipient.frames.drain(..acked);
+        let waiters = recipient
+            .waiters
+            .extract_if(.., |it| it.number.0 <= seq)
+            .collect();
+        if recipient.frames.is_empty() {
+            self.recipients.remove(id.as_bytes());
         }
-        if debt.copies.is_empty() {
-            self.debts.remove(by.as_bytes());
-        }
+        self.settle(waiters, None)
     }
 
-    pub fn handle_parted(
-        &mut self,
-        id: &Text<'_>,
-        for_good: bool,
-        events: &mut Vec<Event>,
-        now: Now,
-    ) {
-        if for_good {
-            self.give_up(id, true, events, now);
-        } else if let Some(debt) = self
-            .debts
-            .get_mut(id.as_bytes())
-            .filter(|debt| debt.away_since.is_none())
+    pub fn handle_peer_away(&mut self, id: &Text<'_>, now: Now) {
+        if let Some(recipient) = self.recipients.get_mut(id.as_bytes())
+            && recipient.away_since.is_none()
         {
-            debt.away_since = Some(now.steady);
-            self.checks
-                .extend([RETURN_MS, RECENT_MS].map(|wait| (now.steady + wait, id.owned())));
+            recipient.away_since = Some(now.steady);
+            for wait in [RETURN_MS, RECENT_MS] {
+                self.checks.insert((now.steady + wait, id.owned()));
+            }
         }
+    }
+
+    pub fn handle_peer_gone(&mut self, id: &Text<'_>, now: Now) -> Vec<Event> {
+        let Some(recipient) = self.recipients.remove(id.as_bytes()) else {
+            return Vec::new();
+        };
+        for (number, _) in recipient.frames {
+            self.abandoned.insert(number, (), now);
+        }
+        self.settle(recipient.waiters, Some(LEFT))
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
-        let confirm = self.confirms.values().next().map(|(_, deadline)| *deadline);
-        confirm
-            .into_iter()
-            .chain(self.checks.first().map(|(time, _)| *time))
-            .min()
+        let confirm = self.confirms.values().next().map(|it| it.deadline);
+        let check = self.checks.first().map(|(time, _)| *time);
+        [confirm, check].into_iter().flatten().min()
     }
 
-    pub fn handle_timeout(&mut self, events: &mut Vec<Event>, now: Now) {
-        while let Some(oldest) = self
-            .confirms
-            .first_entry()
-            .filter(|oldest| oldest.get().1 <= now.steady)
+    pub fn handle_timeout(&mut self, now: Now) -> Vec<Event> {
+        let mut results = Vec::new();
+        while let Some(oldest) = self.confirms.first_entry()
+            && oldest.get().deadline <= now.steady
         {
-            let (call, (id, _)) = oldest.remove_entry();
-            events.push(result(
-                call,
-                id,
-                Some("The recipient has not taken the message yet, and still may"),
-            ));
+            let (call, confirm) = oldest.remove_entry();
+            results.push(settled(call, confirm.message_id, Some(OVERDUE)));
         }
-        while let Some((_, id)) = self
+        while self
             .checks
-            .extract_if(.., |(time, _)| *time <= now.steady)
-            .next()
+            .first()
+            .is_some_and(|(time, _)| *time <= now.steady)
+            && let Some((_, id)) = self.checks.pop_first()
         {
-            let Some(since) = self.debts.get(&id).and_then(|debt| debt.away_since) else {
-                continue;
-            };
-            self.give_up(&id, since + RECENT_MS <= now.steady, events, now);
+            results.extend(self.check_away(&id, now));
         }
+        results
     }
 
-    /// Gives up the calls that wait for receipts. The copies stay.
     pub fn drain_confirms(&mut self) -> impl Iterator<Item = CallId> + use<> {
         std::mem::take(&mut self.confirms).into_keys()
     }
 
-    /// Fails the calls that wait on a recipient and, if it has gone `for_good`, drops its copies.
-    fn give_up(&mut self, recipient: &Text<'_>, for_good: bool, events: &mut Vec<Event>, now: Now) {
-        let Some(debt) = self.debts.get_mut(recipient.as_bytes()) else {
-            return;
+    /// Fails the calls that wait for a recipient that is away. Its messages are kept for longer.
+    fn check_away(&mut self, id: &Text<'static>, now: Now) -> Vec<Event> {
+        let Some(recipient) = self.recipients.get_mut(id) else {
+            return Vec::new();
         };
-        for (call, _) in debt.waiting.drain(..) {
-            events.extend(
-                self.confirms
-                    .remove(&call)
-                    .map(|(id, _)| result(call, id, Some(LEFT))),
-            );
+        match recipient.away_since {
+            None => Vec::new(),
+            Some(since) if since + RECENT_MS <= now.steady => self.handle_peer_gone(id, now),
+            Some(_) => {
+                let waiters = std::mem::take(&mut recipient.waiters);
+                self.settle(waiters, Some(LEFT))
+            }
         }
-        if for_good {
-            debt.copies
-                .drain(..)
-                .for_each(|(call, _)| self.abandoned.insert(call, (), now));
-            self.debts.remove(recipient.as_bytes());
+    }
+
+    /// A waiter whose call has timed out gets no second result.
+    fn settle(&mut self, waiters: Vec<Waiter>, problem: Option<&str>) -> Vec<Event> {
+        let mut results = Vec::new();
+        for Waiter { call, .. } in waiters {
+            if let Some(confirm) = self.confirms.remove(&call) {
+                results.push(settled(call, confirm.message_id, problem));
+            }
         }
+        results
     }
 }
 
-fn result(call: CallId, id: Text<'static>, problem: Option<&str>) -> Event {
-    let refusal = problem.map(|problem| Code::Unconfirmed.error(problem));
-    Event::Settled(
-        call,
-        Ok(Answer::Sent(SendResult {
-            id,
-            refusal,
-            lacks_receipt: false,
-        })),
-    )
+fn settled(call: CallId, id: Text<'static>, problem: Option<&str>) -> Event {
+    let result = SendResult {
+        id,
+        refusal: problem.map(|problem| Code::Unconfirmed.error(problem)),
+        lacks_receipt: false,
+    };
+    Event::Settled(call, Ok(Answer::Sent(result)))
 }

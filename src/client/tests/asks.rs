@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::harness::{Rig, message, session};
+use crate::node::calls;
 use crate::testing::at;
 
 fn reply(from: &str) -> Value {
@@ -12,9 +13,9 @@ fn an_ask_takes_one_reply_from_the_asked_session() {
     let mut rig = Rig::new(true);
     rig.deliver("m", json!({"/ask": {}}));
     assert!(rig.client.is_asking("m"));
-    ["cy", "bob", "bob"]
-        .into_iter()
-        .for_each(|from| rig.feed(reply(from)));
+    for from in ["cy", "bob", "bob"] {
+        rig.feed(reply(from));
+    }
     assert_eq!(rig.events(), ["cy", "reply", "bob"]);
     assert!(!rig.client.is_asking("m"));
     assert_eq!(rig.client.poll_timeout(), None);
@@ -94,8 +95,11 @@ fn a_resume_carries_the_asks_as_the_last_broker_had_them() {
     ] {
         let mut rig = Rig::new(true);
         let set = |rig: &mut Rig, status| {
-            rig.client
-                .update_presence(&json!({"status": status}).to_string(), at(rig.clock))
+            calls::update_presence(
+                &mut rig.client,
+                &json!({"status": status}).to_string(),
+                at(rig.clock),
+            )
         };
         set(&mut rig, "tool:bash").unwrap();
         rig.deliver("a plain one", json!({}));
@@ -116,7 +120,7 @@ fn a_resume_carries_the_asks_as_the_last_broker_had_them() {
 }
 
 #[test]
-fn a_reply_at_the_desk_closes_an_ask_unless_a_call_waits_for_it() {
+fn a_reply_in_the_named_mailbox_closes_an_ask_unless_a_call_waits_for_it() {
     for is_detached in [false, true] {
         let mut rig = Rig::new(true);
         rig.deliver("m", json!({"/ask": {"detached": is_detached}}));

@@ -1,6 +1,8 @@
 use serde_json::json;
 
 use super::harness::{NONE, Rig, order};
+use crate::client::Channel;
+use crate::node::calls;
 use crate::testing::at;
 use crate::wire::MIB;
 
@@ -18,12 +20,13 @@ fn each_call_takes_its_own_kind_of_answer_or_times_out() {
     for (kind, limit) in [5000, 5000, 10_000, 5000].into_iter().enumerate() {
         for (other, answer) in answers.iter().enumerate() {
             let mut rig = Rig::new(true);
-            let (client, now) = (&mut rig.client, at(rig.clock));
+            let now = at(rig.clock);
+            let client = &mut rig.client;
             let call = match kind {
-                0 => client.list("{}", now),
-                1 => client.update_presence_acked("{}", now),
-                2 => client.take(1, None, now),
-                _ => client.authorize(r#"{"childName": "kid"}"#, now),
+                0 => calls::list(client, "{}", now),
+                1 => calls::update_presence_acked(client, "{}", now),
+                2 => client.fetch(1, None, now),
+                _ => calls::authorize(client, r#"{"childName": "kid"}"#, now),
             };
             assert_eq!(call.unwrap().0, 1);
             rig.feed(answer.clone());
@@ -40,40 +43,35 @@ fn each_call_takes_its_own_kind_of_answer_or_times_out() {
 }
 
 #[test]
-fn a_resume_carries_presence_grants_and_crossings() {
+fn a_resume_carries_presence_grants_and_reply_permits() {
     let mut rig = Rig::new(true);
     assert_eq!(
-        rig.client
-            .update_presence(r#"{"status": "busy"}"#, at(rig.clock)),
+        calls::update_presence(&mut rig.client, r#"{"status": "busy"}"#, at(rig.clock)),
         Ok(true)
     );
     for (update, kind) in [
         (r#"{"group": "h"}"#, "presence_ack"),
         (r#"{"name": "refused"}"#, "presence_failed"),
     ] {
-        let call = rig
-            .client
-            .update_presence_acked(update, at(rig.clock))
-            .unwrap();
+        let call = calls::update_presence_acked(&mut rig.client, update, at(rig.clock)).unwrap();
         rig.feed(
             json!({"type": kind, "requestId": call.0.to_string(), "group": "h", "reason": "no"}),
         );
     }
-    let call = rig
-        .client
-        .authorize(r#"{"childName": "kid"}"#, at(rig.clock))
-        .unwrap();
+    let call = calls::authorize(&mut rig.client, r#"{"childName": "kid"}"#, at(rig.clock)).unwrap();
     rig.feed(json!({
         "type": "supervisor_authorized", "requestId": call.0.to_string(), "capability": "c",
         "supervisorSessionId": "me", "childName": "kid",
     }));
-    let call = rig
-        .client
-        .send(&order("up", json!({})), true, at(rig.clock))
-        .unwrap();
+    let call = calls::send(
+        &mut rig.client,
+        &order("up", json!({})),
+        Channel::Supervisor,
+        at(rig.clock),
+    )
+    .unwrap();
     rig.answer(call, "up", json!({}));
-    rig.client
-        .update_presence_acked(r#"{"model": "unanswered"}"#, at(rig.clock))
+    calls::update_presence_acked(&mut rig.client, r#"{"model": "unanswered"}"#, at(rig.clock))
         .unwrap();
     rig.pass(5000);
 
@@ -100,7 +98,9 @@ fn calls_are_written_ahead_up_to_a_count_and_a_size() {
         let text = "x".repeat(size);
         let send = |id: usize| order(&id.to_string(), json!({})).replace("hi", &text);
         let calls: Vec<_> = (0..count)
-            .map(|id| rig.client.send(&send(id), false, at(rig.clock)).unwrap())
+            .map(|id| {
+                calls::send(&mut rig.client, &send(id), Channel::Group, at(rig.clock)).unwrap()
+            })
             .collect();
         assert_eq!(rig.written().len(), ahead);
         rig.answer(calls[0], "0", json!({}));
@@ -114,7 +114,7 @@ fn calls_are_written_ahead_up_to_a_count_and_a_size() {
 }
 
 #[test]
-fn after_a_rewind_the_window_starts_small_and_grows() {
+fn after_a_replay_the_window_starts_small_and_grows() {
     let mut rig = Rig::new(true);
     let calls = ["1", "2", "3", "4", "5"].map(|id| rig.send(id, json!({})));
     rig.written();
@@ -125,7 +125,7 @@ fn after_a_rewind_the_window_starts_small_and_grows() {
 }
 
 #[test]
-fn a_session_has_caught_up_once_all_that_the_last_link_carried_is_sent_again() {
+fn a_session_has_caught_up_once_all_that_the_last_connection_carried_is_sent_again() {
     let mut rig = Rig::new(true);
     let _ = ["1", "2"].map(|id| rig.send(id, json!({})));
     rig.client.handle_end(None, at(rig.clock));

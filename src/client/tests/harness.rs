@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use crate::broker::tests::harness::{registration, with};
-use crate::client::{Answer, CallId, Client, Event};
+use crate::client::{Answer, CallId, Channel, Client, Event};
+use crate::node::calls;
 use crate::testing::{at, ids};
 use crate::time::Millis;
 use crate::wire::codec::FrameReader;
@@ -54,7 +55,12 @@ impl Rig {
         )
         .to_string();
         Self {
-            client: Client::new(&registration, ids(0), at(START)).unwrap(),
+            client: Client::new(
+                calls::registration(&registration).unwrap(),
+                ids(0),
+                at(START),
+            )
+            .unwrap(),
             clock: START,
         }
     }
@@ -76,9 +82,13 @@ impl Rig {
     }
 
     pub fn send(&mut self, id: &str, changes: Value) -> CallId {
-        self.client
-            .send(&order(id, changes), false, at(self.clock))
-            .unwrap()
+        calls::send(
+            &mut self.client,
+            &order(id, changes),
+            Channel::Group,
+            at(self.clock),
+        )
+        .unwrap()
     }
 
     /// Has our broker call a send delivered to `bob`, who owes a receipt.
@@ -95,7 +105,7 @@ impl Rig {
         ));
     }
 
-    /// Loses the link and gets a new one. Returns the `resume` of the registration.
+    /// Loses the connection and gets a new one. Returns the `resume` of the registration.
     pub fn resume(&mut self) -> Value {
         self.client.handle_end(None, at(self.clock));
         self.client.handle_new_connection(at(self.clock));
@@ -130,11 +140,9 @@ impl Rig {
     }
 
     pub fn frames(&mut self) -> Vec<Value> {
-        let (output, mut reader, mut frames) = (
-            self.client.output(),
-            FrameReader::new(usize::MAX),
-            Vec::new(),
-        );
+        let output = self.client.output();
+        let mut reader = FrameReader::new(usize::MAX);
+        let mut frames = Vec::new();
         while !output.is_empty() {
             reader.input().extend_from_slice(output.front());
             output.advance(output.front().len());
@@ -172,7 +180,9 @@ impl Rig {
 
 fn in_words(event: Event) -> String {
     match event {
-        Event::Relay(_) | Event::Changed => unreachable!("these sessions are no gateways"),
+        Event::Relay(_) | Event::GroupChanged => {
+            unreachable!("these sessions are no bridge sessions")
+        }
         Event::Connected { .. } => "connected".into(),
         Event::Supervisor(id) => format!("supervisor {id}"),
         Event::Settled(_, Ok(Answer::Sent(sent))) => {

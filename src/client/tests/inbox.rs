@@ -20,7 +20,7 @@ fn receipts(rig: &mut Rig) -> Vec<String> {
 
 fn listen(rig: &mut Rig) -> Vec<String> {
     let events = rig.events();
-    rig.client.acknowledge(at(rig.clock));
+    rig.client.ack_events(at(rig.clock));
     events
 }
 
@@ -42,7 +42,7 @@ fn repeats_are_dropped_and_the_receipt_follows_the_listener_by_fifty_millisecond
     assert_eq!(rig.events(), ["bob 2", "cy 1", "bob 5"]);
     rig.feed(numbered("bob", 5));
     rig.pass(1000);
-    rig.client.acknowledge(at(rig.clock));
+    rig.client.ack_events(at(rig.clock));
     rig.events_after(49);
     assert_eq!(receipts(&mut rig), NONE);
     rig.pass(1);
@@ -91,23 +91,23 @@ fn a_session_that_leaves_gives_receipts_only_for_what_it_took() {
 }
 
 #[test]
-fn mail_that_is_handed_over_again_reaches_the_listener_once() {
+fn mail_that_is_delivered_again_reaches_the_listener_once() {
     let mut rig = Rig::new(true);
-    let letter = |from, id, name| message(from, id, json!({"/mail": name}));
+    let held = |from, id, name| message(from, id, json!({"/mail": name}));
     for frame in [
-        letter("bob", "m", "1"),
-        letter("bob", "m", "1"),
-        letter("cy", "m", "2"),
-        letter("bob", "n", "3"),
+        held("bob", "m", "1"),
+        held("bob", "m", "1"),
+        held("cy", "m", "2"),
+        held("bob", "n", "3"),
     ] {
         rig.feed(frame);
     }
     assert_eq!(rig.events(), ["m", "m", "n"]);
     assert_eq!(rig.written(), NONE);
-    rig.client.collect(&"1".into());
-    rig.feed(letter("bob", "m", "1"));
+    rig.client.ack_mail(&"1".into());
+    rig.feed(held("bob", "m", "1"));
     rig.feed(numbered("bob", 1));
-    rig.feed(letter("bob", "bob 1", "4"));
+    rig.feed(held("bob", "bob 1", "4"));
     assert_eq!(rig.events(), ["bob 1"]);
     assert_eq!(
         rig.frames(),

@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::harness::{NONE, Rig, registered};
 use crate::error::Code;
+use crate::node::calls;
 use crate::testing::at;
 
 #[test]
@@ -21,7 +22,9 @@ fn registering_resuming_and_leaving_each_have_a_limit() {
     assert!(!rig.client.is_open() && rig.client.is_leaving());
     assert_eq!(rig.written(), ["unregister"]);
     assert_eq!(
-        rig.client.list("{}", at(rig.clock)).unwrap_err().message,
+        calls::list(&mut rig.client, "{}", at(rig.clock))
+            .unwrap_err()
+            .message,
         *"Client disconnecting"
     );
     assert_eq!(rig.events_after(2000), ["closed DISCONNECTED"]);
@@ -34,7 +37,7 @@ fn the_end_of_a_session_ends_every_call() {
     rig.deliver("ask", json!({"/ask": {}}));
     rig.deliver("confirm", json!({"/confirm": true}));
     rig.send("send", json!({}));
-    rig.client.list("{}", at(rig.clock)).unwrap();
+    calls::list(&mut rig.client, "{}", at(rig.clock)).unwrap();
     rig.feed(json!({"type": "nonsense"}));
     assert_eq!(
         rig.events(),
@@ -52,7 +55,7 @@ fn the_end_of_a_session_ends_every_call() {
 }
 
 #[test]
-fn only_a_session_on_our_broker_outlasts_its_link() {
+fn only_a_session_on_our_broker_outlasts_its_connection() {
     for (is_native, events) in [(true, vec![]), (false, vec!["closed DISCONNECTED"])] {
         let mut rig = Rig::new(is_native);
         rig.written();
@@ -105,10 +108,13 @@ fn a_refusal_counts_only_before_the_registration() {
 }
 
 #[test]
-fn a_session_that_leaves_without_a_link_comes_back_only_for_its_copies() {
-    let leave = |has_copy: bool| {
+fn a_session_that_leaves_without_a_connection_comes_back_only_for_unacked_messages() {
+    let leave = |has_unacked: bool| {
         let mut rig = Rig::new(true);
-        has_copy.then(|| (rig.deliver("m", json!({})), rig.events()));
+        if has_unacked {
+            rig.deliver("m", json!({}));
+            rig.events();
+        }
         rig.client.handle_end(None, at(rig.clock));
         rig.client.disconnect(at(rig.clock));
         rig

@@ -1,8 +1,9 @@
 use serde_json::{Value, json};
 
 use super::harness::{NONE, Rig, order, registered, session};
-use crate::client::{Answer, Client, SendResult};
+use crate::client::{Answer, Channel, Client, SendResult};
 use crate::error::Code;
+use crate::node::calls;
 use crate::testing::{at, ids};
 use crate::wire::MAX_REQUEST_BYTES;
 use crate::wire::write::Json;
@@ -58,16 +59,18 @@ fn the_result_is_what_the_broker_said() {
 #[test]
 fn an_id_stands_for_one_message() {
     let mut rig = Rig::new(true);
-    let (call, other) = (
-        rig.send("m", json!({})),
-        json!({"/message/content/text": "other"}),
-    );
+    let call = rig.send("m", json!({}));
+    let other = json!({"/message/content/text": "other"});
     assert_eq!(rig.send("m", json!({})), call);
     assert_eq!(
-        rig.client
-            .send(&order("m", other.clone()), false, at(rig.clock))
-            .unwrap_err()
-            .code,
+        calls::send(
+            &mut rig.client,
+            &order("m", other.clone()),
+            Channel::Group,
+            at(rig.clock)
+        )
+        .unwrap_err()
+        .code,
         Code::IdConflict
     );
     rig.answer(call, "m", json!({}));
@@ -97,7 +100,7 @@ fn a_late_answer_does_not_settle_the_retry() {
 fn a_message_that_the_broker_would_hang_up_on_is_refused_here() {
     let mut rig = Rig::new(true);
     let huge = order("huge", json!({})).replace("hi", &"x".repeat(MAX_REQUEST_BYTES - 100));
-    rig.client.send(&huge, false, at(rig.clock)).unwrap();
+    calls::send(&mut rig.client, &huge, Channel::Group, at(rig.clock)).unwrap();
     rig.send("invalid", json!({"/message/content": 1}));
     rig.send("invalid ask", json!({"/message/content": 1, "/ask": {}}));
     assert_eq!(
@@ -165,19 +168,19 @@ fn the_source_counts_towards_the_size_of_a_message() {
     let source = json!({"subagentRunId": "x".repeat(2000)});
     let registration = json!({"session": session("me"), "source": source}).to_string();
     let mut rig = Rig {
-        client: Client::new(&registration, ids(0), at(0)).unwrap(),
+        client: Client::new(calls::registration(&registration).unwrap(), ids(0), at(0)).unwrap(),
         clock: 0,
     };
     rig.feed(registered(true));
     rig.events();
     for (id, room) in [("too large", 1000), ("fits", 3000)] {
-        rig.client
-            .send(
-                &order(id, json!({})).replace("hi", &"x".repeat(MAX_REQUEST_BYTES - room)),
-                false,
-                at(0),
-            )
-            .unwrap();
+        calls::send(
+            &mut rig.client,
+            &order(id, json!({})).replace("hi", &"x".repeat(MAX_REQUEST_BYTES - room)),
+            Channel::Group,
+            at(0),
+        )
+        .unwrap();
     }
     assert_eq!(rig.events(), ["too large TOO_LARGE"]);
 }

@@ -7,7 +7,7 @@ fn receipt(by: &str, call: CallId) -> Value {
     json!({"type": "receipt", "sessionId": by, "seq": call.0})
 }
 
-fn parted(for_good: bool) -> Value {
+fn peer_gone(for_good: bool) -> Value {
     json!({"type": "parted", "sessionId": "bob", "forGood": for_good})
 }
 
@@ -16,7 +16,7 @@ fn confirm() -> Value {
 }
 
 /// The ids of the messages that the client sends again when its recipient comes back.
-fn copies(rig: &mut Rig) -> Vec<String> {
+fn replayed(rig: &mut Rig) -> Vec<String> {
     rig.written();
     rig.feed(json!({"type": "rewind", "copies": true}));
     rig.written()
@@ -33,18 +33,18 @@ fn a_receipt_confirms_and_frees_the_messages_up_to_its_number() {
     assert_eq!(rig.events(), NONE);
     rig.feed(receipt("bob", calls[1]));
     assert_eq!(rig.events(), ["1 delivered", "2 delivered"]);
-    assert_eq!(copies(&mut rig), ["3"]);
+    assert_eq!(replayed(&mut rig), ["3"]);
     assert_eq!(rig.events_after(60_000), ["3 UNCONFIRMED"]);
     rig.resume();
-    let copy = rig.frames().remove(0);
+    let replayed = rig.frames().remove(0);
     assert_eq!(
-        [&copy["attemptId"], &copy["extras"]["copyFor"]],
+        [&replayed["attemptId"], &replayed["extras"]["copyFor"]],
         ["3", "bob"]
     );
 }
 
 #[test]
-fn a_copy_asks_for_its_receipt_at_once_if_a_call_waits() {
+fn a_replayed_message_asks_for_its_receipt_at_once_if_a_call_waits() {
     let mut rig = Rig::new(true);
     rig.deliver("1", json!({}));
     rig.deliver("2", confirm());
@@ -60,37 +60,37 @@ fn a_copy_asks_for_its_receipt_at_once_if_a_call_waits() {
 }
 
 #[test]
-fn a_recipient_without_a_link_has_a_second_to_confirm_and_ten_minutes_to_get_its_copies() {
+fn a_recipient_without_a_connection_has_a_second_to_confirm_and_ten_minutes_to_get_its_messages() {
     let mut rig = Rig::new(true);
     rig.deliver("m", confirm());
-    rig.feed(parted(false));
+    rig.feed(peer_gone(false));
     rig.pass(500);
-    rig.feed(parted(false));
+    rig.feed(peer_gone(false));
     assert_eq!(rig.events_after(500), ["m UNCONFIRMED"]);
     rig.pass(599_000 - 1);
-    assert_eq!(copies(&mut rig), ["m"]);
+    assert_eq!(replayed(&mut rig), ["m"]);
     rig.pass(1);
-    assert_eq!(copies(&mut rig), NONE);
+    assert_eq!(replayed(&mut rig), NONE);
 }
 
 #[test]
 fn a_receipt_shows_that_the_recipient_is_back() {
     let mut rig = Rig::new(true);
     let [first, _] = ["1", "2"].map(|id| rig.deliver(id, json!({})));
-    rig.feed(parted(false));
+    rig.feed(peer_gone(false));
     rig.feed(receipt("bob", first));
     rig.pass(600_000);
-    assert_eq!(copies(&mut rig), ["2"]);
+    assert_eq!(replayed(&mut rig), ["2"]);
 }
 
 #[test]
-fn a_retry_with_confirm_has_the_fate_of_the_first_delivery() {
+fn a_retry_with_confirm_has_the_outcome_of_the_first_delivery() {
     let cases = [
         (receipt("cy", CallId(1)), 0, None),
         (receipt("bob", CallId(1)), 0, Some("m delivered")),
-        (parted(true), 0, Some("m UNCONFIRMED")),
-        (parted(false), 999, None),
-        (parted(false), 1000, Some("m UNCONFIRMED")),
+        (peer_gone(true), 0, Some("m UNCONFIRMED")),
+        (peer_gone(false), 999, None),
+        (peer_gone(false), 1000, Some("m UNCONFIRMED")),
     ];
     for (news, wait, expected) in cases {
         let mut rig = Rig::new(true);

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{AsyncClient, Identity, SessionInfo, registration, until};
-use crate::client::{CallId, Relay, Role};
+use super::{AsyncClient, Identity, SessionInfo, until};
+use crate::client::{CallId, Registration, Relay, Role, SendOptions};
 use crate::driver::Destination;
 use crate::error::Error;
 use crate::os::environment::Environment;
-use crate::wire::write::Json;
 
 /// The `model` of a bridge session.
 pub const BRIDGE_MODEL: &str = "intercom link";
@@ -26,8 +25,8 @@ pub struct ProxyIdentity {
 impl AsyncClient {
     /// Starts a broker if none runs, and registers the bridge session of a group.
     pub async fn open_bridge(env: &Environment, session: &SessionInfo) -> Result<Self, Error> {
-        let registration = registration(session, Role::Bridge, None);
-        Self::start_and_connect(env, &registration, &Identity::of(session)).await
+        let registration = Registration::new(session, Role::Bridge);
+        Self::start_and_connect(env, registration, Identity::of(session)).await
     }
 
     /// Registers a proxy session with a broker that is running.
@@ -40,25 +39,26 @@ impl AsyncClient {
             id: proxy.id.into(),
             listed: proxy.is_listed,
         };
-        let registration = registration(session, role, Some(&proxy.owner_token));
-        Self::connect(destination, &registration, &Identity::of(session)).await
+        let registration = Registration {
+            owner_token: Some(proxy.owner_token.into()),
+            ..Registration::new(session, role)
+        };
+        Self::connect(destination, registration, Identity::of(session)).await
     }
 
     /// Starts to send a message record from another machine, which is validated like any other.
     /// [`Self::result`] gives its `Answer::Sent`.
     pub fn forward(&self, to: &str, message: &str) -> Result<CallId, Error> {
-        let args = format!(
-            r#"{{"to":{},"message":{message}}}"#,
-            Json::of(to).into_string()
-        );
-        self.connection
-            .call(|client, now| client.send(&args, false, now))
+        self.start_send(to, message, SendOptions::default())
     }
 
     /// Waits for messages to other machines.
     pub async fn relays(&self) -> Result<Vec<Relay>, Error> {
         until(&self.state, |state| {
-            Some(std::mem::take(&mut state.relays)).filter(|relays| !relays.is_empty())
+            if state.relays.is_empty() {
+                return None;
+            }
+            Some(std::mem::take(&mut state.relays))
         })
         .await
     }
@@ -66,7 +66,7 @@ impl AsyncClient {
     /// Waits until a local session of the group has come, changed or gone.
     pub async fn changed(&self) -> Result<(), Error> {
         until(&self.state, |state| {
-            std::mem::take(&mut state.has_changed).then_some(())
+            std::mem::take(&mut state.has_group_changed).then_some(())
         })
         .await
     }
@@ -74,9 +74,9 @@ impl AsyncClient {
     /// Reports each ticket's refusal, or that it was delivered.
     pub fn settle_relays<'a>(&self, reports: impl IntoIterator<Item = (&'a str, Option<Error>)>) {
         self.connection.call(|client, _| {
-            reports
-                .into_iter()
-                .for_each(|(ticket, refusal)| client.settle_relay(ticket, refusal.as_ref()));
+            for (ticket, refusal) in reports {
+                client.settle_relay(ticket, refusal.as_ref());
+            }
         });
     }
 

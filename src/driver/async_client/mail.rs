@@ -1,5 +1,6 @@
-//! Taking a mailbox's mail. A letter stays in the broker's store until whoever took it says that it was handed over.
+//! Fetching from a named mailbox. A message stays in the broker's store until whoever fetched it acks it.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -7,9 +8,9 @@ use tokio::sync::watch;
 use super::{AsyncClient, Message, State, replies, until};
 use crate::driver::Connection;
 use crate::error::Error;
-use crate::wire::native::Unread;
+use crate::wire::frames::Unread;
 
-/// Messages that are being handed over. Dropped before [`Self::ack`], they can be taken again.
+/// Messages that are being delivered. Dropped before [`Self::ack`], they can be fetched again.
 pub struct Batch {
     /// The oldest first.
     pub messages: Vec<Message>,
@@ -18,32 +19,36 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The messages have been handed over, and the broker can let go of them.
+    /// The messages have reached their reader, and the broker can let go of them.
     pub fn ack(mut self) {
-        let names = self.messages.drain(..).filter_map(|message| message.mail);
-        self.connection
-            .call(|client, _| names.for_each(|mail| client.collect(&mail)));
+        self.connection.call(|client, _| {
+            for message in self.messages.drain(..) {
+                if let Some(mail) = &message.mail {
+                    client.ack_mail(mail);
+                }
+            }
+        });
     }
 
     /// Like [`Self::ack`], for the first message alone.
     pub fn ack_first(&mut self) {
         if let Some(mail) = self.messages.remove(0).mail {
-            self.connection.call(|client, _| client.collect(&mail));
+            self.connection.call(|client, _| client.ack_mail(&mail));
         }
     }
 }
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        if !self.messages.is_empty() {
-            self.state.send_modify(|state| {
-                self.messages
-                    .drain(..)
-                    .rev()
-                    .for_each(|message| state.messages.push_front(message));
-                state.mail_changes += 1;
-            });
+        if self.messages.is_empty() {
+            return;
         }
+        self.state.send_modify(|state| {
+            for message in self.messages.drain(..).rev() {
+                state.messages.push_front(message);
+            }
+            state.mail_changes += 1;
+        });
     }
 }
 
@@ -51,21 +56,18 @@ impl AsyncClient {
     /// The oldest messages, or those that reply to one: about this many bytes, but at least one if there is any.
     pub async fn fetch(&self, bytes: u64, reply_to: Option<&str>) -> Result<Batch, Error> {
         let _turn = self.fetching.lock().await;
-        let mut batch = self.drain(bytes, reply_to);
+        let mut batch = self.next_batch(bytes, reply_to);
         while batch.messages.is_empty() && self.has_named_mailboxes() {
-            self.call(|client, now| client.take(bytes, reply_to, now))
+            self.call(|client, now| client.fetch(bytes, reply_to, now))
                 .await?;
-            batch = self.drain(bytes, reply_to);
-            // The client swallows letters that a crashed broker offers a second time.
+            batch = self.next_batch(bytes, reply_to);
+            // The client drops what a broker delivers a second time after a crash, so a fetch can come back empty.
             if reply_to.is_some() || self.unread().waiting == 0 {
                 break;
             }
         }
-        if let Some(mailbox) = self
-            .identity
-            .mailbox
-            .as_ref()
-            .filter(|_| !batch.messages.is_empty())
+        if let Some(mailbox) = &self.identity.mailbox
+            && !batch.messages.is_empty()
             && let Err(problem) = replies::note(&self.destination.paths, mailbox, &batch.messages)
         {
             tracing::warn!("{problem}. These messages cannot be answered by their ids.");
@@ -81,7 +83,8 @@ impl AsyncClient {
         is_over: impl Fn() -> bool,
     ) -> Result<Batch, Error> {
         loop {
-            let (seen, was_over) = (self.state.borrow().mail_changes, is_over());
+            let seen = self.state.borrow().mail_changes;
+            let was_over = is_over();
             let batch = self.fetch(bytes, reply_to).await?;
             if was_over || !batch.messages.is_empty() {
                 return Ok(batch);
@@ -93,35 +96,28 @@ impl AsyncClient {
         }
     }
 
-    /// How much is left to take.
+    /// How much is left to fetch.
     pub fn unread(&self) -> Unread {
-        self.state.borrow().all_unread()
+        self.state.borrow().unread()
     }
 
-    /// Waits until more is left to take than at some moment before.
+    /// Waits until more is left to fetch than at some moment before.
     pub async fn more_mail(&self, mut known: u64) -> Result<u64, Error> {
         until(&self.state, |state| {
-            let waiting = state.all_unread().waiting;
-            (waiting > std::mem::replace(&mut known, waiting)).then_some(waiting)
+            let waiting = state.unread().waiting;
+            if waiting > known {
+                return Some(waiting);
+            }
+            known = waiting;
+            None
         })
         .await
     }
 
-    /// A take that was given up leaves its letters here, so there can be more than was asked for.
-    fn drain(&self, bytes: u64, reply_to: Option<&str>) -> Batch {
+    fn next_batch(&self, bytes: u64, reply_to: Option<&str>) -> Batch {
         let mut messages = Vec::new();
         self.state.send_if_modified(|state| {
-            let mut total = 0;
-            let is_wanted = |message: &Message| {
-                let (is_match, is_first) = (
-                    reply_to.is_none() || message.reply_to.as_deref() == reply_to,
-                    total == 0,
-                );
-                total += if is_match { message.bytes } else { 0 };
-                is_match && (is_first || total <= bytes)
-            };
-            let (wanted, rest): (Vec<_>, _) = state.messages.drain(..).partition(is_wanted);
-            (messages, state.messages) = (wanted, rest.into());
+            messages = split_off_wanted(&mut state.messages, bytes, reply_to);
             false
         });
         Batch {
@@ -132,16 +128,25 @@ impl AsyncClient {
     }
 }
 
-impl State {
-    fn all_unread(&self) -> Unread {
-        let asks = self
-            .messages
-            .iter()
-            .filter(|message| message.expects_reply)
-            .count();
-        Unread {
-            waiting: self.unread.waiting + self.messages.len() as u64,
-            asks: self.unread.asks + asks as u64,
+/// A fetch that was given up leaves its messages in the queue, so there can be more than was asked for.
+fn split_off_wanted(
+    queue: &mut VecDeque<Message>,
+    bytes: u64,
+    reply_to: Option<&str>,
+) -> Vec<Message> {
+    let mut wanted = Vec::new();
+    let mut total = 0;
+    for message in std::mem::take(queue) {
+        if reply_to.is_some() && message.reply_to.as_deref() != reply_to {
+            queue.push_back(message);
+            continue;
+        }
+        total += message.bytes;
+        if wanted.is_empty() || total <= bytes {
+            wanted.push(message);
+        } else {
+            queue.push_back(message);
         }
     }
+    wanted
 }

@@ -6,40 +6,10 @@ use crate::address::group;
 use crate::address::target::label;
 use crate::error::{Code, Error};
 use crate::wire::Text;
-use crate::wire::json::{self, Str, Value};
+use crate::wire::frames::{Details, ListedWait};
+use crate::wire::json::{self, Str};
 use crate::wire::record::{self, Session};
 use crate::wire::write::{Json, ToJson, object};
-
-/// What a session says about itself when it registers.
-#[derive(Debug, Clone, Default)]
-#[expect(missing_docs, reason = "the fields are the protocol's")]
-pub struct SessionInfo {
-    pub name: Option<String>,
-    pub group: String,
-    pub cwd: String,
-    pub model: String,
-    pub status: Option<String>,
-    pub pid: u32,
-    /// Also its first `lastActivity`.
-    pub started_at: u64,
-}
-
-impl ToJson for SessionInfo {
-    fn write_json(&self, out: &mut Vec<u8>) {
-        object(|session| {
-            session
-                .add("name", self.name.as_deref())
-                .add("group", &*self.group)
-                .add("cwd", &*self.cwd)
-                .add("model", &*self.model)
-                .add("status", self.status.as_deref())
-                .add("pid", u64::from(self.pid))
-                .add("startedAt", self.started_at)
-                .add("lastActivity", self.started_at);
-        })
-        .write_json(out);
-    }
-}
 
 /// Text that goes with a message.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,6 +27,19 @@ impl Attachment {
     /// The kind of those that are made here.
     pub fn file() -> String {
         "file".into()
+    }
+}
+
+impl ToJson for Attachment {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        object(|fields| {
+            fields
+                .add("type", &*self.kind)
+                .add("name", &*self.name)
+                .add("content", &*self.content)
+                .add("language", self.language.as_deref());
+        })
+        .write_json(out);
     }
 }
 
@@ -89,10 +72,12 @@ impl Draft {
 
 /// What became of a message that was not refused.
 #[derive(Debug, Clone, Serialize)]
+#[expect(
+    missing_docs,
+    reason = "the fields are those of `intercom send --json`"
+)]
 pub struct Sent {
-    /// The message's id.
     pub id: String,
-    /// Where it is.
     pub status: Status,
     /// Whether the recipient's receipt has come.
     pub confirmed: bool,
@@ -164,10 +149,15 @@ pub struct Message {
 
 impl Message {
     pub(super) fn read(from: &Json, message: &Json, mail: Option<Text<'static>>) -> Option<Self> {
-        let [from, message] = [from, message].map(|record| json::decode(record.as_bytes()));
+        let from = json::decode(from.as_bytes());
+        let message = json::decode(message.as_bytes());
         let draft = json::parse(&message, record::Draft::scan).ok()?;
-        let (timestamp, record::Message { json, id, body }) =
-            (draft.timestamp? as i64, draft.into_message()?);
+        let timestamp = draft.timestamp? as i64;
+        let record::Message { json, id, body } = draft.into_message()?;
+        let reply_error_code = match body.reply_error {
+            Some(_) => json.fields(["replyErrorCode"])[0].lossy(),
+            None => None,
+        };
         let attachment = |it: &record::Attachment<'_>| Attachment {
             kind: lossy(it.kind),
             name: lossy(it.name),
@@ -183,9 +173,7 @@ impl Message {
             attachments: body.content.attachments.iter().map(attachment).collect(),
             reply_to: body.reply_to.map(lossy),
             reply_error: body.reply_error.map(lossy),
-            reply_error_code: body
-                .reply_error
-                .and_then(|_| json.fields(["replyErrorCode"])[0].lossy()),
+            reply_error_code,
             mail,
             bytes: (from.len() + message.len()) as u64,
         })
@@ -200,7 +188,7 @@ impl Message {
     }
 }
 
-/// A line of a listing.
+/// A row of a detailed list.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[expect(
@@ -242,14 +230,14 @@ pub struct Wait {
 }
 
 impl Wait {
-    fn read([id, name, message_id, waited_ms, blocking]: [Value<'_>; 5]) -> Option<Self> {
-        Some(Self {
-            id: id.lossy()?,
-            name: name.lossy(),
-            message_id: message_id.lossy()?,
-            waited_ms: waited_ms.count()?,
-            is_blocking: blocking.is_true(),
-        })
+    fn of(wait: &ListedWait<'_>) -> Self {
+        Self {
+            id: wait.id.to_string(),
+            name: wait.name.as_ref().map(Text::to_string),
+            message_id: wait.message_id.to_string(),
+            waited_ms: wait.waited_ms,
+            is_blocking: wait.is_blocking,
+        }
     }
 
     /// What to call the asked session.
@@ -263,16 +251,7 @@ impl Row {
     pub fn read(record: &Json) -> Option<Self> {
         let record = json::decode(record.as_bytes());
         let session = json::parse(&record, Session::scan).ok()??;
-        let [connected, listed, held_mail, waits_for] =
-            session
-                .json
-                .fields(["connected", "listed", "heldMail", "waitsFor"]);
-        let waits_for = json::parse(waits_for.raw(), |scanner| {
-            scanner.list(|wait| {
-                wait.fields(["id", "name", "messageId", "waitedMs", "blocking"])
-                    .map(Wait::read)
-            })
-        });
+        let details = Details::of(&session);
         let Sender {
             id,
             name,
@@ -287,10 +266,10 @@ impl Row {
             cwd,
             model: lossy(session.model),
             pid: session.pid as i64,
-            connected: connected.boolean().unwrap_or(true),
-            is_listed: listed.is_true(),
-            held_mail: held_mail.count().unwrap_or(0),
-            waits_for: waits_for.ok().flatten().unwrap_or_default(),
+            connected: details.is_connected,
+            is_listed: details.is_listed,
+            held_mail: details.held_mail,
+            waits_for: details.waits_for.iter().map(Wait::of).collect(),
         })
     }
 

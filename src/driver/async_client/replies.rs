@@ -1,4 +1,4 @@
-//! `replies.db`: who sent each message that a mailbox was handed, so that a later process can answer it by its id.
+//! `replies.db`: who sent each message that was fetched from a named mailbox, so that a later process can answer it by its id.
 
 use rusqlite::{Connection, Row, params};
 
@@ -23,7 +23,7 @@ type Failure = Box<dyn std::error::Error>;
 /// A message that can be answered.
 #[derive(Debug, Clone)]
 pub struct Origin {
-    /// Its whole id.
+    /// Never a prefix.
     pub id: String,
     /// Who got it.
     pub mailbox: NamedMailbox,

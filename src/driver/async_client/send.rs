@@ -6,9 +6,10 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::{AsyncClient, Draft, Message, Sent, Status};
-use crate::client::{Answer, CallId, SendResult};
+use crate::client::{Answer, AskOptions, CallId, Outgoing, SendOptions, SendResult};
 use crate::error::{Code, Error};
-use crate::wire::write::{Fields, Json, object};
+use crate::wire::json::Str;
+use crate::wire::write::{Json, object};
 
 /// How long a send waits for its receipt. The recipient's event loop may be blocked for much longer.
 const RECEIPT_WAIT: Duration = Duration::from_secs(2);
@@ -17,10 +18,21 @@ impl AsyncClient {
     /// Sends a plain message or a reply. A refusal is an error.
     pub async fn send(&self, draft: &Draft) -> Result<Sent, Error> {
         let id = Uuid::new_v4().to_string();
-        let call = self.start(draft, &id, false, |args| _ = args.add("confirm", true))?;
+        let options = SendOptions {
+            confirm: true,
+            ..SendOptions::default()
+        };
+        let call = self.start_draft(draft, &id, options)?;
         loop {
             if let Ok(answer) = timeout(RECEIPT_WAIT, self.result(call)).await {
-                return sent(answer?, true);
+                let result = send_result(answer?);
+                let status = status(result.refusal)?;
+                let confirmed = status == Status::Delivered && !result.lacks_receipt;
+                return Ok(Sent {
+                    id,
+                    status,
+                    confirmed,
+                });
             }
             if self
                 .connection
@@ -42,7 +54,7 @@ impl AsyncClient {
         limit: Duration,
         stop: impl Future,
     ) -> Result<Message, Error> {
-        let call = self.start_ask(draft, limit, false)?;
+        let call = self.start_ask(draft, waiting_for(limit))?;
         let answer = tokio::select! {
             answer = self.result(call) => answer,
             _ = stop => {
@@ -58,11 +70,13 @@ impl AsyncClient {
 
     /// Asks, and returns the ask's id once it is delivered. The reply comes as mail.
     pub async fn open_ask(&self, draft: &Draft, limit: Duration) -> Result<String, Error> {
-        sent(
-            self.result(self.start_ask(draft, limit, true)?).await?,
-            false,
-        )
-        .map(|sent| sent.id)
+        let ask = AskOptions {
+            detached: true,
+            ..waiting_for(limit)
+        };
+        let result = send_result(self.result(self.start_ask(draft, ask)?).await?);
+        status(result.refusal)?;
+        Ok(result.id.to_string())
     }
 
     /// Whether an ask of this session has neither had its reply nor ended.
@@ -70,82 +84,66 @@ impl AsyncClient {
         self.connection.call(|client, _| client.is_asking(id))
     }
 
-    fn start_ask(
+    /// Starts to send a message record, which the client validates.
+    pub(super) fn start_send(
         &self,
-        draft: &Draft,
-        limit: Duration,
-        is_detached: bool,
+        to: &str,
+        message: &str,
+        options: SendOptions,
     ) -> Result<CallId, Error> {
-        let ms = u64::try_from(limit.as_millis()).unwrap_or(u64::MAX);
-        let wait = object(|wait| _ = wait.add("timeoutMs", ms).add("detached", is_detached));
-        self.start(draft, &Uuid::new_v4().to_string(), true, |args| {
-            _ = args.add("ask", &wait)
-        })
+        let to = Json::of(to).into_string();
+        let outgoing = Outgoing::scan(Str::of(&to), message)?;
+        self.connection
+            .call(|client, now| client.send(outgoing, options, now))
     }
 
-    fn start(
-        &self,
-        draft: &Draft,
-        id: &str,
-        is_ask: bool,
-        options: impl Fn(&mut Fields<'_>),
-    ) -> Result<CallId, Error> {
-        let attachments = draft.attachments.iter().map(|file| {
-            object(move |fields| {
-                fields
-                    .add("type", &*file.kind)
-                    .add("name", &*file.name)
-                    .add("content", &*file.content);
-                fields.add("language", file.language.as_deref());
-            })
-        });
-        let attachments: Vec<_> = attachments.collect();
+    fn start_ask(&self, draft: &Draft, ask: AskOptions) -> Result<CallId, Error> {
+        let options = SendOptions {
+            ask: Some(ask),
+            ..SendOptions::default()
+        };
+        self.start_draft(draft, &Uuid::new_v4().to_string(), options)
+    }
+
+    fn start_draft(&self, draft: &Draft, id: &str, options: SendOptions) -> Result<CallId, Error> {
         let content = object(|content| {
-            content.add("text", &*draft.text).add(
-                "attachments",
-                (!attachments.is_empty()).then_some(&attachments[..]),
-            );
+            content.add("text", &*draft.text);
+            if !draft.attachments.is_empty() {
+                content.add("attachments", &draft.attachments[..]);
+            }
         });
-        let message = object(|message| {
-            message
-                .add("id", id)
-                .add("expectsReply", is_ask.then_some(true))
-                .add("content", &content);
-            message
-                .add("replyTo", draft.reply_to.as_deref())
-                .add("replyError", draft.reply_error.as_deref());
-        });
-        let args = Json::of(object(|args| {
-            options(args.add("to", &*draft.to).add("message", &message))
-        }))
-        .into_string();
-        self.connection
-            .call(|client, now| client.send(&args, false, now))
+        let message = Json::of(object(|message| {
+            message.add("id", id).add("content", &content);
+            message.add("replyTo", draft.reply_to.as_deref());
+            message.add("replyError", draft.reply_error.as_deref());
+            if options.ask.is_some() {
+                message.add("expectsReply", true);
+            }
+        }));
+        self.start_send(&draft.to, &message.into_string(), options)
     }
 }
 
-fn sent(answer: Answer, wanted_receipt: bool) -> Result<Sent, Error> {
-    let Answer::Sent(SendResult {
-        id,
-        refusal,
-        lacks_receipt,
-    }) = answer
-    else {
+fn waiting_for(limit: Duration) -> AskOptions {
+    AskOptions {
+        timeout_ms: u64::try_from(limit.as_millis()).unwrap_or(u64::MAX),
+        blocking: false,
+        detached: false,
+    }
+}
+
+fn send_result(answer: Answer) -> SendResult {
+    let Answer::Sent(result) = answer else {
         unreachable!("a send is answered with its result")
     };
+    result
+}
+
+/// The protocol calls a held message refused, which to a user it is not.
+fn status(refusal: Option<Error>) -> Result<Status, Error> {
     match refusal {
-        None => Ok(Sent {
-            id: id.to_string(),
-            status: Status::Delivered,
-            confirmed: wanted_receipt && !lacks_receipt,
-        }),
-        Some(Error {
-            code: Code::Queued, ..
-        }) => Ok(Sent {
-            id: id.to_string(),
-            status: Status::Held,
-            confirmed: false,
-        }),
+        None => Ok(Status::Delivered),
+        Some(refusal) if refusal.code == Code::Queued => Ok(Status::Held),
         Some(refusal) => Err(refusal),
     }
 }

@@ -1,16 +1,21 @@
 //! The store's format.
 
+use std::sync::Arc;
+
 use rusqlite::{Connection, Row, Transaction, TransactionBehavior, params};
 
 use crate::address::target::Address;
-use crate::broker::mail::{DedupKey, Known, Record, Stored, Write};
-use crate::time::{Now, RECENT_ENTRIES};
+use crate::broker::stored::{
+    DedupKey, Mailbox, MessageKey, Record, SeenMailbox, SenderKey, Stored, Write,
+};
+use crate::time::{Millis, Now, RECENT_ENTRIES};
 use crate::wire::{Text, json};
 
 /// Kept in `PRAGMA user_version`. The hashes behind `key`, `signature` and `sender` are part of the format.
 const FORMAT: u32 = 1;
 
 /// Names and paths are blobs of WTF-8, as they may hold unpaired surrogates. Times are epoch milliseconds.
+/// `sessions` has the mailboxes, `letters` the records, and `collected` the keys of acked ones. `letters.seen` is unused.
 const SCHEMA: &str = "
     CREATE TABLE sessions (id BLOB NOT NULL UNIQUE, name BLOB, grp BLOB NOT NULL, cwd BLOB NOT NULL, seen INTEGER NOT NULL);
     CREATE TABLE letters (
@@ -41,18 +46,26 @@ pub fn read(db: &mut Connection, now: Now) -> Result<Stored, Failure> {
     if verdict != "ok" {
         return Err(Failure::Damaged(verdict));
     }
-    let letters: Option<Vec<Record>> = rows(&db, "SELECT * FROM letters ORDER BY rowid", letter)?
-        .into_iter()
-        .collect();
-    let collected = format!(
+    let mut records = Vec::new();
+    for record in rows(&db, "SELECT * FROM letters ORDER BY rowid", read_record)? {
+        let Some(record) = record else {
+            return Err(Failure::Damaged("a held message is not valid".into()));
+        };
+        records.push(record);
+    }
+    let acked = format!(
         "SELECT key, signature FROM collected WHERE until >= {} ORDER BY rowid",
         now.unix
     );
     Ok(Stored {
-        known: rows(&db, "SELECT * FROM sessions ORDER BY rowid", known)?,
-        letters: letters.ok_or_else(|| Failure::Damaged("a held message is not valid".into()))?,
-        collected: rows(&db, &collected, |row| {
-            Ok((key(row, "key")?, number(row, "signature")?))
+        mailboxes: rows(
+            &db,
+            "SELECT * FROM sessions ORDER BY rowid",
+            read_seen_mailbox,
+        )?,
+        records,
+        acked: rows(&db, &acked, |row| {
+            Ok((MessageKey(hash(row, "key")?), number(row, "signature")?))
         })?,
     })
 }
@@ -83,73 +96,99 @@ pub fn write(db: &mut Connection, batch: &[Write], now: Now) -> Result<(), Failu
     Ok(db.commit()?)
 }
 
-fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<usize> {
-    let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values);
-    let discard = |dedup_key: &DedupKey| {
-        run(
-            "DELETE FROM letters WHERE key = ?",
-            params![dedup_key.key.to_be_bytes()],
-        )
-    };
+fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<()> {
     match write {
-        Write::Remember(known) => {
-            let (id, name, group, cwd, seen) = columns(known);
-            run(
-                "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)",
-                params![id, name, group, cwd, seen],
-            )
-        }
-        Write::Forget(id) => run("DELETE FROM sessions WHERE id = ?", params![id.as_bytes()]),
-        Write::Hold(letter) => {
-            let (
-                (id, name, group, cwd, seen),
-                DedupKey {
-                    key,
-                    signature,
-                    sender,
-                },
-            ) = (columns(&letter.to), letter.dedup_key);
-            let (key, signature, sender) = (
-                key.to_be_bytes(),
-                signature.cast_signed(),
-                sender.to_be_bytes(),
-            );
-            let (from, message) = (
-                json::decode(letter.from.as_bytes()),
-                json::decode(letter.message.as_bytes()),
-            );
-            let expires = letter.expires.cast_signed();
-            let values = params![
-                id, name, group, cwd, seen, key, signature, sender, from, message, expires
-            ];
-            run(
-                "REPLACE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                values,
-            )
-        }
-        Write::Collect(dedup_key, until) => {
-            let values = params![
-                dedup_key.key.to_be_bytes(),
-                dedup_key.signature.cast_signed(),
-                until.cast_signed()
-            ];
-            run(
-                "DELETE FROM collected WHERE until < ?",
-                params![now.unix.cast_signed()],
-            )?;
-            run("REPLACE INTO collected VALUES (?, ?, ?)", values)?;
-            run(
-                "DELETE FROM collected WHERE rowid <= last_insert_rowid() - ?",
-                params![RECENT_ENTRIES as i64],
-            )?;
-            discard(dedup_key)
+        Write::Remember(seen) => insert_mailbox(db, seen),
+        Write::Forget(id) => run(
+            db,
+            "DELETE FROM sessions WHERE id = ?",
+            params![id.as_bytes()],
+        ),
+        Write::Hold(record) => insert_record(db, record),
+        Write::Ack(dedup_key, until) => {
+            note_ack(db, dedup_key, *until, now)?;
+            delete_record(db, dedup_key.key)
         }
         Write::Renew(dedup_key, expires) => run(
+            db,
             "UPDATE letters SET expires = ? WHERE key = ?",
-            params![expires.cast_signed(), dedup_key.key.to_be_bytes()],
+            params![expires.cast_signed(), dedup_key.key.0.to_be_bytes()],
         ),
-        Write::Discard(dedup_key) => discard(dedup_key),
+        Write::Discard(dedup_key) => delete_record(db, dedup_key.key),
     }
+}
+
+fn insert_mailbox(db: &Transaction<'_>, seen: &SeenMailbox) -> rusqlite::Result<()> {
+    let Address { id, name } = seen.mailbox.address();
+    let directory = seen.mailbox.directory();
+    let values = params![
+        id.as_bytes(),
+        name.as_ref().map(Text::as_bytes),
+        seen.mailbox.group().as_bytes(),
+        directory.as_bytes(),
+        seen.seen_at.cast_signed(),
+    ];
+    run(db, "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)", values)
+}
+
+fn insert_record(db: &Transaction<'_>, record: &Record) -> rusqlite::Result<()> {
+    let Address { id, name } = record.to.address();
+    let directory = record.to.directory();
+    let values = params![
+        id.as_bytes(),
+        name.as_ref().map(Text::as_bytes),
+        record.to.group().as_bytes(),
+        directory.as_bytes(),
+        record.dedup_key.key.0.to_be_bytes(),
+        record.dedup_key.signature.cast_signed(),
+        record.dedup_key.sender.0.to_be_bytes(),
+        json::decode(record.from.as_bytes()),
+        json::decode(record.message.as_bytes()),
+        record.expires.cast_signed(),
+    ];
+    run(
+        db,
+        "REPLACE INTO letters VALUES (?, ?, ?, ?, 0, ?, ?, ?, ?, ?, ?)",
+        values,
+    )
+}
+
+fn delete_record(db: &Transaction<'_>, key: MessageKey) -> rusqlite::Result<()> {
+    run(
+        db,
+        "DELETE FROM letters WHERE key = ?",
+        params![key.0.to_be_bytes()],
+    )
+}
+
+/// Keeps only the newest acks, and none whose time is over.
+fn note_ack(
+    db: &Transaction<'_>,
+    dedup_key: &DedupKey,
+    until: Millis,
+    now: Now,
+) -> rusqlite::Result<()> {
+    let values = params![
+        dedup_key.key.0.to_be_bytes(),
+        dedup_key.signature.cast_signed(),
+        until.cast_signed()
+    ];
+    run(
+        db,
+        "DELETE FROM collected WHERE until < ?",
+        params![now.unix.cast_signed()],
+    )?;
+    run(db, "REPLACE INTO collected VALUES (?, ?, ?)", values)?;
+    run(
+        db,
+        "DELETE FROM collected WHERE rowid <= last_insert_rowid() - ?",
+        params![RECENT_ENTRIES as i64],
+    )
+}
+
+fn run(db: &Transaction<'_>, sql: &str, values: &[&dyn rusqlite::ToSql]) -> rusqlite::Result<()> {
+    db.prepare_cached(sql)?.execute(values)?;
+    Ok(())
 }
 
 /// False for a new file.
@@ -172,56 +211,40 @@ fn rows<T>(
     db.prepare(sql)?.query_map([], read)?.collect()
 }
 
-type SessionColumns<'a> = (&'a [u8], Option<&'a [u8]>, &'a [u8], &'a [u8], i64);
-
-fn columns(
-    Known {
-        address,
-        group,
-        cwd,
-        seen,
-    }: &Known,
-) -> SessionColumns<'_> {
-    (
-        address.id.as_bytes(),
-        address.name.as_ref().map(Text::as_bytes),
-        group.as_bytes(),
-        cwd.as_bytes(),
-        seen.cast_signed(),
-    )
-}
-
-fn known(row: &Row<'_>) -> rusqlite::Result<Known> {
+fn read_mailbox(row: &Row<'_>) -> rusqlite::Result<Arc<Mailbox>> {
     let text = |column| row.get::<_, Vec<u8>>(column).map(Text::from_wtf8);
     let address = Address {
         id: text("id")?,
         name: row.get::<_, Option<Vec<u8>>>("name")?.map(Text::from_wtf8),
     };
-    Ok(Known {
-        address,
-        group: text("grp")?,
-        cwd: text("cwd")?,
-        seen: number(row, "seen")?,
+    Ok(Mailbox::stored(address, text("grp")?, text("cwd")?))
+}
+
+fn read_seen_mailbox(row: &Row<'_>) -> rusqlite::Result<SeenMailbox> {
+    Ok(SeenMailbox {
+        mailbox: read_mailbox(row)?,
+        seen_at: number(row, "seen")?,
     })
 }
 
-fn letter(row: &Row<'_>) -> rusqlite::Result<Option<Record>> {
+fn read_record(row: &Row<'_>) -> rusqlite::Result<Option<Record>> {
     let dedup_key = DedupKey {
-        key: key(row, "key")?,
+        key: MessageKey(hash(row, "key")?),
         signature: number(row, "signature")?,
-        sender: key(row, "sender")?,
+        sender: SenderKey(hash(row, "sender")?),
     };
-    let (from, message): (String, String) = (row.get("from_session")?, row.get("message")?);
-    Ok(Record::new(
+    let from: String = row.get("from_session")?;
+    let message: String = row.get("message")?;
+    Ok(Record::parse(
         dedup_key,
-        known(row)?,
+        read_mailbox(row)?,
         &from,
         &message,
         number(row, "expires")?,
     ))
 }
 
-fn key(row: &Row<'_>, column: &str) -> rusqlite::Result<u128> {
+fn hash(row: &Row<'_>, column: &str) -> rusqlite::Result<u128> {
     row.get(column).map(u128::from_be_bytes)
 }
 

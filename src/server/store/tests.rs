@@ -21,7 +21,8 @@ fn place(bytes: &[u8]) -> (TempDir, PathBuf) {
 
 /// Has `ann` send `bob`, who is away, one message that he collects and two that stay held.
 fn write_sample(path: &Path) {
-    let (mut rig, (store, mut outcomes)) = (Rig::new(), Store::start(path.into(), false).unwrap());
+    let mut rig = Rig::new();
+    let (store, mut outcomes) = Store::start(path.into(), false).unwrap();
     let ann = rig.join("ann", "g");
     for ids in [&["collected"][..], &["first", "second é"]] {
         let bob = rig.join("bob", "g");
@@ -69,7 +70,7 @@ fn check_sample(path: &Path) {
 }
 
 #[test]
-fn what_one_broker_stores_the_next_hands_over() {
+fn what_one_broker_stores_the_next_delivers() {
     let (_dir, path) = place(b"");
     write_sample(&path);
     check_sample(&path);

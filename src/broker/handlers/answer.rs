@@ -1,0 +1,82 @@
+//! Telling a sender what became of its message, in the form that its client takes.
+
+use crate::broker::Broker;
+use crate::broker::connections::{ConnectionId, Dialect};
+use crate::broker::outcome::Route;
+use crate::error::{Code, Error};
+use crate::time::Now;
+use crate::wire::Text;
+use crate::wire::frames::{
+    Delivered, DeliveredTo, DeliveryFailed, QueuedForPi, ReplayWanted, SendIds,
+};
+
+/// An asker is told its recipient's name too, which a new broker needs if the ask has to be ended.
+pub enum SendKind {
+    Message,
+    Ask,
+}
+
+impl Broker {
+    pub(super) fn answer_delivered(
+        &mut self,
+        sender: ConnectionId,
+        ids: SendIds<'_>,
+        route: Option<Route>,
+        kind: SendKind,
+        now: Now,
+    ) {
+        let Some(route) = route else {
+            return self
+                .connections
+                .answer(sender, Delivered { ids, to: None }, now);
+        };
+        let recipient = self.sessions.address_of(route.to);
+        let to = DeliveredTo {
+            id: &recipient.id,
+            name: match kind {
+                SendKind::Ask => recipient.name.as_ref(),
+                SendKind::Message => None,
+            },
+            is_numbered: route.is_numbered,
+        };
+        self.connections
+            .answer(sender, Delivered { ids, to: Some(to) }, now);
+    }
+
+    /// Only pi's client can tell held mail from a delivery. The others get it in the form of a refusal.
+    pub(super) fn answer_held(
+        &mut self,
+        sender: ConnectionId,
+        ids: SendIds<'_>,
+        notice: &Text<'_>,
+        now: Now,
+    ) {
+        if self.connections.is_pi(sender) {
+            self.connections.answer(sender, QueuedForPi(ids), now);
+        } else {
+            self.answer_refused(sender, ids, &Code::Queued.error(notice.borrowed()), now);
+        }
+    }
+
+    pub(super) fn answer_refused(
+        &mut self,
+        sender: ConnectionId,
+        ids: SendIds<'_>,
+        why: &Error,
+        now: Now,
+    ) {
+        let code = match self.connections.dialect(sender) {
+            Dialect::Native => Some(why.code.name()),
+            Dialect::Reference | Dialect::Pi => None,
+        };
+        let reason = &why.message;
+        self.connections
+            .answer(sender, DeliveryFailed { ids, reason, code }, now);
+    }
+
+    /// Ignores a session's calls until it has started to send them again. Its client must be ours.
+    pub(super) fn want_replay(&mut self, sender: ConnectionId, wanted: ReplayWanted, now: Now) {
+        self.recovery.want_replay(sender, &wanted);
+        self.connections.push(sender, wanted, now);
+    }
+}

@@ -1,0 +1,146 @@
+//! Changing a session, and telling its group who has come, changed or gone.
+
+use super::error::ProtocolError;
+use crate::address::presence::Presence;
+use crate::broker::Broker;
+use crate::broker::connections::ConnectionId;
+use crate::broker::sessions::Change;
+use crate::error::{Code, Error};
+use crate::time::Now;
+use crate::wire::Text;
+use crate::wire::frames::{
+    PresenceAnswer, PresenceFields, PresenceRequest, PresenceUpdate, SessionJoined, SessionLeft,
+};
+use crate::wire::write::Json;
+
+impl Broker {
+    pub(super) fn presence(
+        &mut self,
+        connection: ConnectionId,
+        request: PresenceRequest<'_>,
+        now: Now,
+    ) -> Result<(), ProtocolError> {
+        self.sessions.set_pi_fields(connection, request.pi_fields);
+        let updated = self.update_presence(connection, request.update, now);
+        let Some(request_id) = request.request_id else {
+            return updated.map_err(|why| match why.code {
+                Code::TooLarge => ProtocolError::Refused(why),
+                _ => ProtocolError::Invalid(why),
+            });
+        };
+        let outcome = match updated {
+            Ok(()) => Ok(self.sessions[connection].group().borrowed()),
+            Err(why) => Err(why.message),
+        };
+        self.connections.answer(
+            connection,
+            PresenceAnswer {
+                request_id,
+                outcome,
+            },
+            now,
+        );
+        Ok(())
+    }
+
+    fn update_presence(
+        &mut self,
+        connection: ConnectionId,
+        update: PresenceFields<'_>,
+        now: Now,
+    ) -> Result<(), Error> {
+        let change = self.sessions[connection].prepare(Presence::check(update)?, now.unix)?;
+        self.apply_presence(connection, change, now);
+        Ok(())
+    }
+
+    pub(super) fn apply_presence(&mut self, connection: ConnectionId, change: Change, now: Now) {
+        let session = &self.sessions[connection];
+        let old_status = session.status().cloned();
+        let is_moved = session.is_moved_by(&change);
+        if change.group() == session.group() {
+            self.sessions.apply(connection, change);
+            let update = Json::of(PresenceUpdate(self.sessions[connection].record()));
+            self.announce(connection, &update, |_| true, now);
+        } else {
+            self.change_group(connection, change, now);
+        }
+        self.on_status(connection, old_status.as_ref(), now);
+        if is_moved {
+            self.deliver_held_mail(connection, now);
+        }
+    }
+
+    fn change_group(&mut self, connection: ConnectionId, change: Change, now: Now) {
+        let session = &self.sessions[connection];
+        let old_group = session.group().clone();
+        if session.is_listed() {
+            self.journal.left(session.labels(), session.cwd(), now);
+        }
+        self.sessions.apply(connection, change);
+        let session = &self.sessions[connection];
+        if session.is_listed() {
+            self.journal.joined(session.labels(), session.cwd(), now);
+            self.announce_departure(&session.id().clone(), &old_group, now);
+        }
+        self.announce_join(connection, |_| true, now);
+        self.review_asks(now);
+        self.tell_bridge(&old_group, now);
+    }
+
+    /// Tells those of the rest of its group that `wants` picks.
+    pub(super) fn announce_join(
+        &mut self,
+        connection: ConnectionId,
+        wants: impl Fn(ConnectionId) -> bool,
+        now: Now,
+    ) {
+        let joined = Json::of(SessionJoined(self.sessions[connection].record()));
+        self.announce(connection, &joined, wants, now);
+    }
+
+    pub(super) fn announce_departure(&mut self, id: &Text<'_>, group: &Text<'_>, now: Now) {
+        let left = Json::of(SessionLeft {
+            session_id: id.borrowed(),
+        });
+        self.broadcast(group, &left, |_| true, now);
+    }
+
+    fn announce(
+        &mut self,
+        connection: ConnectionId,
+        frame: &Json,
+        wants: impl Fn(ConnectionId) -> bool,
+        now: Now,
+    ) {
+        let session = &self.sessions[connection];
+        if !session.is_listed() {
+            return;
+        }
+        let group = session.group().clone();
+        let is_local = !session.role().is_proxy();
+        self.broadcast(
+            &group,
+            frame,
+            |member| member != connection && wants(member),
+            now,
+        );
+        if is_local {
+            self.tell_bridge(&group, now);
+        }
+    }
+
+    fn broadcast(
+        &mut self,
+        group: &Text<'_>,
+        frame: &Json,
+        wants: impl Fn(ConnectionId) -> bool,
+        now: Now,
+    ) {
+        let members = self.sessions.members(group);
+        let group_size = members.len();
+        let listeners = members.filter(|&member| wants(member));
+        self.connections
+            .broadcast(listeners, group_size, frame, now);
+    }
+}

@@ -1,0 +1,166 @@
+//! Messages for other machines.
+//!
+//! `intercom link` registers a bridge session for each group, and a proxy session for each remote session, which shows
+//! its presence and sends in its name. What is sent to a proxy, or to any other `target@machine`, goes to the bridge
+//! session. The sender gets its answer when that reports the outcome.
+
+use super::answer::SendKind;
+use crate::address::target::{Address, NOT_FOUND};
+use crate::broker::Broker;
+use crate::broker::connections::{ConnectionId, Room};
+use crate::broker::envelope::Envelope;
+use crate::broker::journal::Labels;
+use crate::broker::outcome::{Outcome, Route};
+use crate::broker::relays::{PendingRelay, RelayedAsk, Ticket};
+use crate::broker::resolve::Remote;
+use crate::error::{Code, Error};
+use crate::time::Now;
+use crate::wire::Text;
+use crate::wire::frames::{EndAsk, GroupChanged, RelayFrame, Relayed};
+use crate::wire::json::Str;
+use crate::wire::write::Json;
+
+impl Broker {
+    /// Tells a group's bridge that one of its local sessions has come, changed or gone.
+    pub(super) fn tell_bridge(&mut self, group: &Text<'_>, now: Now) {
+        if let Some(bridge) = self.sessions.bridge(group) {
+            self.connections.notify(bridge, GroupChanged, now);
+        }
+    }
+
+    pub(super) fn relay(
+        &mut self,
+        envelope: &Envelope<'_>,
+        remote: Remote,
+        now: Now,
+    ) -> Result<Outcome, Error> {
+        let sender = &self.sessions[envelope.sender];
+        // Nothing is passed on to a third machine.
+        if sender.role().is_proxy() {
+            return Err(Code::NotFound.error(NOT_FOUND));
+        }
+        let target = Address {
+            id: remote.target.clone(),
+            name: None,
+        };
+        let Some(bridge) = self.sessions.bridge(sender.group()) else {
+            let Some(end) = self.recovery.ends_at(now) else {
+                let problem = "is on another machine, and `intercom link` is not running";
+                return Err(target.error(Code::Unreachable, problem));
+            };
+            return Ok(Outcome::Blocked(
+                self.connections.park(envelope.sender, Some(end)),
+            ));
+        };
+        match self.connections.room(envelope.sender, bridge, now) {
+            Room::Free => {}
+            Room::Soon(wait) => return Ok(Outcome::Blocked(wait)),
+            Room::Stalled => {
+                return Err(target.error(Code::Unreachable, "is behind a link that is not reading"));
+            }
+        }
+
+        let ticket = Ticket((self.new_id)().as_u128());
+        let author = &self.sessions[envelope.author(&self.sessions)];
+        let frame = RelayFrame {
+            ticket: Some(ticket.0.to_string().into()),
+            from: author.record(),
+            is_listed: author.is_listed(),
+            to: &remote.target,
+            is_known: remote.is_known,
+            message: envelope.message.json,
+        };
+        self.connections.push(bridge, frame, now);
+
+        let proxy = remote.proxy.map(|proxy| &self.sessions[proxy]);
+        let to = proxy.map_or(target, |proxy| proxy.address().clone());
+        self.journal.message(
+            sender.labels(),
+            &Labels::new(&to, sender.group()),
+            &envelope.message,
+            now,
+        );
+        let mut pending = PendingRelay {
+            bridge,
+            sender: sender.uuid(),
+            ids: envelope.ids.owned(),
+            target: to.label().clone(),
+            ask: None,
+        };
+        if let Some(proxy) = proxy
+            && envelope.is_ask()
+        {
+            let message_id = envelope.message.id.text();
+            pending.ask = Some(RelayedAsk {
+                message_id: message_id.owned(),
+                asked: proxy.uuid(),
+            });
+            if envelope.to_supervisor {
+                self.permit_reply(envelope.sender, &message_id, now);
+            }
+            if let Some(wait) = envelope.wait() {
+                self.open_ask(envelope.sender, &message_id, to, wait, now);
+            }
+        }
+        self.relays.insert(ticket, pending);
+        Ok(Outcome::Relayed)
+    }
+
+    pub(super) fn relayed(&mut self, bridge: ConnectionId, report: Relayed<'_>, now: Now) {
+        if let Some(ticket) = report.ticket.parse()
+            && let Some(relay) = self.relays.settle(bridge, Ticket(ticket))
+        {
+            self.answer_relay(relay, report.refusal.map(Error::from), now);
+        }
+    }
+
+    pub(super) fn abandon_relays(&mut self, bridge: ConnectionId, now: Now) {
+        for relay in self.relays.abandon(bridge) {
+            let why = Code::Unconfirmed
+                .error("The link ended before it knew whether the message had arrived");
+            self.answer_relay(relay, Some(why), now);
+        }
+    }
+
+    /// A bridge may end the asks of its own group.
+    pub(super) fn end_remote_ask(&mut self, bridge: ConnectionId, end: EndAsk<'_>, now: Now) {
+        if let Some(asker) = self.sessions.find(&end.session_id)
+            && self.sessions.bridge(self.sessions[asker].group()) == Some(bridge)
+        {
+            self.end_ask(asker, &end.message_id, &end.why.into(), now);
+        }
+    }
+
+    fn answer_relay(&mut self, relay: PendingRelay, refusal: Option<Error>, now: Now) {
+        let Some(sender) = self.sessions.find_uuid(relay.sender) else {
+            return;
+        };
+        let ids = relay.ids.borrowed();
+        let Some(why) = refusal else {
+            let route = match relay.ask {
+                Some(ask) if self.connections.is_native(sender) => Some(Route {
+                    call: 0,
+                    to: ask.asked,
+                    is_numbered: false,
+                }),
+                _ => None,
+            };
+            return self.answer_delivered(sender, ids, route, SendKind::Ask, now);
+        };
+        if let Some(ask) = &relay.ask {
+            self.waits.remove(sender, &ask.message_id);
+        }
+        if why.code == Code::Queued {
+            return self.answer_held(sender, ids, &why.message, now);
+        }
+        let target = Json::of(&relay.target).into_string();
+        self.journal.refusal(
+            self.sessions[sender].labels(),
+            Str::of(&target),
+            None,
+            &why,
+            now,
+        );
+        self.answer_refused(sender, ids, &why, now);
+    }
+}

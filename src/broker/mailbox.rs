@@ -1,0 +1,184 @@
+//! Whom mail is for, whether or not a session is there to take it.
+
+use std::sync::Arc;
+
+use twox_hash::XxHash3_128;
+use uuid::{Builder, Uuid};
+
+use crate::address::target::{Address, name_key};
+use crate::wire::Text;
+use crate::wire::record::placeholder_session;
+use crate::wire::write::{Json, ToJson};
+
+/// How listings, the store and a named mailbox's id spell the directory of a mailbox that has none.
+const ANY_DIRECTORY: &str = "(any directory)";
+const ANOTHER_MACHINE: &str = "(another machine)";
+
+/// Sessions with the same `MailboxId` count as one recipient. `name` is trimmed and in lower case.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum MailboxId {
+    /// An agent's. Its mail is pushed to the next session with this name in this directory.
+    Agent {
+        group: Text<'static>,
+        name: Text<'static>,
+        cwd: Text<'static>,
+    },
+    /// What `--as` makes. Any number of consumers fetch its mail, and at most one of them is listed.
+    Named {
+        group: Text<'static>,
+        name: Text<'static>,
+    },
+    /// A name that has been seen on another machine. Its mail goes to the bridge, and none is held here.
+    Remote {
+        group: Text<'static>,
+        name: Text<'static>,
+    },
+}
+
+/// The hash of a [`MailboxId`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MailboxKey(u128);
+
+/// The first half of a named mailbox's id. Its consumers' ids start with it too, so any of them leads to the mailbox.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct IdPrefix(u64);
+
+impl IdPrefix {
+    pub fn of(id: &Text<'_>) -> Option<Self> {
+        let id: Uuid = id.parse()?;
+        Some(Self(id.as_u64_pair().0))
+    }
+
+    /// `id` with this as its first half.
+    pub fn put_on(self, id: Uuid) -> Uuid {
+        Uuid::from_u64_pair(self.0, id.as_u64_pair().1)
+    }
+}
+
+/// A [`MailboxId`], with the id and the name by which senders know it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mailbox {
+    id: MailboxId,
+    key: MailboxKey,
+    address: Address,
+    prefix: Option<IdPrefix>,
+}
+
+impl Mailbox {
+    /// The mailbox of an agent's session.
+    pub fn agent(address: Address, group: Text<'static>, cwd: Text<'static>) -> Arc<Self> {
+        let name = address.name.as_ref().map(name_key).unwrap_or_default();
+        Self::new(MailboxId::Agent { group, name, cwd }, address)
+    }
+
+    /// A named mailbox. Its id follows from its name and group, so every broker gives it the same one.
+    pub fn named(name: Text<'static>, group: Text<'static>) -> Arc<Self> {
+        let id = MailboxId::Named {
+            group,
+            name: name_key(&name),
+        };
+        let uuid = Builder::from_random_bytes(id.key().0.to_be_bytes()).into_uuid();
+        Self::new(
+            id,
+            Address {
+                id: uuid.to_string().into(),
+                name: Some(name),
+            },
+        )
+    }
+
+    /// A name on another machine. It is its own id, whichever ids its sessions have had.
+    pub fn remote(name: Text<'static>, group: Text<'static>) -> Arc<Self> {
+        let id = MailboxId::Remote {
+            group,
+            name: name_key(&name),
+        };
+        Self::new(
+            id,
+            Address {
+                id: name.clone(),
+                name: Some(name),
+            },
+        )
+    }
+
+    /// The mailbox that was stored with this [`Self::directory`].
+    pub fn stored(address: Address, group: Text<'static>, directory: Text<'static>) -> Arc<Self> {
+        match address.name {
+            Some(name) if directory == *ANY_DIRECTORY => Self::named(name, group),
+            Some(name) if directory == *ANOTHER_MACHINE => Self::remote(name, group),
+            _ => Self::agent(address, group, directory),
+        }
+    }
+
+    fn new(id: MailboxId, address: Address) -> Arc<Self> {
+        let prefix = match id {
+            MailboxId::Named { .. } => IdPrefix::of(&address.id),
+            _ => None,
+        };
+        Arc::new(Self {
+            key: id.key(),
+            id,
+            address,
+            prefix,
+        })
+    }
+
+    pub(crate) fn id(&self) -> &MailboxId {
+        &self.id
+    }
+
+    pub(crate) fn key(&self) -> MailboxKey {
+        self.key
+    }
+
+    /// `None` unless this is a named mailbox.
+    pub(crate) fn prefix(&self) -> Option<IdPrefix> {
+        self.prefix
+    }
+
+    /// The id and the name that reach it.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// The group from which it is reached.
+    pub fn group(&self) -> &Text<'static> {
+        self.id.group()
+    }
+
+    /// An agent's working directory, or the words that stand in its place.
+    pub fn directory(&self) -> Text<'_> {
+        self.id.directory()
+    }
+
+    /// A session's record that stands for the mailbox while nobody is there.
+    pub(crate) fn placeholder_session(&self) -> Json {
+        let Address { id, name } = &self.address;
+        placeholder_session(id, name.as_ref(), &self.directory(), self.group())
+    }
+}
+
+impl MailboxId {
+    fn group(&self) -> &Text<'static> {
+        let (Self::Agent { group, .. } | Self::Named { group, .. } | Self::Remote { group, .. }) =
+            self;
+        group
+    }
+
+    fn directory(&self) -> Text<'_> {
+        match self {
+            Self::Agent { cwd, .. } => cwd.borrowed(),
+            Self::Named { .. } => ANY_DIRECTORY.into(),
+            Self::Remote { .. } => ANOTHER_MACHINE.into(),
+        }
+    }
+
+    /// The ids of named mailboxes come from this hash, and are stored, so it must not change.
+    fn key(&self) -> MailboxKey {
+        let (Self::Agent { name, .. } | Self::Named { name, .. } | Self::Remote { name, .. }) =
+            self;
+        let parts: [&dyn ToJson; 3] = [name, self.group(), &self.directory()];
+        MailboxKey(XxHash3_128::oneshot(Json::of(&parts[..]).as_bytes()))
+    }
+}

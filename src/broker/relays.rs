@@ -1,0 +1,51 @@
+//! The sends that a bridge has, and whose senders wait for its report.
+
+use std::collections::BTreeMap;
+
+use uuid::Uuid;
+
+use super::connections::ConnectionId;
+use crate::wire::Text;
+use crate::wire::frames::OwnedSendIds;
+
+/// Names a relayed send between the broker and the bridge.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u128);
+
+pub struct PendingRelay {
+    pub bridge: ConnectionId,
+    pub sender: Uuid,
+    pub ids: OwnedSendIds,
+    /// What the history calls the recipient.
+    pub target: Text<'static>,
+    pub ask: Option<RelayedAsk>,
+}
+
+pub struct RelayedAsk {
+    pub message_id: Text<'static>,
+    /// The proxy session that the asker waits for.
+    pub asked: Uuid,
+}
+
+#[derive(Default)]
+pub struct Relays(BTreeMap<Ticket, PendingRelay>);
+
+impl Relays {
+    pub fn insert(&mut self, ticket: Ticket, relay: PendingRelay) {
+        self.0.insert(ticket, relay);
+    }
+
+    /// Takes out a relay, if it is this bridge's.
+    pub fn settle(&mut self, bridge: ConnectionId, ticket: Ticket) -> Option<PendingRelay> {
+        if self.0.get(&ticket)?.bridge != bridge {
+            return None;
+        }
+        self.0.remove(&ticket)
+    }
+
+    /// Takes out all that a bridge has.
+    pub fn abandon(&mut self, bridge: ConnectionId) -> Vec<PendingRelay> {
+        let abandoned = self.0.extract_if(.., |_, relay| relay.bridge == bridge);
+        abandoned.map(|(_, relay)| relay).collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! What a connection has reported and nobody has picked up yet, and waiting for it.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Weak};
+
+use tokio::sync::{Notify, watch};
+
+use super::records::Message;
+use crate::client::{Answer, BrokerInfo, CallId, Client, Event, Relay};
+use crate::driver::Connection;
+use crate::error::Error;
+use crate::wire::frames::Unread;
+
+#[derive(Default)]
+pub struct State {
+    pub registered: Option<(String, Option<BrokerInfo>)>,
+    pub results: HashMap<CallId, Result<Answer, Error>>,
+    pub messages: VecDeque<Message>,
+    /// What waits at the broker, and so is not among `messages`.
+    unfetched: Unread,
+    /// Grows whenever there may be more to fetch.
+    pub mail_changes: u64,
+    pub relays: Vec<Relay>,
+    pub has_group_changed: bool,
+    pub end: Option<Error>,
+}
+
+impl State {
+    /// What waits at the broker and here together.
+    pub fn unread(&self) -> Unread {
+        let asks = self.messages.iter().filter(|it| it.expects_reply).count();
+        Unread {
+            waiting: self.unfetched.waiting + self.messages.len() as u64,
+            asks: self.unfetched.asks + asks as u64,
+        }
+    }
+
+    fn absorb(&mut self, event: Event) {
+        match event {
+            Event::Connected {
+                session_id, broker, ..
+            } => self.registered = Some((session_id.to_string(), broker)),
+            Event::Settled(call, result) => {
+                self.results.insert(call, result);
+            }
+            Event::Message {
+                from,
+                message,
+                mail,
+                ..
+            } => {
+                if let Some(message) = Message::read(&from, &message, mail) {
+                    self.messages.push_back(message);
+                }
+                self.mail_changes += 1;
+            }
+            Event::Mail(unread) => {
+                self.unfetched = unread;
+                self.mail_changes += 1;
+            }
+            Event::Relay(relay) => self.relays.push(relay),
+            Event::GroupChanged => self.has_group_changed = true,
+            Event::Closed(cause) => self.end = Some(cause),
+            _ => {}
+        }
+    }
+}
+
+/// Moves a connection's events into `state`, until the session ends or the connection is dropped.
+pub async fn absorb_events(
+    connection: Weak<Connection>,
+    has_events: Arc<Notify>,
+    state: watch::Sender<State>,
+) {
+    while state.borrow().end.is_none() {
+        has_events.notified().await;
+        let Some(connection) = connection.upgrade() else {
+            return;
+        };
+        loop {
+            let events = connection.take_events();
+            if events.is_empty() {
+                break;
+            }
+            state.send_modify(|state| {
+                for event in events {
+                    state.absorb(event);
+                }
+            });
+            connection.call(Client::ack_events);
+        }
+    }
+}
+
+/// Waits until `pick` finds something, or the session is over. What `pick` changes wakes nobody.
+pub async fn until<T>(
+    state: &watch::Sender<State>,
+    mut pick: impl FnMut(&mut State) -> Option<T>,
+) -> Result<T, Error> {
+    let mut changes = state.subscribe();
+    loop {
+        let mut found = None;
+        state.send_if_modified(|state| {
+            found = match pick(state) {
+                Some(picked) => Some(Ok(picked)),
+                None => state.end.clone().map(Err),
+            };
+            false
+        });
+        if let Some(found) = found {
+            return found;
+        }
+        _ = changes.changed().await;
+    }
+}

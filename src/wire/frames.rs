@@ -1,0 +1,69 @@
+//! A type for each frame, with the code that reads and writes it. Nothing outside `wire` spells a frame.
+//!
+//! A new frame needs its type in one of these files, and a variant and a line in [`request`](super::request) if a
+//! client sends it, or in [`reply`](super::reply) if the broker does. Each `read` gets a whole frame that is valid
+//! JSON, and gives `None` if a field is missing or has the wrong type.
+
+#![expect(missing_docs, reason = "docs/protocol.md describes the fields")]
+
+mod ack;
+mod ask;
+mod list;
+mod mailbox;
+mod message;
+mod pi;
+mod presence;
+mod register;
+mod relay;
+mod resume;
+mod send;
+mod supervisor;
+
+pub use self::ack::{MailAck, PeerGone, Receipt};
+pub use self::ask::{CancelAsk, Wait};
+pub use self::list::{Details, List, ListedWait, Listing, Scope, Sessions};
+pub use self::mailbox::{Fetch, Fetched, MailWaiting, Unread};
+pub(super) use self::message::IncomingFields;
+pub use self::message::{Incoming, MessageFrame};
+pub use self::pi::{
+    CancelMessage, Health, HealthOk, MessageControl, MessageReceipt, PassedReceipt, QueuedForPi,
+};
+pub use self::presence::{
+    PresenceAnswer, PresenceChange, PresenceFields, PresenceFrame, PresenceRequest, PresenceUpdate,
+    SessionJoined, SessionLeft,
+};
+pub use self::register::{
+    About, Claim, ErrorFrame, Hello, HelloRecord, Register, RegisterFrame, Registered,
+    RegistrationFailed, SessionInfo, Unregister,
+};
+pub use self::relay::{EndAsk, GroupChanged, Refusal, Relay, RelayFrame, Relayed};
+pub use self::resume::{
+    CaughtUp, Grant, OpenAsk, Ping, Replay, ReplayFrame, ReplayWanted, Resume, ResumeRecord,
+};
+pub(super) use self::send::DeliveryFields;
+pub use self::send::{
+    Delivered, DeliveredTo, Delivery, DeliveryFailed, Extras, OwnedSendIds, Send, SendFrame,
+    SendIds, WithExtras,
+};
+pub use self::supervisor::{Authorize, Authorized, SupervisorMoved};
+use super::json::{self, Scanned, Scanner, Value};
+
+/// Reads a field's value with a function that takes a scanner. `None` if it is absent, or `read` rejects it.
+fn scan<'a, T>(
+    value: Value<'a>,
+    read: impl FnOnce(&mut Scanner<'a>) -> Scanned<Option<T>>,
+) -> Option<T> {
+    json::parse(value.raw(), read).ok()?
+}
+
+/// An array's items. `None` unless `read` accepts them all.
+fn items<'a, T>(array: Value<'a>, read: impl Fn(Value<'a>) -> Option<T>) -> Option<Vec<T>> {
+    scan(array, |scanner| {
+        scanner.list(|item| Ok(read(item.value()?)))
+    })
+}
+
+/// The value of a field that is either `true` or left out.
+fn flag(is_set: bool) -> Option<bool> {
+    if is_set { Some(true) } else { None }
+}

@@ -1,0 +1,73 @@
+//! How an asker waits, and stops waiting.
+
+use super::Value;
+use crate::wire::Text;
+use crate::wire::write::{ToJson, write_frame, write_object};
+
+/// How an asker waits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Wait {
+    /// For how much longer.
+    pub ms: u64,
+    /// Whether it answers nothing meanwhile.
+    pub blocking: bool,
+    /// Whether it sends no `cancel_ask`, so that only its status shows when it has given up.
+    pub by_status: bool,
+}
+
+impl Wait {
+    /// How long the extension waits for the answer to an ask.
+    pub const DEFAULT_MS: u64 = 10 * 60 * 1000;
+    /// What `expectsReply` means when nothing more is said.
+    pub const IMPLIED: Self = Self {
+        ms: Self::DEFAULT_MS,
+        blocking: true,
+        by_status: true,
+    };
+
+    pub(super) fn read(wait: Value<'_>) -> Option<Self> {
+        if wait.is_absent() {
+            return None;
+        }
+        let [ms, blocking, by_status] = wait.fields(["ms", "blocking", "byStatus"]);
+        Some(Self {
+            ms: ms.count()?,
+            blocking: blocking.boolean()?,
+            by_status: by_status.boolean()?,
+        })
+    }
+}
+
+impl ToJson for Wait {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        write_object(out, |fields| {
+            fields
+                .add("ms", self.ms)
+                .add("blocking", self.blocking)
+                .add("byStatus", self.by_status);
+        });
+    }
+}
+
+/// `cancel_ask`: the asker has stopped waiting. Our client and pi's send it.
+#[derive(Debug)]
+pub struct CancelAsk<'a> {
+    pub message_id: Text<'a>,
+}
+
+impl<'a> CancelAsk<'a> {
+    pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
+        let [message_id] = frame.fields(["messageId"]);
+        Some(Self {
+            message_id: message_id.text()?,
+        })
+    }
+}
+
+impl ToJson for CancelAsk<'_> {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        write_frame(out, "cancel_ask", |frame| {
+            frame.add("messageId", &self.message_id);
+        });
+    }
+}

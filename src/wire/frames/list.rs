@@ -1,0 +1,161 @@
+//! Listing sessions.
+
+use super::{Value, flag, items, scan};
+use crate::wire::Text;
+use crate::wire::record::Session;
+use crate::wire::write::{Json, ToJson, object, write_frame, write_object};
+
+/// `list`.
+#[derive(Debug)]
+pub struct List<'a> {
+    pub request_id: Text<'a>,
+    /// Absent for the session's own group.
+    pub group: Option<Text<'a>>,
+    pub scope: Scope,
+}
+
+/// How much a listing shows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// The records of a group's listed sessions.
+    Plain,
+    /// A group's sessions and mailboxes, with their [`Details`].
+    Detailed,
+    /// The same for every group.
+    AllGroups,
+}
+
+impl<'a> List<'a> {
+    pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
+        let [request_id, group, survey, all] =
+            frame.fields(["requestId", "group", "survey", "all"]);
+        let scope = match (survey.is_true(), all.is_true()) {
+            (false, _) => Scope::Plain,
+            (true, false) => Scope::Detailed,
+            (true, true) => Scope::AllGroups,
+        };
+        Some(Self {
+            request_id: request_id.text()?,
+            group: group.optional(Value::text)?,
+            scope,
+        })
+    }
+}
+
+impl ToJson for List<'_> {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        write_frame(out, "list", |frame| {
+            frame
+                .add("requestId", &self.request_id)
+                .add("group", &self.group);
+            frame.add("survey", flag(self.scope != Scope::Plain));
+            frame.add("all", flag(self.scope == Scope::AllGroups));
+        });
+    }
+}
+
+/// `sessions`, as the broker writes it.
+pub struct Listing<'a> {
+    pub request_id: &'a Text<'a>,
+    pub records: &'a [&'a Json],
+}
+
+impl ToJson for Listing<'_> {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        write_frame(out, "sessions", |frame| {
+            frame
+                .add("requestId", self.request_id)
+                .add("sessions", self.records);
+        });
+    }
+}
+
+/// `sessions`, as a client reads it.
+#[derive(Debug)]
+pub struct Sessions<'a> {
+    pub request_id: Text<'a>,
+    pub sessions: Vec<Session<'a>>,
+}
+
+impl<'a> Sessions<'a> {
+    pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
+        let [request_id, sessions] = frame.fields(["requestId", "sessions"]);
+        Some(Self {
+            request_id: request_id.text()?,
+            sessions: scan(sessions, |scanner| scanner.list(Session::scan_registered))?,
+        })
+    }
+}
+
+/// What a detailed list adds to each session's record.
+#[derive(Debug)]
+pub struct Details<'a> {
+    pub is_connected: bool,
+    pub is_listed: bool,
+    pub held_mail: u64,
+    pub waits_for: Vec<ListedWait<'a>>,
+}
+
+impl<'a> Details<'a> {
+    /// Another broker adds none, and lists only connected sessions.
+    pub fn of(session: &Session<'a>) -> Self {
+        let [connected, listed, held_mail, waits_for] =
+            session
+                .json
+                .fields(["connected", "listed", "heldMail", "waitsFor"]);
+        Self {
+            is_connected: connected.boolean().unwrap_or(true),
+            is_listed: listed.is_true(),
+            held_mail: held_mail.count().unwrap_or(0),
+            waits_for: items(waits_for, ListedWait::read).unwrap_or_default(),
+        }
+    }
+
+    pub fn added_to(&self, record: &Json) -> Json {
+        Json::of(object(|row| {
+            row.extend(record)
+                .add("connected", self.is_connected)
+                .add("listed", self.is_listed);
+            row.add("heldMail", self.held_mail)
+                .add("waitsFor", &self.waits_for[..]);
+        }))
+    }
+}
+
+/// An open ask in a detailed list. `id` and `name` are the asked session's.
+#[derive(Debug)]
+pub struct ListedWait<'a> {
+    pub id: Text<'a>,
+    pub name: Option<Text<'a>>,
+    pub message_id: Text<'a>,
+    pub waited_ms: u64,
+    pub is_blocking: bool,
+}
+
+impl<'a> ListedWait<'a> {
+    fn read(wait: Value<'a>) -> Option<Self> {
+        let [id, name, message_id, waited_ms, blocking] =
+            wait.fields(["id", "name", "messageId", "waitedMs", "blocking"]);
+        Some(Self {
+            id: id.text()?,
+            name: name.text(),
+            message_id: message_id.text()?,
+            waited_ms: waited_ms.count()?,
+            is_blocking: blocking.is_true(),
+        })
+    }
+}
+
+impl ToJson for ListedWait<'_> {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        write_object(out, |fields| {
+            fields
+                .add("id", &self.id)
+                .add("name", &self.name)
+                .add("messageId", &self.message_id);
+            fields
+                .add("waitedMs", self.waited_ms)
+                .add("blocking", self.is_blocking);
+        });
+    }
+}
