@@ -53,7 +53,7 @@ const NATIVE: &[&str] = &[
     r#"{"type":"caught_up"}"#,
     r#"{"type":"ping"}"#,
 ];
-const GATEWAY: &[&str] = &[
+const BRIDGE: &[&str] = &[
     r#"{"type":"relayed","ticket":<ticket>(,"code":<code>,"reason":<text>)}"#,
     r#"{"type":"end_ask","sessionId":<sessionId>,"messageId":<id>,"code":<code>,"reason":<text>}"#,
 ];
@@ -124,7 +124,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     world.follow_up();
     assert!(
         world.broker.idle_deadline().is_some(),
-        "a session has outlived its link"
+        "a session has outlived its connection"
     );
 });
 
@@ -161,7 +161,7 @@ impl World<'_> {
                     _ => {
                         let templates = match action {
                             ..10 => COMMON,
-                            21 => source.pick(&[NATIVE, PI, GATEWAY, RARE, RARE]),
+                            21 => source.pick(&[NATIVE, PI, BRIDGE, RARE, RARE]),
                             _ => connection.dialect,
                         };
                         let template = source.pick(templates);
@@ -195,7 +195,7 @@ impl World<'_> {
                 "EXTRA",
                 r#""native":{"key":"link","hidden":true,"gateway":true}"#,
             );
-            self.connect(4, Some(register.into()), GATEWAY);
+            self.connect(4, Some(register.into()), BRIDGE);
         }
     }
 
@@ -366,7 +366,7 @@ impl World<'_> {
                     .as_ref()
                     .is_some_and(|connection| connection.id == ready)
             });
-            let slot = slot.expect("only an open link is ready");
+            let slot = slot.expect("only an open connection is ready");
             if self.connections[slot]
                 .as_ref()
                 .is_some_and(|connection| !connection.is_slow)
@@ -399,9 +399,20 @@ impl World<'_> {
         for write in writes {
             if let Write::Hold(record) = &write {
                 held.push(record.dedup_key.key);
-                let [from, message] = [&record.from, &record.message].map(|it| require_json(it.as_bytes()));
-                let loaded = Record::parse(record.dedup_key, record.to.clone(), from, message, record.expires);
-                assert_eq!(loaded.as_ref(), Some(&**record), "a stored record loads as it was");
+                let [from, message] =
+                    [&record.from, &record.message].map(|it| require_json(it.as_bytes()));
+                let loaded = Record::parse(
+                    record.dedup_key,
+                    record.to.clone(),
+                    from,
+                    message,
+                    record.expires,
+                );
+                assert_eq!(
+                    loaded.as_ref(),
+                    Some(&**record),
+                    "a stored record loads as it was"
+                );
                 if fails {
                     continue;
                 }

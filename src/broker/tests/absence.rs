@@ -20,7 +20,7 @@ fn a_short_name_is_not_taken_for_the_start_of_a_departed_id() {
 }
 
 #[test]
-fn a_ring_that_comes_back_after_a_crash_is_broken_once_all_have_caught_up() {
+fn a_cycle_that_comes_back_after_a_crash_is_broken_once_all_have_caught_up() {
     let mut rig = Rig::new();
     let [ann, bob] = [("ann", "bob"), ("bob", "ann")].map(|(name, asked)| {
         let wait = json!({"ms": 60_000, "blocking": true, "byStatus": false});

@@ -4,13 +4,13 @@ use super::harness::{Rig, with};
 use super::steps::{MINUTE, NONE, ask};
 
 #[test]
-fn an_ask_that_would_close_a_ring_is_refused_with_the_ring() {
+fn an_ask_that_would_close_a_cycle_is_refused_with_the_cycle() {
     let mut rig = Rig::new();
     let [ann, bob, cy, dee] = ["ann", "bob", "cy", "dee"].map(|name| rig.join(name, "g"));
     for (asker, asked) in [(&ann, "bob"), (&bob, "cy"), (&dee, "ann")] {
         assert_eq!(rig.outcome(asker, &ask(asked, "m")), "delivered");
     }
-    let reason = rig.outcome(&cy, &ask("ann", "ring"));
+    let reason = rig.outcome(&cy, &ask("ann", "cycle"));
     assert!(
         reason.starts_with("Deadlock: cy → ann → bob → cy ") && reason.contains("Answer \"bob\""),
         "{reason}"
@@ -19,7 +19,7 @@ fn an_ask_that_would_close_a_ring_is_refused_with_the_ring() {
 }
 
 #[test]
-fn only_a_session_that_still_waits_is_part_of_a_ring() {
+fn only_a_session_that_still_waits_is_part_of_a_cycle() {
     let (same, free) = (json!({}), json!({"/extras/wait/blocking": false}));
     let cases = [
         (&same, MINUTE - 1, &same, "DEADLOCK"),
@@ -94,7 +94,7 @@ fn a_new_status_ends_the_wait_of_an_old_client_only() {
 }
 
 #[test]
-fn a_ring_that_closed_during_a_recovery_ends_an_ask_that_still_waits() {
+fn a_cycle_that_closed_during_a_recovery_ends_an_ask_that_still_waits() {
     for (blocking, clock, is_ended) in [
         (true, MINUTE - 1, true),
         (true, MINUTE, false),

@@ -6,7 +6,7 @@ use crate::testing::at;
 use crate::wire::MIB;
 
 /// Three sessions of a group of this size, which have read all there is.
-fn crowd(size: usize) -> (Rig, [Peer; 3]) {
+fn large_group(size: usize) -> (Rig, [Peer; 3]) {
     let mut rig = Rig::new();
     (3..size).for_each(|number| _ = rig.join(&number.to_string(), "g"));
     let peers = ["ann", "bob", "cy"].map(|name| rig.join(name, "g"));
@@ -30,7 +30,7 @@ fn news(rig: &mut Rig, peer: &Peer) -> Vec<String> {
 #[test]
 fn broadcasts_gather_for_a_moment_only_in_a_large_group() {
     for (size, at_once, later) in [(64, vec!["1"], vec![]), (65, vec![], vec!["1"])] {
-        let (mut rig, [ann, bob, _]) = crowd(size);
+        let (mut rig, [ann, bob, _]) = large_group(size);
         rig.set_status(&ann, "1");
         rig.pass(24);
         rig.broker.handle_timeout(at(rig.clock));
@@ -46,7 +46,7 @@ fn broadcasts_gather_for_a_moment_only_in_a_large_group() {
 
 #[test]
 fn each_listener_of_a_large_group_gets_its_own_broadcasts_once_and_in_order_with_its_messages() {
-    let (mut rig, [ann, bob, cy]) = crowd(65);
+    let (mut rig, [ann, bob, cy]) = large_group(65);
     for (peer, status) in [(&ann, "1"), (&bob, "2"), (&ann, "3")] {
         rig.set_status(peer, status);
     }
@@ -62,7 +62,7 @@ fn each_listener_of_a_large_group_gets_its_own_broadcasts_once_and_in_order_with
 
 #[test]
 fn a_new_connection_does_not_inherit_what_had_gathered_for_a_closed_one() {
-    let (mut rig, [ann, bob, _]) = crowd(66);
+    let (mut rig, [ann, bob, _]) = large_group(66);
     rig.set_status(&ann, "1");
     rig.drop(&bob);
     let stranger = rig.join("stranger", "h");
@@ -74,7 +74,7 @@ fn a_new_connection_does_not_inherit_what_had_gathered_for_a_closed_one() {
 
 #[test]
 fn unread_broadcasts_are_bounded_in_a_large_group_too() {
-    let (mut rig, [ann, bob, _]) = crowd(65);
+    let (mut rig, [ann, bob, _]) = large_group(65);
     let update = json!({"type": "presence", "status": "x".repeat(MIB / 2)}).to_string();
     for (updates, expected) in [(12, 8), (1, 1)] {
         (0..updates).for_each(|_| _ = rig.write(ann.connection, &update));
@@ -85,7 +85,7 @@ fn unread_broadcasts_are_bounded_in_a_large_group_too() {
 
 #[test]
 fn a_burst_of_broadcasts_does_not_wait() {
-    let (mut rig, [ann, bob, _]) = crowd(65);
+    let (mut rig, [ann, bob, _]) = large_group(65);
     let status = "x".repeat(50_000);
     for expected in [0, 0, 3] {
         rig.set_status(&ann, &status);

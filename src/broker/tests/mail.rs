@@ -56,7 +56,7 @@ fn mail_is_held_only_for_the_one_session_of_the_group_that_is_meant() {
 }
 
 #[test]
-fn the_id_of_a_departed_session_leads_to_its_successor() {
+fn the_id_of_a_departed_session_leads_to_its_next_session() {
     for (cwd, outcome, inbox) in [("/", "delivered", vec!["m"]), ("/other", "QUEUED", vec![])] {
         let mut rig = Rig::new();
         let (ann, old, new) = (
@@ -78,10 +78,10 @@ fn our_client_has_mail_only_once_it_has_collected_it() {
     }
     let bob = rig.native("not yet bob", json!({}));
     rig.write(bob.connection, &json!({"type": "presence", "name": "bob"}));
-    let letters = rig.frames(&bob, "message");
+    let records = rig.frames(&bob, "message");
     rig.write(
         bob.connection,
-        &json!({"type": "collected", "mail": letters[1]["mail"]}),
+        &json!({"type": "collected", "mail": records[1]["mail"]}),
     );
     let [Write::Remember(_), Write::Remember(_), Write::Ack(_, until)] =
         rig.broker.take_writes()[..]
@@ -94,7 +94,7 @@ fn our_client_has_mail_only_once_it_has_collected_it() {
 }
 
 #[test]
-fn each_letter_expires_on_time_and_its_sender_is_told() {
+fn each_record_expires_on_time_and_its_sender_is_told() {
     let mut rig = Rig::new();
     let (cy, ann, _) = (
         rig.join("cy", "g"),
@@ -128,12 +128,12 @@ fn mail_that_could_not_be_stored_is_refused_and_not_delivered() {
         rig.write(ann.connection, &send("bob", "m")),
         Flow::Wait(None)
     );
-    let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else {
+    let Some(Write::Hold(record)) = rig.broker.take_writes().pop() else {
         panic!("nothing is held")
     };
     while rig.broker.poll_ready().is_some() {}
     rig.broker.handle_stored(
-        &[letter.dedup_key.key],
+        &[record.dedup_key.key],
         Err(Code::MailFailed.error("full")),
         at(0),
     );
@@ -177,7 +177,7 @@ fn the_sender_is_told_for_how_long_mail_is_held() {
 }
 
 #[test]
-fn a_sender_that_waits_for_the_store_is_woken_although_another_link_has_closed() {
+fn a_sender_that_waits_for_the_store_is_woken_although_another_connection_has_closed() {
     let mut rig = Rig::new();
     let (ann, bob, cy) = (
         rig.join("ann", "g"),

@@ -56,7 +56,7 @@ fn mail_is_bounded_by_count_by_recipient_and_in_all_and_delivery_makes_room() {
 }
 
 #[test]
-fn a_letter_that_expires_makes_room_behind_the_others() {
+fn a_record_that_expires_makes_room_behind_the_others() {
     let mut rig = Rig::with_settings(Settings {
         mail_bytes: 100_000,
         ..Settings::default()
@@ -122,7 +122,7 @@ fn no_mail_is_held_for_a_blank_or_huge_name() {
 }
 
 #[test]
-fn with_mail_off_nothing_is_stored_and_an_attended_desk_still_gets_its_messages() {
+fn with_mail_off_nothing_is_stored_and_a_listed_consumer_still_gets_its_messages() {
     let mut rig = Rig::with_settings(Settings {
         mail_ms: 0,
         ..Settings::default()
@@ -147,11 +147,11 @@ fn mail_from_the_store_sets_one_alarm_for_its_expiry() {
     let mut rig = Rig::new();
     let (ann, _) = (rig.join("ann", "g"), rig.visit("bob", "/"));
     rig.write(ann.connection, &send("bob", "m"));
-    let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else {
+    let Some(Write::Hold(record)) = rig.broker.take_writes().pop() else {
         panic!("nothing is held")
     };
     let stored = Stored {
-        records: vec![(*letter).clone()],
+        records: vec![(*record).clone()],
         ..Stored::default()
     };
     assert_eq!(
@@ -161,7 +161,7 @@ fn mail_from_the_store_sets_one_alarm_for_its_expiry() {
 }
 
 #[test]
-fn delivery_frees_no_more_room_than_the_letter_took() {
+fn delivery_frees_no_more_room_than_the_record_took() {
     let mut rig = Rig::with_settings(Settings {
         mail_bytes: 100_000,
         ..Settings::default()

@@ -8,8 +8,8 @@ use crate::testing::{at, ids};
 
 const HOUR: u64 = 60 * 60 * 1000;
 
-fn at_desk(rig: &mut Rig, key: &str, is_hidden: bool) -> Peer {
-    let native = json!({"key": key, "desk": "g", "hidden": is_hidden});
+fn consumer(rig: &mut Rig, key: &str, is_unlisted: bool) -> Peer {
+    let native = json!({"key": key, "desk": "g", "hidden": is_unlisted});
     rig.register(&with(registration("bot", "g"), json!({"/native": native})))
         .unwrap()
 }
@@ -18,8 +18,8 @@ fn at_desk(rig: &mut Rig, key: &str, is_hidden: bool) -> Peer {
 fn post(rig: &mut Rig, sender: &Peer, frame: &Value, is_stored: bool) -> (Value, Stored) {
     assert_eq!(rig.write(sender.connection, frame), Flow::Wait(None));
     let held = |write| {
-        if let Write::Hold(letter) = write {
-            Some((*letter).clone())
+        if let Write::Hold(record) = write {
+            Some((*record).clone())
         } else {
             None
         }
@@ -58,32 +58,32 @@ fn pass(rig: &mut Rig, time: u64) {
 }
 
 #[test]
-fn mail_expires_only_a_whole_period_after_the_attendant_has_left() {
+fn mail_expires_only_a_whole_period_after_the_listener_has_left() {
     for (absence, expected) in [(HOUR - 1000, vec!["m"]), (HOUR + 1000, vec![])] {
         let mut rig = Rig::new();
-        let (alice, attendant) = (rig.join("alice", "g"), at_desk(&mut rig, "a", false));
+        let (alice, listener) = (rig.join("alice", "g"), consumer(&mut rig, "a", false));
         assert_eq!(
             post(&mut rig, &alice, &send("bot", "m"), true).0["type"],
             "delivered"
         );
         (0..7).for_each(|_| pass(&mut rig, HOUR / 2));
-        rig.drop(&attendant);
+        rig.drop(&listener);
         pass(&mut rig, absence);
-        let hook = at_desk(&mut rig, "b", true);
+        let hook = consumer(&mut rig, "b", true);
         assert_eq!(take(&mut rig, &hook), expected);
     }
 }
 
 #[test]
-fn a_failing_store_refuses_mail_only_for_a_desk_without_an_attendant() {
+fn a_failing_store_refuses_mail_only_for_a_named_mailbox_without_a_listed_consumer() {
     let mut rig = Rig::new();
-    let (alice, attendant) = (rig.join("alice", "g"), at_desk(&mut rig, "a", false));
+    let (alice, listener) = (rig.join("alice", "g"), consumer(&mut rig, "a", false));
     assert_eq!(
         post(&mut rig, &alice, &send("bot", "m"), false).0["type"],
         "delivered"
     );
-    assert_eq!(take(&mut rig, &attendant), ["m"]);
-    rig.drop(&attendant);
+    assert_eq!(take(&mut rig, &listener), ["m"]);
+    rig.drop(&listener);
     assert_eq!(
         post(&mut rig, &alice, &send("bot", "n"), false).0["type"],
         "delivery_failed"
@@ -91,12 +91,12 @@ fn a_failing_store_refuses_mail_only_for_a_desk_without_an_attendant() {
 }
 
 #[test]
-fn a_letter_goes_to_one_session_at_a_time() {
+fn a_record_goes_to_one_session_at_a_time() {
     let mut rig = Rig::new();
     let (alice, first, second) = (
         rig.join("alice", "g"),
-        at_desk(&mut rig, "a", true),
-        at_desk(&mut rig, "b", true),
+        consumer(&mut rig, "a", true),
+        consumer(&mut rig, "b", true),
     );
     post(&mut rig, &alice, &send(&first.id, "m"), true);
     assert_eq!(
@@ -108,7 +108,7 @@ fn a_letter_goes_to_one_session_at_a_time() {
 }
 
 #[test]
-fn an_ask_whose_answer_a_crash_took_still_ends_with_its_attendant() {
+fn an_ask_whose_answer_a_crash_took_still_ends_with_its_listener() {
     for is_collected in [false, true] {
         let join = |rig: &mut Rig, native| {
             rig.register(&with(
@@ -125,7 +125,7 @@ fn an_ask_whose_answer_a_crash_took_still_ends_with_its_attendant() {
         let mut rig = Rig::new();
         let (alice, _) = (
             join(&mut rig, json!({"key": "k"})),
-            at_desk(&mut rig, "a", false),
+            consumer(&mut rig, "a", false),
         );
         let (_, mut stored) = post(&mut rig, &alice, &ask, true);
         if is_collected {
@@ -137,13 +137,13 @@ fn an_ask_whose_answer_a_crash_took_still_ends_with_its_attendant() {
         }
 
         rig.broker = Broker::new(Settings::default(), Ok(stored), ids(1), at(0));
-        let (alice, attendant) = (
+        let (alice, listener) = (
             join(&mut rig, json!({"key": "k", "resume": {}})),
-            at_desk(&mut rig, "a", false),
+            consumer(&mut rig, "a", false),
         );
-        assert_eq!(rig.request(alice.connection, &ask)["to"], *attendant.id);
-        assert_eq!(take(&mut rig, &attendant).len(), usize::from(!is_collected));
-        rig.drop(&attendant);
+        assert_eq!(rig.request(alice.connection, &ask)["to"], *listener.id);
+        assert_eq!(take(&mut rig, &listener).len(), usize::from(!is_collected));
+        rig.drop(&listener);
         assert!(
             rig.read(alice.connection)
                 .iter()
@@ -153,7 +153,7 @@ fn an_ask_whose_answer_a_crash_took_still_ends_with_its_attendant() {
 }
 
 #[test]
-fn an_ask_whose_attendant_leaves_before_the_answer_is_not_called_held() {
+fn an_ask_whose_listener_leaves_before_the_answer_is_not_called_held() {
     let cases = [
         (true, false, Some("RECIPIENT_LEFT")),
         (true, true, None),
@@ -169,15 +169,15 @@ fn an_ask_whose_attendant_leaves_before_the_answer_is_not_called_held() {
                 json!({})
             },
         );
-        let attendant = at_desk(&mut rig, "a", false);
+        let listener = consumer(&mut rig, "a", false);
         let frame = with(send("bot", "m"), json!({"/message/expectsReply": is_ask}));
         rig.write(alice.connection, &frame);
-        let Some(Write::Hold(letter)) = rig.broker.take_writes().pop() else {
+        let Some(Write::Hold(record)) = rig.broker.take_writes().pop() else {
             panic!("nothing is held")
         };
-        rig.drop(&attendant);
+        rig.drop(&listener);
         rig.broker
-            .handle_stored(&[letter.dedup_key.key], Ok(()), at(0));
+            .handle_stored(&[record.dedup_key.key], Ok(()), at(0));
         assert_eq!(
             rig.write(alice.connection, &frame),
             expected.map_or(Flow::Wait(Some(3000)), |_| Flow::Next)
@@ -190,31 +190,31 @@ fn an_ask_whose_attendant_leaves_before_the_answer_is_not_called_held() {
 }
 
 #[test]
-fn an_attended_desks_mail_is_renewed_in_the_store_and_expires_unprompted_afterwards() {
+fn a_listed_consumers_mail_is_renewed_in_the_store_and_expires_unprompted_afterwards() {
     let mut rig = Rig::new();
-    let (alice, attendant) = (rig.join("alice", "g"), at_desk(&mut rig, "a", false));
+    let (alice, listener) = (rig.join("alice", "g"), consumer(&mut rig, "a", false));
     post(&mut rig, &alice, &send("bot", "m"), true);
     rig.pass(HOUR);
     assert!(
         matches!(rig.broker.take_writes()[..], [Write::Renew(_, until)] if until == at(2 * HOUR).unix)
     );
     assert_eq!(rig.broker.poll_timeout(), Some(2 * HOUR));
-    rig.drop(&attendant);
+    rig.drop(&listener);
     rig.pass(HOUR);
     assert_eq!(rig.notices(&alice), ["m MAIL_EXPIRED"]);
 }
 
 #[test]
-fn without_held_mail_a_desk_takes_messages_only_while_it_is_attended() {
+fn without_held_mail_a_named_mailbox_takes_messages_only_while_a_consumer_is_listed() {
     let mut rig = Rig::with_settings(Settings {
         mail_ms: 0,
         ..Settings::default()
     });
     let (ann, hook) = (
         rig.native("ann", json!({})),
-        at_desk(&mut rig, "hook", true),
+        consumer(&mut rig, "hook", true),
     );
     assert_eq!(rig.code(&ann, &send(&hook.id, "m")), "NOT_FOUND");
-    at_desk(&mut rig, "attendant", false);
+    consumer(&mut rig, "listener", false);
     assert_eq!(rig.code(&ann, &send(&hook.id, "m")), "delivered");
 }

@@ -67,7 +67,7 @@ fn only_its_sender_cancels_or_supersedes_a_message_and_only_its_recipient_gives_
         ["delivery_failed", "delivered"]
     );
     assert_eq!(rig.frames(&bob, "message_control").len(), 1);
-    assert_eq!(rig.code(&bob, &ask("ann", "no ring")), "delivered");
+    assert_eq!(rig.code(&bob, &ask("ann", "no cycle")), "delivered");
 }
 
 #[test]

@@ -30,10 +30,10 @@ fn a_sender_hears_of_a_departure_only_while_it_is_owed_a_receipt() {
         );
         says_goodbye.then(|| rig.write(bob.connection, &json!({"type": "unregister"})));
         rig.drop(&bob);
-        let parted = json!({"type": "parted", "sessionId": bob.id, "forGood": says_goodbye});
+        let peer_gone = json!({"type": "parted", "sessionId": bob.id, "forGood": says_goodbye});
         assert_eq!(
             rig.frames(&ann, "parted"),
-            Vec::from_iter(is_told.then_some(parted))
+            Vec::from_iter(is_told.then_some(peer_gone))
         );
         assert_eq!(rig.frames(&cy, "parted"), NONE);
     }
@@ -65,7 +65,7 @@ fn a_recipient_that_resumes_within_ten_minutes_has_the_copies_sent_again() {
 }
 
 #[test]
-fn a_copy_is_not_queued_twice_on_one_link_and_gets_no_answer() {
+fn a_copy_is_not_queued_twice_on_one_connection_and_gets_no_answer() {
     let mut rig = Rig::new();
     let [ann, bob] = ["ann", "bob"].map(|name| rig.native(name, json!({})));
     for seq in [1, 1, 2, 1] {

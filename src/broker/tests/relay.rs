@@ -7,7 +7,7 @@ use crate::broker::connections::{MAX_UNREAD_BYTES, STALL_MS};
 
 const BOB: &str = "id@box";
 
-fn gateway(rig: &mut Rig, group: &str) -> Peer {
+fn bridge(rig: &mut Rig, group: &str) -> Peer {
     let native = json!({"key": group, "gateway": true, "hidden": true});
     rig.register(&with(
         registration("@here", group),
@@ -16,13 +16,13 @@ fn gateway(rig: &mut Rig, group: &str) -> Peer {
     .unwrap()
 }
 
-/// A local session, the stand-in for `bob@box`, and their gateway.
-fn linked() -> (Rig, [Peer; 3]) {
+/// A local session, the proxy session for `bob@box`, and their bridge.
+fn bridged() -> (Rig, [Peer; 3]) {
     let mut rig = Rig::new();
     let peers = [
         rig.native("ann", json!({})),
         rig.native("bob@box", json!({"remote": BOB})),
-        gateway(&mut rig, "g"),
+        bridge(&mut rig, "g"),
     ];
     peers
         .iter()
@@ -31,16 +31,16 @@ fn linked() -> (Rig, [Peer; 3]) {
 }
 
 /// Sends, and returns the `relay` frame. The sender has no answer yet.
-fn relay(rig: &mut Rig, sender: &Peer, gateway: &Peer, frame: &Value) -> Value {
+fn relay(rig: &mut Rig, sender: &Peer, bridge: &Peer, frame: &Value) -> Value {
     assert_eq!(rig.write(sender.connection, frame), Flow::Next);
     assert_eq!(rig.read(sender.connection), NONE);
-    rig.frames(gateway, "relay").remove(0)
+    rig.frames(bridge, "relay").remove(0)
 }
 
-fn report(rig: &mut Rig, gateway: &Peer, relay: &Value, code: Option<&str>) {
+fn report(rig: &mut Rig, bridge: &Peer, relay: &Value, code: Option<&str>) {
     let refusal = code.map_or(json!({}), |code| json!({"/code": code, "/reason": "why"}));
     rig.write(
-        gateway.connection,
+        bridge.connection,
         &with(
             json!({"type": "relayed", "ticket": relay["ticket"]}),
             refusal,
@@ -54,7 +54,7 @@ fn waits(rig: &mut Rig, peer: &Peer) -> usize {
 }
 
 #[test]
-fn a_sender_gets_the_outcome_that_its_own_gateway_reports_once() {
+fn a_sender_gets_the_outcome_that_its_own_bridge_reports_once() {
     for (code, kind, journal) in [
         (None, "delivered", vec!["message"]),
         (Some("QUEUED"), "delivery_failed", vec!["message"]),
@@ -64,8 +64,8 @@ fn a_sender_gets_the_outcome_that_its_own_gateway_reports_once() {
             vec!["message", "refusal"],
         ),
     ] {
-        let (mut rig, [ann, bob, own]) = linked();
-        let other = gateway(&mut rig, "h");
+        let (mut rig, [ann, bob, own]) = bridged();
+        let other = bridge(&mut rig, "h");
         rig.journal();
         let frame = relay(&mut rig, &ann, &own, &send("BOB@box", "m"));
         assert_eq!(
@@ -99,11 +99,11 @@ fn a_sender_gets_the_outcome_that_its_own_gateway_reports_once() {
 
 #[test]
 fn a_target_on_another_machine_is_known_only_if_it_has_been_seen() {
-    let (mut rig, [ann, bob, gateway]) = linked();
+    let (mut rig, [ann, bob, bridge]) = bridged();
     rig.drop(&bob);
     rig.read(ann.connection);
     for (to, is_known) in [("bob@box", true), ("cy@box", false)] {
-        let frame = relay(&mut rig, &ann, &gateway, &send(to, to));
+        let frame = relay(&mut rig, &ann, &bridge, &send(to, to));
         assert_eq!(json!([frame["to"], frame["known"]]), json!([to, is_known]));
     }
     assert_eq!(rig.code(&ann, &ask("bob@box", "m")), "UNREACHABLE");
@@ -112,14 +112,14 @@ fn a_target_on_another_machine_is_known_only_if_it_has_been_seen() {
 
 #[test]
 fn what_came_from_one_machine_is_not_passed_to_another() {
-    let (mut rig, [_, bob, _]) = linked();
+    let (mut rig, [_, bob, _]) = bridged();
     assert_eq!(rig.code(&bob, &send("cy@cloud", "m")), "NOT_FOUND");
 }
 
 #[test]
-fn an_ask_waits_unless_it_is_refused_and_only_its_groups_gateway_ends_it() {
-    let (mut rig, [ann, _, own]) = linked();
-    let other = gateway(&mut rig, "h");
+fn an_ask_waits_unless_it_is_refused_and_only_its_groups_bridge_ends_it() {
+    let (mut rig, [ann, _, own]) = bridged();
+    let other = bridge(&mut rig, "h");
     let refused = relay(&mut rig, &ann, &own, &ask("bob@box", "refused"));
     report(&mut rig, &own, &refused, Some("UNREACHABLE"));
     assert_eq!(
@@ -131,16 +131,16 @@ fn an_ask_waits_unless_it_is_refused_and_only_its_groups_gateway_ends_it() {
     report(&mut rig, &own, &taken, None);
     assert_eq!(rig.read(ann.connection)[0]["to"], BOB);
     let end = json!({"type": "end_ask", "sessionId": ann.id, "messageId": "m", "code": "DEADLOCK", "reason": "why"});
-    for (gateway, notices) in [(other, &[][..]), (own, &["m DEADLOCK"])] {
-        rig.write(gateway.connection, &end);
+    for (bridge, notices) in [(other, &[][..]), (own, &["m DEADLOCK"])] {
+        rig.write(bridge.connection, &end);
         assert_eq!(rig.notices(&ann), notices);
     }
 }
 
 #[test]
-fn a_gateway_that_ends_leaves_its_own_sends_unconfirmed_and_later_ones_unreachable() {
-    let (mut rig, [ann, _, own]) = linked();
-    let other = gateway(&mut rig, "h");
+fn a_bridge_that_ends_leaves_its_own_sends_unconfirmed_and_later_ones_unreachable() {
+    let (mut rig, [ann, _, own]) = bridged();
+    let other = bridge(&mut rig, "h");
     relay(&mut rig, &ann, &own, &send("bob@box", "m"));
     rig.drop(&other);
     assert_eq!(rig.read(ann.connection), NONE);
@@ -157,8 +157,8 @@ fn a_gateway_that_ends_leaves_its_own_sends_unconfirmed_and_later_ones_unreachab
 }
 
 #[test]
-fn a_gateway_that_does_not_read_holds_senders_up_and_then_has_them_refused() {
-    let (mut rig, [ann, ..]) = linked();
+fn a_bridge_that_does_not_read_holds_senders_up_and_then_has_them_refused() {
+    let (mut rig, [ann, ..]) = bridged();
     let large = |id: usize| {
         with(
             send("bob@box", &id.to_string()),
@@ -177,28 +177,23 @@ fn a_gateway_that_does_not_read_holds_senders_up_and_then_has_them_refused() {
 }
 
 #[test]
-fn a_gateway_hears_of_changes_to_listed_local_sessions_alone() {
-    let (mut rig, [ann, bob, gateway]) = linked();
+fn a_bridge_hears_of_changes_to_listed_local_sessions_alone() {
+    let (mut rig, [ann, bob, bridge]) = bridged();
     let command = rig.native("command", json!({"hidden": true}));
     for (peer, changes) in [(bob, 0), (command, 0), (ann, 2)] {
         rig.set_status(&peer, "thinking");
         rig.drop(&peer);
-        assert_eq!(
-            rig.frames(&gateway, "changed").len(),
-            changes,
-            "{}",
-            peer.id
-        );
+        assert_eq!(rig.frames(&bridge, "changed").len(), changes, "{}", peer.id);
     }
 }
 
 #[test]
-fn a_remote_senders_expired_mail_is_reported_through_the_gateway() {
-    let (mut rig, [ann, bob, gateway]) = linked();
+fn a_remote_senders_expired_mail_is_reported_through_the_bridge() {
+    let (mut rig, [ann, bob, bridge]) = bridged();
     rig.drop(&ann);
     assert_eq!(rig.code(&bob, &send("ann", "m")), "QUEUED");
     rig.pass(61 * MINUTE);
-    let notice = rig.frames(&gateway, "relay").remove(0);
+    let notice = rig.frames(&bridge, "relay").remove(0);
     assert_eq!(
         json!([notice["ticket"], notice["to"], notice["message"]["replyTo"]]),
         json!([null, BOB, "m"])
@@ -206,9 +201,9 @@ fn a_remote_senders_expired_mail_is_reported_through_the_gateway() {
 }
 
 #[test]
-fn a_survey_has_stand_ins_unless_a_gateway_takes_it() {
-    let (mut rig, [ann, _, gateway]) = linked();
-    let mut survey = |peer: &Peer| {
+fn a_detailed_list_has_proxies_unless_a_bridge_takes_it() {
+    let (mut rig, [ann, _, bridge]) = bridged();
+    let mut details = |peer: &Peer| {
         let listing = rig.request(
             peer.connection,
             &json!({"type": "list", "requestId": "r", "survey": true}),
@@ -222,8 +217,8 @@ fn a_survey_has_stand_ins_unless_a_gateway_takes_it() {
         )
     };
     assert_eq!(
-        survey(&ann),
+        details(&ann),
         json!([["ann", true], ["bob@box", true], ["@here", false]])
     );
-    assert_eq!(survey(&gateway), json!([["ann", true], ["@here", false]]));
+    assert_eq!(details(&bridge), json!([["ann", true], ["@here", false]]));
 }

@@ -96,8 +96,8 @@ impl Rig {
     pub fn post(&mut self, sender: &Peer, frame: &Value) -> Value {
         if self.write(sender.connection, frame) == Flow::Wait(None) {
             let key = |write| {
-                if let Write::Hold(letter) = write {
-                    Some(letter.dedup_key.key)
+                if let Write::Hold(record) = write {
+                    Some(record.dedup_key.key)
                 } else {
                     None
                 }

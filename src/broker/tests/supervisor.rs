@@ -36,7 +36,7 @@ fn upward(to: &str, id: &str) -> Value {
 }
 
 #[test]
-fn the_link_follows_a_restored_capability_and_no_impostor() {
+fn the_binding_follows_a_restored_capability_and_no_impostor() {
     let mut rig = Rig::new();
     let first = boss(&mut rig);
     let capability = issue(&mut rig, &first, "kid");
@@ -149,7 +149,7 @@ fn after_a_crash_a_claim_counts_only_once_its_owner_has_brought_the_capability_b
         ("other", "kid", false),
         ("secret", "impostor", false),
     ];
-    for (token, name, is_linked) in cases {
+    for (token, name, is_bridged) in cases {
         let mut rig = Rig::new();
         let first = boss(&mut rig);
         let capability = issue(&mut rig, &first, "kid");
@@ -169,12 +169,12 @@ fn after_a_crash_a_claim_counts_only_once_its_owner_has_brought_the_capability_b
         rig.pass(3000);
         assert_eq!(
             rig.code(&kid, &upward(&id, "n")) == "delivered",
-            is_linked,
+            is_bridged,
             "{token} {name}"
         );
         assert_eq!(
             rig.code(&boss, &reply(&kid.id, "m")) == "delivered",
-            is_linked,
+            is_bridged,
             "{token} {name}"
         );
     }

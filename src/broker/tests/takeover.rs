@@ -11,12 +11,12 @@ fn contests() -> [[Value; 2]; 4] {
         json!({"gateway": true, "hidden": true}),
         json!({"remote": "id@box"}),
     ];
-    let [desk, gateway, stand_in] =
+    let [mailbox, bridge, proxy] =
         claims.map(|claim| ["old", "new"].map(|key| with(claim.clone(), json!({"/key": key}))));
     [
-        desk,
-        gateway,
-        stand_in,
+        mailbox,
+        bridge,
+        proxy,
         [json!({"key": "same"}), json!({"key": "same"})],
     ]
 }

@@ -3,11 +3,11 @@ use serde_json::{Value, json};
 use super::harness::{Peer, Rig, send, with};
 use super::steps::{MINUTE, NONE, ask, reply};
 
-fn desk(rig: &mut Rig) -> [Peer; 2] {
-    [false, true].map(|hidden| {
+fn mailbox(rig: &mut Rig) -> [Peer; 2] {
+    [false, true].map(|unlisted| {
         rig.native(
             "bot",
-            json!({"key": hidden.to_string(), "desk": "g", "hidden": hidden}),
+            json!({"key": unlisted.to_string(), "desk": "g", "hidden": unlisted}),
         )
     })
 }
@@ -24,7 +24,7 @@ fn take(rig: &mut Rig, peer: &Peer, wishes: Value) -> Vec<String> {
 }
 
 #[test]
-fn a_hidden_session_is_in_no_broadcast_and_takes_only_the_reply_to_its_ask() {
+fn an_unlisted_session_is_in_no_broadcast_and_takes_only_the_reply_to_its_ask() {
     let mut rig = Rig::new();
     let (ann, stranger) = (rig.native("ann", json!({})), rig.join("stranger", "h"));
     let command = rig.native("command", json!({"hidden": true}));
@@ -50,7 +50,7 @@ fn a_hidden_session_is_in_no_broadcast_and_takes_only_the_reply_to_its_ask() {
 }
 
 #[test]
-fn a_hidden_session_that_is_catching_up_takes_a_reply_by_its_id() {
+fn an_unlisted_session_that_is_catching_up_takes_a_reply_by_its_id() {
     let mut rig = Rig::new();
     let (ann, command) = (
         rig.join("ann", "g"),
@@ -64,12 +64,12 @@ fn a_hidden_session_that_is_catching_up_takes_a_reply_by_its_id() {
 }
 
 #[test]
-fn a_desks_replies_go_out_in_its_attendants_name() {
+fn a_consumers_replies_go_out_in_its_listed_consumers_name() {
     let mut rig = Rig::new();
-    let ([attendant, hook], ann) = (desk(&mut rig), rig.native("ann", json!({})));
+    let ([listener, hook], ann) = (mailbox(&mut rig), rig.native("ann", json!({})));
     assert_eq!(rig.code(&ann, &ask("bot", "m")), "delivered");
     for (frame, from, seq) in [
-        (reply("ann", "m"), &attendant, json!(null)),
+        (reply("ann", "m"), &listener, json!(null)),
         (send("ann", "n"), &hook, json!(7)),
     ] {
         rig.write(hook.connection, &with(frame, json!({"/attemptId": "7"})));
@@ -79,7 +79,7 @@ fn a_desks_replies_go_out_in_its_attendants_name() {
             (&json!(from.id), &seq)
         );
     }
-    rig.drop(&attendant);
+    rig.drop(&listener);
     assert_eq!(rig.notices(&ann), NONE);
     assert_eq!(
         rig.code(&ann, &ask(&hook.id, "nobody attends")),
@@ -88,10 +88,10 @@ fn a_desks_replies_go_out_in_its_attendants_name() {
 }
 
 #[test]
-fn the_id_of_a_past_session_leads_to_its_desk_within_the_group() {
+fn the_id_of_a_past_session_leads_to_its_mailbox_within_the_group() {
     let mut rig = Rig::new();
-    let ([attendant, hook], ann, stranger) = (
-        desk(&mut rig),
+    let ([listener, hook], ann, stranger) = (
+        mailbox(&mut rig),
         rig.native("ann", json!({})),
         rig.join("stranger", "h"),
     );
@@ -101,16 +101,16 @@ fn the_id_of_a_past_session_leads_to_its_desk_within_the_group() {
         "Session not found"
     );
     assert_eq!(rig.code(&ann, &ask(&hook.id, "attended")), "delivered");
-    rig.drop(&attendant);
+    rig.drop(&listener);
     assert_eq!(rig.code(&ann, &send(&hook.id, "held")), "QUEUED");
-    let [_, hook] = desk(&mut rig);
+    let [_, hook] = mailbox(&mut rig);
     assert_eq!(take(&mut rig, &hook, json!({})), ["attended", "held"]);
 }
 
 #[test]
-fn a_desk_is_told_what_waits_and_takes_the_oldest_letters_that_fit() {
+fn a_named_mailbox_is_told_what_waits_and_takes_the_oldest_records_that_fit() {
     let mut rig = Rig::new();
-    let ([attendant, hook], ann) = (desk(&mut rig), rig.join("ann", "g"));
+    let ([listener, hook], ann) = (mailbox(&mut rig), rig.join("ann", "g"));
     for frame in [
         send("bot", "1"),
         ask("bot", "2"),
@@ -124,26 +124,26 @@ fn a_desk_is_told_what_waits_and_takes_the_oldest_letters_that_fit() {
         );
     }
     let count = json!({"type": "mail", "waiting": 5, "asks": 2, "replyTo": "m"});
-    assert_eq!(rig.frames(&attendant, "mail").pop(), Some(count));
+    assert_eq!(rig.frames(&listener, "mail").pop(), Some(count));
     assert_eq!(take(&mut rig, &hook, json!({"/replyTo": "m"})), ["re m"]);
     assert_eq!(take(&mut rig, &hook, json!({"/bytes": 1})), ["1"]);
     assert_eq!(take(&mut rig, &hook, json!({"/bytes": 3000})), ["2", "3"]);
     assert_eq!(
-        rig.frames(&attendant, "mail").pop(),
+        rig.frames(&listener, "mail").pop(),
         Some(json!({"type": "mail", "waiting": 1, "asks": 0}))
     );
 }
 
 #[test]
-fn the_end_of_an_attendants_ask_becomes_mail_and_that_of_a_hidden_one_does_not() {
+fn the_end_of_a_listed_consumers_ask_becomes_mail_and_that_of_an_unlisted_one_does_not() {
     let mut rig = Rig::new();
-    let ([attendant, hook], ann) = (desk(&mut rig), rig.join("ann", "g"));
-    rig.write(attendant.connection, &ask("ann", "m"));
+    let ([listener, hook], ann) = (mailbox(&mut rig), rig.join("ann", "g"));
+    rig.write(listener.connection, &ask("ann", "m"));
     rig.write(hook.connection, &ask("ann", "n"));
     rig.broker.take_writes();
     rig.drop(&ann);
     assert_eq!(
-        [rig.notices(&attendant), rig.notices(&hook)],
+        [rig.notices(&listener), rig.notices(&hook)],
         [vec![], vec!["n RECIPIENT_LEFT"]]
     );
     assert!(
@@ -155,9 +155,13 @@ fn the_end_of_an_attendants_ask_becomes_mail_and_that_of_a_hidden_one_does_not()
 }
 
 #[test]
-fn a_survey_has_the_waits_and_the_mail_of_one_group_or_of_all() {
+fn a_detailed_list_has_the_waits_and_the_mail_of_one_group_or_of_all() {
     let mut rig = Rig::new();
-    let ([_, hook], ann, _) = (desk(&mut rig), rig.join("ann", "g"), rig.visit("bob", "/"));
+    let ([_, hook], ann, _) = (
+        mailbox(&mut rig),
+        rig.join("ann", "g"),
+        rig.visit("bob", "/"),
+    );
     let (stranger, gone) = (rig.join("stranger", "h"), rig.join("gone", "h"));
     rig.drop(&gone);
     for (sender, to, id) in [
@@ -170,7 +174,7 @@ fn a_survey_has_the_waits_and_the_mail_of_one_group_or_of_all() {
     }
     rig.clock = 1000;
     rig.write(hook.connection, &ask("ann", "m"));
-    let mut survey = |clock, all| {
+    let mut details = |clock, all| {
         rig.clock = clock;
         let listing = rig.request(
             ann.connection,
@@ -192,11 +196,11 @@ fn a_survey_has_the_waits_and_the_mail_of_one_group_or_of_all() {
         json!(["bob", false, 2, null]),
     );
     assert_eq!(
-        survey(1500, false),
+        details(1500, false),
         json!([bot, ["bot", true, 0, 500], ann, bob])
     );
     assert_eq!(
-        survey(1000 + MINUTE, true),
+        details(1000 + MINUTE, true),
         json!([
             bot,
             ann,
