@@ -2,14 +2,15 @@
 //!
 //! # Layout
 //!
-//! Each layer uses only those above it in this list.
+//! Each layer uses only those before it. `docs/architecture.md` follows a message through them.
 //!
-//! - **Wire:** [`wire`] holds the frame codec, JSON and strings as JavaScript has them, and the frame types.
-//! - **Rules:** [`broker`], [`client`], [`queue`] and [`address`], with [`time`] and [`error`]. They have no I/O,
-//!   clock, environment or randomness. `broker` and `client` never import each other.
-//! - **System:** [`system`] holds paths, sockets, processes and files, and the drivers of the two state machines.
-//! - **Front ends:** `node` (feature `node`) is the addon. `cli` is the `intercom` executable, and `mcp` and `link` are
-//!   what two of its commands run (feature `cli`).
+//! - **Wire:** [`wire`] has the frame codec, JSON and strings as JavaScript has them, and a type for each frame.
+//! - **Rules:** [`broker`], [`client`] and [`queue`] are state machines. They share [`address`], [`cycle`], [`time`]
+//!   and [`error`], and have no I/O, clock, environment or randomness. `broker` and `client` never import each other.
+//! - **Operating system:** [`os`] has paths, sockets, processes, files and the clock.
+//! - **Drivers:** `server` runs the broker on a socket, and [`driver`] runs a client.
+//! - **Front ends:** `node` is the addon (feature `node`). `cli` is the `intercom` executable, and `mcp`, `bridge` and
+//!   `setup` are what three of its commands run (feature `cli`).
 //!
 //! The crate is not published, and its Rust items are no stable interface.
 
