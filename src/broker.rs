@@ -113,7 +113,7 @@ impl Broker {
 
     /// One payload from a connection.
     pub fn handle_frame(&mut self, connection: ConnectionId, payload: &[u8], now: Now) -> Flow {
-        if let Some(wait) = self.connections.held_back(connection, now) {
+        if let Some(wait) = self.connections.must_wait(connection, now) {
             return wait;
         }
         let flow = match self.dispatch(connection, &json::decode(payload), now) {

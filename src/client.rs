@@ -34,8 +34,8 @@ pub use self::registration::{Registration, Role};
 use self::resume::ResumeState;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
+use crate::wire::broker_frame::Stage;
 use crate::wire::codec::FrameQueue;
-use crate::wire::reply::Stage;
 use crate::wire::write::ToJson;
 
 const CONNECT_TIMEOUT_MS: Millis = 10_000;

@@ -1,11 +1,11 @@
 //! Bytes to frames and back. A payload is validated in one pass and then handled as slices of its own text.
 
+pub mod broker_frame;
 pub mod codec;
 pub mod frames;
 pub mod json;
 pub mod pi;
 pub mod record;
-pub mod reply;
 pub mod request;
 mod text;
 pub mod write;

@@ -7,7 +7,7 @@ use intercom_native::broker::stored::{Record, Stored, Write};
 use intercom_native::broker::{Broker, ConnectionId, Flow, Settings};
 use intercom_native::error::Code;
 use intercom_native::time::Millis;
-use intercom_native::wire::reply::{Reply, Stage};
+use intercom_native::wire::broker_frame::{BrokerFrame, Stage};
 use intercom_native::wire::request::Request;
 use intercom_native::wire::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, MIB, json, pi};
 
@@ -315,15 +315,15 @@ impl World<'_> {
                 "{} bytes for pi: {text:.300}",
                 text.len()
             );
-            match Reply::parse(text, connection.stage) {
-                Ok(Reply::Registered { broker, .. }) => {
+            match BrokerFrame::parse(text, connection.stage) {
+                Ok(BrokerFrame::Registered { broker, .. }) => {
                     connection.stage = if broker.is_absent() {
                         Stage::Plain
                     } else {
                         Stage::Native
                     };
                 }
-                Ok(Reply::Ignored) => {
+                Ok(BrokerFrame::Ignored) => {
                     assert!(
                         connection.is_pi,
                         "an old client got a frame of pi's: {text:.300}"

@@ -247,7 +247,7 @@ impl Connections {
     }
 
     /// The wait, if a connection's next frame cannot be looked at yet.
-    pub fn held_back(&mut self, id: ConnectionId, now: Now) -> Option<Flow> {
+    pub fn must_wait(&mut self, id: ConnectionId, now: Now) -> Option<Flow> {
         let connection = &self.open[id.0];
         if connection.output.unread().answers >= MAX_ANSWER_BYTES {
             return Some(Flow::Wait(None));

@@ -11,9 +11,9 @@ mod write;
 use super::{Client, Event, Relay};
 use crate::error::Code;
 use crate::time::Now;
+use crate::wire::broker_frame::BrokerFrame;
 use crate::wire::frames::{PresenceUpdate, SessionJoined};
 use crate::wire::json;
-use crate::wire::reply::Reply;
 use crate::wire::write::Json;
 
 impl Client {
@@ -22,8 +22,8 @@ impl Client {
         if self.is_closed() || self.needs_connection() {
             return;
         }
-        match Reply::parse(&json::decode(payload), self.stage) {
-            Ok(reply) => self.dispatch(reply, now),
+        match BrokerFrame::parse(&json::decode(payload), self.stage) {
+            Ok(frame) => self.dispatch(frame, now),
             Err(problem) => self.handle_garbage(&problem),
         }
         self.write_calls(now);
@@ -53,34 +53,36 @@ impl Client {
         self.write_calls(now);
     }
 
-    fn dispatch(&mut self, reply: Reply<'_>, now: Now) {
-        match reply {
-            Reply::Registered(frame) => self.handle_registered(&frame, now),
-            Reply::RegistrationFailed(frame) => self.handle_registration_failed(frame),
-            Reply::SupervisorMoved(frame) => self.handle_supervisor(&frame.supervisor_session_id),
-            Reply::ReplayWanted(frame) => self.handle_replay_wanted(&frame, now),
-            Reply::Message(frame) => self.handle_message(&frame, now),
-            Reply::MailWaiting(frame) => self.handle_mail_waiting(&frame),
-            Reply::Fetched(frame) => self.handle_fetched(&frame),
-            Reply::Delivery(frame) => self.handle_delivery(frame, now),
-            Reply::Receipt(frame) => self.handle_receipt(&frame),
-            Reply::PeerGone(frame) => self.handle_peer_gone(&frame, now),
-            Reply::Sessions(frame) => self.handle_sessions(&frame),
-            Reply::Presence(frame) => self.handle_presence_answer(frame, now),
-            Reply::Authorized(frame) => self.handle_authorized(&frame, now),
-            Reply::SessionLeft(frame) => self.handle_session_left(&frame),
-            Reply::SessionJoined(SessionJoined(session)) => self
+    fn dispatch(&mut self, frame: BrokerFrame<'_>, now: Now) {
+        match frame {
+            BrokerFrame::Registered(frame) => self.handle_registered(&frame, now),
+            BrokerFrame::RegistrationFailed(frame) => self.handle_registration_failed(frame),
+            BrokerFrame::SupervisorMoved(frame) => {
+                self.handle_supervisor(&frame.supervisor_session_id)
+            }
+            BrokerFrame::ReplayWanted(frame) => self.handle_replay_wanted(&frame, now),
+            BrokerFrame::Message(frame) => self.handle_message(&frame, now),
+            BrokerFrame::MailWaiting(frame) => self.handle_mail_waiting(&frame),
+            BrokerFrame::Fetched(frame) => self.handle_fetched(&frame),
+            BrokerFrame::Delivery(frame) => self.handle_delivery(frame, now),
+            BrokerFrame::Receipt(frame) => self.handle_receipt(&frame),
+            BrokerFrame::PeerGone(frame) => self.handle_peer_gone(&frame, now),
+            BrokerFrame::Sessions(frame) => self.handle_sessions(&frame),
+            BrokerFrame::Presence(frame) => self.handle_presence_answer(frame, now),
+            BrokerFrame::Authorized(frame) => self.handle_authorized(&frame, now),
+            BrokerFrame::SessionLeft(frame) => self.handle_session_left(&frame),
+            BrokerFrame::SessionJoined(SessionJoined(session)) => self
                 .events
                 .push(Event::SessionJoined(Json::of(session.json))),
-            Reply::PresenceUpdate(PresenceUpdate(session)) => self
+            BrokerFrame::PresenceUpdate(PresenceUpdate(session)) => self
                 .events
                 .push(Event::PresenceUpdate(Json::of(session.json))),
-            Reply::Error(frame) => self
+            BrokerFrame::Error(frame) => self
                 .events
                 .push(Event::Error(Code::Refused.error(frame.error))),
-            Reply::Relay(relay) => self.events.push(Event::Relay(Relay::of(relay))),
-            Reply::GroupChanged => self.events.push(Event::GroupChanged),
-            Reply::Ignored => {}
+            BrokerFrame::Relay(relay) => self.events.push(Event::Relay(Relay::of(relay))),
+            BrokerFrame::GroupChanged => self.events.push(Event::GroupChanged),
+            BrokerFrame::Ignored => {}
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A type for each frame, with the code that reads and writes it. Nothing outside `wire` spells a frame.
 //!
 //! A new frame needs its type in one of these files, and a variant and a line in [`request`](super::request) if a
-//! client sends it, or in [`reply`](super::reply) if the broker does. Each `read` gets a whole frame that is valid
+//! client sends it, or in [`broker_frame`](super::broker_frame) if the broker does. Each `read` gets a whole frame that is valid
 //! JSON, and gives `None` if a field is missing or has the wrong type.
 
 #![expect(missing_docs, reason = "docs/protocol.md describes the fields")]

@@ -40,11 +40,11 @@ fn a_sender_waits_for_a_full_connection_and_is_woken_when_that_reads() {
     ready(&mut connections);
     let wait = Flow::Wait(Some(STALL_MS));
     assert_eq!(connections.room(sender, recipient, at(1)), Room::Soon(wait));
-    assert_eq!(connections.held_back(sender, at(2)), Some(wait));
+    assert_eq!(connections.must_wait(sender, at(2)), Some(wait));
 
     drain(&mut connections, recipient, at(3));
     assert_eq!(ready(&mut connections), [sender]);
-    assert_eq!(connections.held_back(sender, at(3)), None);
+    assert_eq!(connections.must_wait(sender, at(3)), None);
     assert_eq!(connections.room(sender, recipient, at(3)), Room::Free);
 }
 

@@ -4,9 +4,9 @@ use crate::client::{BrokerInfo, Client, Event, Phase, disconnected};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
+use crate::wire::broker_frame::Stage;
 use crate::wire::codec::FrameQueue;
 use crate::wire::frames::{Ping, Registered, RegistrationFailed, Unregister};
-use crate::wire::reply::Stage;
 
 /// How long a session tries to get a broker back.
 const RESUME_TIMEOUT_MS: Millis = 5000;

@@ -13,9 +13,9 @@ use super::record::Session;
 #[expect(missing_docs, reason = "each frame's type has its description")]
 #[expect(
     clippy::large_enum_variant,
-    reason = "a reply lives on the stack for one call, and boxing would allocate"
+    reason = "a frame lives on the stack for one call, and boxing would allocate"
 )]
-pub enum Reply<'a> {
+pub enum BrokerFrame<'a> {
     Registered(Registered<'a>),
     RegistrationFailed(RegistrationFailed<'a>),
     Sessions(Sessions<'a>),
@@ -52,7 +52,7 @@ pub enum Stage {
 
 /// Why a payload is no broker frame.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum BadReply {
+pub enum BadFrame {
     /// It is not JSON.
     #[error("Failed to parse intercom message: {0}")]
     Syntax(#[from] SyntaxError),
@@ -61,10 +61,10 @@ pub enum BadReply {
     Unfit(String),
 }
 
-impl<'a> Reply<'a> {
+impl<'a> BrokerFrame<'a> {
     /// Reads a payload. `type` may come last, so the first pass keeps the fields of a message and of a send's answer,
     /// which are scanned only once. The other frames scan their text again.
-    pub fn parse(payload: &'a str, stage: Stage) -> Result<Self, BadReply> {
+    pub fn parse(payload: &'a str, stage: Stage) -> Result<Self, BadFrame> {
         let mut kind = Value::default();
         let mut incoming = IncomingFields::default();
         let mut delivery = DeliveryFields::default();
@@ -79,7 +79,7 @@ impl<'a> Reply<'a> {
             })
         })?;
 
-        let unfit = |problem| Err(BadReply::Unfit(problem));
+        let unfit = |problem| Err(BadFrame::Unfit(problem));
         let Some(kind) = kind.text() else {
             return unfit("Invalid broker message".into());
         };
@@ -88,7 +88,7 @@ impl<'a> Reply<'a> {
             return unfit(format!("Received {kind} before registered"));
         }
         let is_native = stage == Stage::Native;
-        let reply = match kind.as_bytes() {
+        let read = match kind.as_bytes() {
             b"message" => incoming.check().map(Self::Message),
             b"delivered" => delivery.delivered().map(Self::Delivery),
             b"delivery_failed" => delivery.failed().map(Self::Delivery),
@@ -113,11 +113,11 @@ impl<'a> Reply<'a> {
             b"changed" if is_native => Some(Self::GroupChanged),
             _ => return unfit(format!("Unknown broker message type: {kind}")),
         };
-        match reply {
+        match read {
             Some(Self::Registered(_)) if is_registered => {
                 unfit("Received duplicate registered message".into())
             }
-            Some(reply) => Ok(reply),
+            Some(frame) => Ok(frame),
             None if kind == *"message" => unfit("Invalid message event".into()),
             None => unfit(format!("Invalid {kind} message")),
         }
