@@ -2,7 +2,7 @@
 //!
 //! # Layout
 //!
-//! Each layer uses only those before it. `docs/architecture.md` follows a message through them.
+//! Outside of tests, each layer uses only those before it. `docs/architecture.md` follows a message through them.
 //!
 //! - **Wire:** [`wire`] has the frame codec, JSON and strings as JavaScript has them, and a type for each frame.
 //! - **Rules:** [`broker`], [`client`] and [`queue`] are state machines. They share [`address`], [`cycle`], [`time`]
