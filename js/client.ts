@@ -17,7 +17,7 @@ import { resolveHomeGroup } from "./address";
 import { sendOver } from "./burst";
 import { type Deferred, deferred, toError, variables } from "./convert";
 import { ensureBroker, launchFor } from "./launch";
-import { type NativeClient, type ClientEvent, native, type Variables } from "./native";
+import { type ClientEvent, type NativeClient, native, type Variables } from "./native";
 
 type MessageEvent = Extract<ClientEvent, { 0: "message" }>;
 
