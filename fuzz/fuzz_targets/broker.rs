@@ -316,8 +316,8 @@ impl World<'_> {
                 text.len()
             );
             match BrokerFrame::parse(text, connection.stage) {
-                Ok(BrokerFrame::Registered { broker, .. }) => {
-                    connection.stage = if broker.is_absent() {
+                Ok(BrokerFrame::Registered(registered)) => {
+                    connection.stage = if registered.native.is_none() {
                         Stage::Plain
                     } else {
                         Stage::Native
