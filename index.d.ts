@@ -32,6 +32,9 @@ export interface MessageSource {
   subagentIndex?: number;
 }
 
+/** `urgent` reaches a busy model after its running tool. `fyi` wakes nobody, and comes with the next turn. */
+export type Priority = "urgent" | "normal" | "fyi";
+
 export interface Message {
   id: string;
   timestamp: number;
@@ -41,15 +44,50 @@ export interface Message {
   expectsReply?: boolean;
   /** Marks a reply as a failure, and says why. */
   replyError?: string;
-  /** Set beside `replyError` when the broker wrote it: `RECIPIENT_LEFT`, `DEADLOCK`, `UNANSWERED` or `MAIL_EXPIRED`. */
+  /** Set beside `replyError` when the broker wrote it, such as `RECIPIENT_LEFT` or `MAIL_EXPIRED`. */
   replyErrorCode?: string;
+  priority?: Priority;
+  /** An earlier session had this message, and may have begun on it. */
+  redelivered?: true;
   source?: MessageSource;
   content: { text: string; attachments?: Attachment[] };
 }
 
+export type MessageState = "held" | "delivered" | "read" | "answered" | "withdrawn" | "expired" | "failed";
+
+export interface MessageStatus {
+  id: string;
+  from: { id: string; name?: string; group: string };
+  to: { id: string; name?: string; group: string };
+  state: MessageState;
+  /** When it reached each state, in epoch milliseconds. */
+  at: Partial<Record<MessageState, number>>;
+  /** Why it will not be read, or why no more is known. */
+  reason?: string;
+  /** The same as `reason`, as a stable code for programs. */
+  code?: string;
+  expectsReply?: true;
+  priority?: Priority;
+  redelivered?: true;
+}
+
+export interface CancelResult extends MessageStatus {
+  /** Whether the message is sure not to be read. If not, `reason` says why. */
+  cancelled: boolean;
+}
+
 // Client
 
-export interface SendOptions {
+export interface DeliveryOptions {
+  /** `normal` by default. An ask cannot be `fyi`. */
+  priority?: Priority;
+  /** The message expires if it is still unread after this long. By default a day, or a week for a named mailbox. */
+  expiresInMs?: number;
+  /** The id of an earlier message, which is withdrawn if this one is accepted. */
+  replaces?: string;
+}
+
+export interface SendOptions extends DeliveryOptions {
   text: string;
   attachments?: Attachment[];
   replyTo?: string;
@@ -59,9 +97,11 @@ export interface SendOptions {
   messageId?: string;
   /** Waits up to a minute for the recipient's ack, which says that its listener has had the message. */
   confirm?: boolean;
+  /** Holds the message for a name that has not been seen yet, which is otherwise refused. */
+  hold?: boolean;
 }
 
-export interface AskOptions {
+export interface AskOptions extends DeliveryOptions {
   text: string;
   attachments?: Attachment[];
   /** Ten minutes by default. */
@@ -92,6 +132,8 @@ export interface SendResult {
   queued?: true;
   /** `confirm` was asked for, but the recipient or the broker is an old one that sends no acks. */
   confirmed?: false;
+  /** What became of the message that `replaces` named. */
+  replaced?: CancelResult;
 }
 
 export interface PresenceUpdates {
@@ -111,6 +153,7 @@ export interface SupervisorAuthorization extends SupervisorRegistration {
 }
 
 export interface IntercomEvents {
+  /** Messages wait for a listener. One is read when its listeners return, unless they put it in an `InboundIdleQueue`. */
   message: [from: SessionInfo, message: Message, channel: "supervisor" | undefined];
   session_joined: [session: SessionInfo];
   session_left: [sessionId: string];
@@ -146,6 +189,10 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   reply(from: Pick<SessionInfo, "id">, message: Pick<Message, "id">, options: ReplyOptions): Promise<SendResult>;
   /** Sends to this session's supervisor, in whichever group it is. */
   sendToSupervisor(to: string, options: SendOptions): Promise<SendResult>;
+  /** Where a message of this group is. `id` may be the first 8 or more characters of an id. */
+  status(id: string): Promise<MessageStatus>;
+  /** Takes a message back. It resolves, with `cancelled: false`, also when that is too late. */
+  cancel(id: string): Promise<CancelResult>;
   /** Returns whether the update was queued. Throws on a value that the broker would refuse. */
   updatePresence(updates: PresenceUpdates): boolean;
   /** Resolves to the group now in force. */
@@ -271,7 +318,10 @@ export interface InboundIdleClaim {
   rollbackFrom(index: number): void;
 }
 
-/** A first-in first-out queue that compares entries by identity, and returns the objects that went in. */
+/**
+ * A first-in first-out queue that compares entries by identity, and returns the objects that went in. A message that a
+ * `message` listener enqueues is read when it is taken out. It leaves by itself when it is withdrawn.
+ */
 export class InboundIdleQueue {
   constructor();
   get size(): number;
@@ -279,6 +329,7 @@ export class InboundIdleQueue {
   has(entry: InboundMessageEntry): boolean;
   remove(entry: InboundMessageEntry): boolean;
   drain(): InboundMessageEntry[];
+  /** Unread messages go back to the mailbox, for the next session. */
   clear(): void;
   /** Takes out the plain messages that these sessions sent for this run, up to `terminalAt`. */
   claimOrdinarySourceTargets(

@@ -11,10 +11,10 @@ const bench = (...args) => node("benches/system/bench.mjs", "--quick", "--runtim
 describe.runIf(process.platform === "linux")("the benchmark and the soak", () => {
   test("the benchmark compares another broker and client with ours", async () => {
     const others = ["--vs-broker", `${EXECUTABLE} broker`, "--vs-client", "index.js"];
-    const { stdout } = await bench("--json", "--only", "start,message-1mib,sessions-10,client", ...others);
+    const { stdout } = await bench("--json", "--only", "start,message-1mib,held,sessions-10,client", ...others);
     const { figures, failures } = JSON.parse(stdout);
     expect(failures).toEqual([]);
-    expect(figures).toHaveLength(10);
+    expect(figures).toHaveLength(13);
     const compared = figures.filter(({ figure }) => !figure.includes("addon alone"));
     for (const { figure, medians } of compared) expect(medians["Times better"], figure).toBeGreaterThan(0);
   });

@@ -1,4 +1,4 @@
-import { statSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect } from "vitest";
 import { eventually, notBefore, rejection } from "./support/assertions.mjs";
@@ -114,7 +114,6 @@ describe.concurrent("reply", () => {
     expect(results).toEqual([{ id: expect.any(String), status: "held", confirmed: false }]);
     const content = { text: "yes\n", attachments: [{ name: "a.txt", content: "inside" }] };
     expect(await (await connect("alice")).awaitMessages(1)).toMatchObject([{ body: { replyTo: id, content } }]);
-    expect(statSync(join(sandbox.intercomDir, "replies.db")).mode & 0o777).toBe(0o600);
   });
 
   test("--error fails the ask", async ({ sandbox, alice }) => {
@@ -133,12 +132,11 @@ describe.concurrent("reply", () => {
     expect(await answer).toBe("yes");
   });
 
-  test("exits with 3 for an id that was not delivered", async ({ sandbox, alice }) => {
+  test("exits with 3 for an id that no message has", async ({ sandbox, alice }) => {
     const stderr = expect.stringContaining("0123abcd");
     expect(await intercom(sandbox, ["reply", "0123abcd", "yes"])).toMatchObject({ code: 3, stdout: "", stderr });
     const id = await handOver(sandbox, alice, "cron");
-    const waiting = await alice.send("cron", { text: "not collected" });
-    for (const unknown of [id.slice(0, 7), "%%%%%%%%", waiting.id]) {
+    for (const unknown of [id.slice(0, 7), "%%%%%%%%"]) {
       expect(await jsonError(sandbox, ["reply", unknown, "yes"])).toMatchObject({ exit: 3, code: "NOT_FOUND" });
     }
   });

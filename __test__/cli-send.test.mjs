@@ -128,10 +128,11 @@ describe.concurrent("ask", () => {
     expect(await inbox(sandbox, "cron")).toMatchObject([{ text: "late", replyTo: body.id }]);
   });
 
-  test("without --as, a late reply is refused", async ({ sandbox, alice }) => {
+  test("without --as, a late reply is kept for the name cli", async ({ sandbox, alice }) => {
     const { asking, reply } = await askAlice(sandbox, alice, "--timeout", "0.3");
     expect(await asking.exited).toMatchObject({ code: 4, stdout: "" });
-    expect(await reply({ text: "late" })).toMatchObject({ delivered: false, code: "NOT_FOUND" });
+    expect(await reply({ text: "late" })).toMatchObject({ queued: true });
+    expect(await inbox(sandbox, "cli")).toMatchObject([{ text: "late" }]);
   });
 
   test("leaves mail that waits for its name alone", async ({ sandbox, alice }) => {

@@ -93,6 +93,9 @@ async function runExample(outer, commands) {
       await planner.send(name, { text: "Well?", messageId });
       if (messageId) await inbox(sandbox, name);
     }
+    const [, verb, sentId] = command.match(/intercom (status|cancel) ([\da-f]{8})/) ?? [];
+    if (sentId)
+      await planner.send(verb === "cancel" ? name : "reviewer", { text: "Hi", messageId: sentId, hold: true });
     if (!/intercom (listen|top|log.* (-f|--follow))/.test(command)) {
       await run(command);
       continue;

@@ -72,7 +72,8 @@ describe.concurrent.for(CLIENTS)("with $name", ({ test, refused, held }) => {
   test("an ask is never held, nor mail for an unknown name or another group", async ({ alice, connect }) => {
     await visit(connect, "worker");
     const redId = await visit(connect, "red-one", { group: "red" });
-    expect(await alice.send("worker", { text: "hi", expectsReply: true })).toEqual(refused("NOT_FOUND", NOT_FOUND));
+    const away = expect.stringContaining("is away");
+    expect(await alice.send("worker", { text: "hi", expectsReply: true })).toEqual(refused("NOT_FOUND", away));
     for (const to of ["nobody", "red-one"]) {
       expect(await alice.send(to, { text: "hi" })).toEqual(refused("NOT_FOUND", "Session not found"));
     }

@@ -17,9 +17,9 @@ async function post(client, text, to = "claude") {
 }
 
 describe("tools", () => {
-  test("there are six, with schemas that every model API takes", async ({ claude }) => {
+  test("there are eight, with schemas that every model API takes", async ({ claude }) => {
     const { tools } = await claude.listTools();
-    expect(names(tools).sort()).toEqual(["ask", "inbox", "join", "list", "reply", "send"]);
+    expect(names(tools).sort()).toEqual(["ask", "cancel", "inbox", "join", "list", "reply", "send", "status"]);
     for (const { description } of tools) expect(description).toMatch(/\w/);
     expect(JSON.stringify(tools)).not.toMatch(/"\$ref"|"null"|"format"/);
   });

@@ -82,7 +82,7 @@ describe.concurrent("a broker in trouble", () => {
     await expectListed(alice, bob);
     expect(await retry()).toEqual(DELIVERED);
     expect(troubles(alice)).toEqual([]);
-    expect(await bob.takeTexts()).toEqual(["once", "well?"]);
+    expect(await bob.takeTexts()).toEqual(["once"]);
   });
 
   test("a pid file that names an unrelated process stops no start, and signals nobody", async ({ sandbox }) => {

@@ -8,6 +8,7 @@ import type {
 import { enlist } from "./barrier-registry";
 import { deferred, numbering, stringOrNothing } from "./convert";
 import { type Notice, native } from "./native";
+import { settleLater } from "./queue";
 
 export { emitGlobalTerminalOrderingBarrier } from "./barrier-registry";
 
@@ -49,6 +50,7 @@ function payloadHandler(options: Options): (payload: Payload) => void {
     }
 
     const claim = options.queue.claimOrdinarySourceTargets(notice.runId, targets, notice.terminalAt);
+    const settle = settleLater(claim);
     const { promise, resolve, reject } = deferred<void>();
     promise.catch(() => {}); // A producer need not look at `completion`.
     inFlight.set(ticket, promise);
@@ -56,6 +58,7 @@ function payloadHandler(options: Options): (payload: Payload) => void {
     const dispatches = typeof payload.dispatch === "function" && Boolean(options.toMessage);
     const progress = { delivered: 0 };
     const close = (drained: boolean): void => {
+      settle();
       ledger.finish(ticket, drained);
       inFlight.delete(ticket);
     };

@@ -1,24 +1,32 @@
 // The first send of a tick is written at once. Those after it share a write, as each write wakes the broker.
 import type { NativeClient } from "./native";
 
-/** The connections that have sent in this tick, and whether frames wait on them. */
-const bursts = new Map<NativeClient, boolean>();
+/** The connections that have sent in this tick. */
+const senders = new Set<NativeClient>();
+/** The connections on which frames wait. */
+const unflushed = new Set<NativeClient>();
 const now = Promise.resolve();
-let flushesAtExit = false;
 
 export function sendOver(connection: NativeClient, args: string, toSupervisor: boolean): number {
-  const inBurst = bursts.has(connection);
+  const inBurst = senders.has(connection);
   const call = connection.send(args, toSupervisor, inBurst);
-  if (bursts.size === 0) now.then(flush);
-  bursts.set(connection, inBurst);
-  if (inBurst && !flushesAtExit) {
-    flushesAtExit = true;
-    process.on("exit", flush);
-  }
+  scheduleFlush();
+  (inBurst ? unflushed : senders).add(connection);
   return call;
 }
 
+/** Has the frames that wait on a connection written at the end of this tick. */
+export function flushSoon(connection: NativeClient): void {
+  scheduleFlush();
+  unflushed.add(connection);
+}
+
+function scheduleFlush(): void {
+  if (senders.size === 0 && unflushed.size === 0) now.then(flush);
+}
+
 function flush(): void {
-  for (const [connection, hasFrames] of bursts) if (hasFrames) connection.flush();
-  bursts.clear();
+  for (const connection of unflushed) connection.flush();
+  unflushed.clear();
+  senders.clear();
 }

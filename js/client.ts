@@ -1,10 +1,12 @@
 import { EventEmitter } from "node:events";
 import type {
   AskOptions,
+  CancelResult,
   ConnectOptions,
   IntercomEvents,
   Message,
   MessageSource,
+  MessageStatus,
   PresenceUpdates,
   ReplyOptions,
   SendOptions,
@@ -16,10 +18,9 @@ import type {
 import { resolveHomeGroup } from "./address";
 import { sendOver } from "./burst";
 import { type Deferred, deferred, toError, variables } from "./convert";
-import { ensureBroker, launchFor } from "./launch";
+import { Inbox } from "./inbox";
+import { awaitBroker, ensureBroker, launchFor } from "./launch";
 import { type ClientEvent, type NativeClient, native, type Variables } from "./native";
-
-type MessageEvent = Extract<ClientEvent, { 0: "message" }>;
 
 /** One connection's life. The ids change only as its events are dispatched, so listeners see them in step. */
 interface Session {
@@ -28,35 +29,66 @@ interface Session {
   supervisorId: string | null;
   calls: Map<number, Deferred<unknown>>;
   connected: Deferred<void>;
-  /** Held mail that has come while nothing listens. The broker keeps it until it is emitted. */
-  mail: MessageEvent[];
+  inbox: Inbox;
   /** Set by `disconnect()`. */
   left?: Deferred<void>;
 }
 
-/** The environments of clients that `connect()` made. Others go by `process.env`. */
-const environments = new WeakMap<IntercomClient, Variables>();
+/** A connection beside a pi session, which says for that session when its model has a message. */
+export interface CompanionClient {
+  client: IntercomClient;
+  /** The message counts as read, unless its status says that it has ended unread. */
+  read(id: string): Promise<MessageStatus>;
+}
+
+/** For the clients that the functions below make. Others go by `process.env`. */
+const settings = new WeakMap<IntercomClient, { env: Variables; companionOf?: string }>();
+let callOn: <T>(client: IntercomClient, start: (connection: NativeClient) => number) => Promise<T>;
 
 export async function connect({ name, group, agentDir }: ConnectOptions): Promise<IntercomClient> {
   if (typeof name !== "string") throw toError({ code: "INVALID_ARGUMENT", message: "connect() needs a name" });
-  const env = agentDir ? { ...variables(), ATOMIC_CODING_AGENT_DIR: agentDir } : variables();
-  const now = Date.now();
-  const session = { name, group: group ?? resolveHomeGroup(undefined), cwd: process.cwd(), model: "script" };
+  const env = environmentOf(agentDir);
   const client = new IntercomClient();
-  environments.set(client, env);
+  settings.set(client, { env });
   await ensureBroker(env, launchFor(env));
-  await client.connect({ ...session, pid: process.pid, startedAt: now, lastActivity: now });
+  await client.connect(thisProcess(name, group ?? resolveHomeGroup(undefined)));
   return client;
+}
+
+/** It starts no broker: pi's extension starts the one that config.json names. */
+export async function connectCompanion(companionOf: string, agentDir: string): Promise<CompanionClient> {
+  const env = environmentOf(agentDir);
+  const client = new IntercomClient();
+  settings.set(client, { env, companionOf });
+  await awaitBroker(env);
+  await client.connect(thisProcess("companion", native.DEFAULT_GROUP));
+  const read = async (id: string): Promise<MessageStatus> => {
+    const [status] = await callOn<[MessageStatus]>(client, (connection) => connection.read(JSON.stringify({ id })));
+    return status;
+  };
+  return { client, read };
+}
+
+function environmentOf(agentDir: string | undefined): Variables {
+  return agentDir ? { ...variables(), ATOMIC_CODING_AGENT_DIR: agentDir } : variables();
+}
+
+function thisProcess(name: string, group: string): Omit<SessionInfo, "id"> {
+  const now = Date.now();
+  return { name, group, cwd: process.cwd(), model: "script", pid: process.pid, startedAt: now, lastActivity: now };
 }
 
 export class IntercomClient extends EventEmitter<IntercomEvents> {
   #session: Session | null = null;
 
+  static {
+    callOn = (client, start) => client.#call(start);
+  }
+
   constructor() {
     super();
     (this as EventEmitter).on("newListener", (name) => {
-      const session = this.#session;
-      if (name === "message" && session?.mail.length) queueMicrotask(() => this.#emitMail(session));
+      if (name === "message") queueMicrotask(() => this.#session?.inbox.offerWaiting());
     });
   }
 
@@ -79,13 +111,14 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
     source?: MessageSource,
   ): Promise<void> {
     if (this.#session) throw toError({ code: "ALREADY_CONNECTED", message: "Already connected" });
+    const { env, companionOf } = settings.get(this) ?? { env: variables() };
     const registration = JSON.stringify({
       session,
+      companionOf,
       supervisor: supervisor || undefined,
       supervisorOwnerToken: ownerToken || undefined,
       source: source ?? undefined,
     });
-    const env = environments.get(this) ?? variables();
     const connection = new native.NativeClient(env, launchFor(env), registration, () => this.#dispatchAll(opened));
     const opened: Session = {
       connection,
@@ -93,7 +126,10 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
       supervisorId: null,
       calls: new Map(),
       connected: deferred(),
-      mail: [],
+      inbox: new Inbox(connection, {
+        exist: () => this.listenerCount("message") > 0,
+        call: ({ from, message, channel }) => guarded(() => this.emit("message", from, message, channel)),
+      }),
     };
     this.#session = opened;
     await opened.connected.promise;
@@ -102,6 +138,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   async disconnect(): Promise<void> {
     const session = this.#session;
     if (!session) return;
+    if (!session.left) session.inbox.prepareToLeave();
     session.left ??= deferred();
     session.connection.disconnect();
     await session.left.promise;
@@ -112,10 +149,12 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   }
 
   send(to: string, options: SendOptions): Promise<SendResult> {
-    return this.#call((connection) => sendOver(connection, draft(to, options), false));
+    return this.#send(to, options, false);
   }
 
-  async ask(to: string, { text, attachments, timeoutMs, signal, blocking }: AskOptions): Promise<Message> {
+  async ask(to: string, options: AskOptions): Promise<Message> {
+    const { text, attachments, priority, expiresInMs, replaces, timeoutMs, signal, blocking } = options;
+    const question = { text, attachments, priority, expiresInMs, replaces, expectsReply: true };
     if (signal?.aborted) throw toError({ code: "ABORTED", message: "The ask was cancelled" });
     // JSON has no Infinity.
     const ask = { timeoutMs: timeoutMs === Infinity ? Number.MAX_SAFE_INTEGER : timeoutMs, blocking };
@@ -124,7 +163,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
     signal?.addEventListener("abort", onAbort);
     try {
       const reply = await this.#call<Message>((connection) => {
-        const call = sendOver(connection, draft(to, { text, attachments, expectsReply: true }, ask), false);
+        const call = sendOver(connection, draft(to, question, ask), false);
         cancel = () => connection.cancelAsk(call);
         return call;
       });
@@ -142,7 +181,17 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   }
 
   sendToSupervisor(to: string, options: SendOptions): Promise<SendResult> {
-    return this.#call((connection) => sendOver(connection, draft(to, options), true));
+    return this.#send(to, options, true);
+  }
+
+  async status(id: string): Promise<MessageStatus> {
+    const [status] = await this.#call<[MessageStatus]>((connection) => connection.status(JSON.stringify({ id })));
+    return status;
+  }
+
+  async cancel(id: string): Promise<CancelResult> {
+    const [result] = await this.#call<[CancelResult]>((connection) => connection.cancel(JSON.stringify({ id })));
+    return result;
   }
 
   updatePresence(updates: PresenceUpdates): boolean {
@@ -156,6 +205,33 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   authorizeSupervisorChild(childName: string, capability?: string): Promise<SupervisorAuthorization> {
     return this.#call((connection) =>
       connection.authorize(JSON.stringify({ childName, capability: capability || undefined })),
+    );
+  }
+
+  #send(to: string, options: SendOptions, toSupervisor: boolean): Promise<SendResult> {
+    const inbox = this.#session?.inbox;
+    let replyTo: string | undefined;
+    let replaces: string | undefined;
+    const sent = this.#call<SendResult>((connection) => {
+      ({ replyTo, replaces } = options);
+      return sendOver(connection, draft(to, options), toSupervisor);
+    });
+    if (replyTo !== undefined && inbox?.watchers.size) {
+      sent.then(
+        ({ queued }) => queued && inbox.noteHeldReply(replyTo as string),
+        () => {},
+      );
+    }
+    return replaces === undefined ? sent : this.#withReplaced(sent, replaces);
+  }
+
+  /** The broker has withdrawn the earlier message with the send. Cancelling it again tells whether that was in time. */
+  async #withReplaced(sent: Promise<SendResult>, replaces: string): Promise<SendResult> {
+    const result = await sent;
+    if (!result.delivered && !result.queued) return result;
+    return this.cancel(replaces).then(
+      (replaced) => ({ ...result, replaced }),
+      () => result,
     );
   }
 
@@ -178,24 +254,18 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
     for (const event of JSON.parse(session.connection.takeEvents()) as ClientEvent[]) {
       guarded(() => this.#dispatch(session, event));
     }
-    session.connection.ackEvents();
-  }
-
-  #emitMail(session: Session): void {
-    // Mail that is emitted after `disconnect()` could not be acked, and would come twice.
-    while (session.mail.length > 0 && this.listenerCount("message") > 0 && session === this.#session && !session.left) {
-      const [, from, message, , mail] = session.mail.shift() as MessageEvent;
-      session.connection.ackMail(mail as string);
-      guarded(() => this.emit("message", from, message, undefined));
-    }
   }
 
   #dispatch(session: Session, event: ClientEvent): void {
     switch (event[0]) {
       case "message":
-        if (event[4] !== null) session.mail.push(event);
-        this.#emitMail(session);
-        if (event[4] === null) this.emit("message", event[1], event[2], event[3] ? "supervisor" : undefined);
+        session.inbox.receive(event[4], event[1], event[2], event[3]);
+        break;
+      case "withdrawn":
+        session.inbox.withdraw(event[1]);
+        break;
+      case "ask_ended":
+        session.inbox.endAsk(event[1], event[2]);
         break;
       case "supervisor":
         session.supervisorId = event[1];
@@ -222,6 +292,7 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
         break;
       case "closed":
         this.#session = null;
+        session.inbox.close();
         if (session.id === null) session.connected.reject(toError(event[1]));
         if (session.left) session.left.resolve();
         else if (session.id !== null) this.emit("disconnected", toError(event[1]));
@@ -248,7 +319,9 @@ function guarded(emit: () => void): void {
 }
 
 function draft(to: string, options: SendOptions, ask?: Pick<AskOptions, "timeoutMs" | "blocking">): string {
-  const { messageId, replyTo, expectsReply, replyError, text, attachments, confirm } = options;
-  const message = { id: messageId ?? undefined, replyTo, expectsReply, replyError, content: { text, attachments } };
-  return JSON.stringify({ to, message, confirm, ask });
+  const { messageId, replyTo, expectsReply, replyError, priority, expiresInMs, text, attachments } = options;
+  const { confirm, hold, replaces } = options;
+  const content = { text, attachments };
+  const message = { id: messageId ?? undefined, replyTo, expectsReply, replyError, priority, expiresInMs, content };
+  return JSON.stringify({ to, message, confirm, hold, replaces, ask });
 }

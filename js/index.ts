@@ -1,8 +1,10 @@
+import "./host/index";
+
 export * from "./address";
 export * from "./barrier";
 export { brokerBinaryPath } from "./binaries";
-export * from "./client";
+export { connect, IntercomClient } from "./client";
 export * from "./paths";
-export * from "./queue";
+export { InboundIdleQueue } from "./queue";
 export * from "./reply-tracker";
 export * from "./spawn";

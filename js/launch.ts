@@ -12,8 +12,12 @@ export function launchFor(env: Variables): Launch {
   return { ...commands.get(native.paths(env).dir), executable: locateExecutable().path };
 }
 
-export function whenDone(start: (done: Done) => void): Promise<void> {
+function whenDone(start: (done: Done) => void): Promise<void> {
   return new Promise((resolve, reject) => start((error) => (error ? reject(toError(JSON.parse(error))) : resolve())));
+}
+
+export function awaitBroker(env: Variables, timeoutMs?: number): Promise<void> {
+  return whenDone((done) => native.waitForBroker(timeoutMs, env, done));
 }
 
 export async function ensureBroker(env: Variables, command: Command): Promise<void> {

@@ -18,10 +18,18 @@ export type ClientEvent =
   | ["connected", sessionId: string, supervisorSessionId: string | null]
   | ["resolved", call: number, answer: unknown]
   | ["rejected", call: number, error: ErrorData]
-  | ["message", from: SessionInfo, message: Message, fromChild: boolean, mail: string | null]
+  | ["message", from: SessionInfo, message: Message, fromChild: boolean, arrival: number | null]
+  | ["withdrawn", arrival: number]
+  | ["ask_ended", senderId: string, messageId: string]
   | ["session_joined" | "presence_update", session: SessionInfo]
   | ["session_left" | "supervisor", sessionId: string]
   | ["error" | "closed", error: ErrorData];
+
+export enum Progress {
+  Kept,
+  Read,
+  Requeued,
+}
 
 export interface NativeClient {
   list(args: string): number;
@@ -32,8 +40,14 @@ export interface NativeClient {
   updatePresenceAcked(args: string): number;
   authorize(args: string): number;
   cancelAsk(call: number): void;
-  ackEvents(): void;
-  ackMail(mail: string): void;
+  status(args: string): number;
+  cancel(args: string): number;
+  read(args: string): number;
+  /** Whether a message may be passed on, or `null` if the session has left. */
+  give(arrival: number): boolean | null;
+  /** What the broker is told of it waits for `flush`. */
+  mark(arrival: number, progress: Progress): void;
+  flushAcks(): void;
   disconnect(): void;
   takeEvents(): string;
 }
@@ -81,6 +95,7 @@ export interface Tracker {
   endTurn(): void;
   reset(): void;
   markReplied(messageId: string): void;
+  endAsk(senderId: string, messageId: string): void;
   pending(now: number): number[];
   tokens(): number[];
   resolve(to: string | undefined, now: number): number;
@@ -112,6 +127,8 @@ interface Addon {
     idPrefixes: boolean,
   ): { kind: SessionTargetResolution["kind"]; indices: number[] };
   targetFailureReason(target: string, kind: string, matches: Address[]): string;
+
+  notableAge(sentAt: number, now: number): string | null;
 
   LOG_TAIL_BYTES: number;
   paths(env: Variables, agentDir?: string): Record<"dir" | "pid" | "spawnLock" | "log" | "socket" | "pipe", string>;

@@ -1,12 +1,22 @@
 import type { IntercomContext, Message, SessionInfo, TargetOptions } from "../index";
 import { addressOf, numbering } from "./convert";
 import { native, type TrackedContext, type Tracker } from "./native";
+import { unreadOf, type Watcher } from "./unread";
 
 /** Rust has the rules; this class maps its tokens to the caller's objects and back. */
 export class ReplyTracker {
   readonly #tracker: Tracker;
   readonly #tokenOf = numbering();
   readonly #contexts = new Map<number, IntercomContext>();
+  readonly #watcher: Watcher = {
+    withdrawn: (message) => {
+      for (const context of this.#contexts.values()) {
+        if (context.message === message) this.forgetIncomingMessage(context);
+      }
+    },
+    askEnded: (senderId, messageId) => this.#tracker.endAsk(senderId, messageId),
+    replyHeld: (messageId) => this.markReplied(messageId),
+  };
 
   constructor(askTimeoutMs?: number, options?: TargetOptions) {
     this.#tracker = new native.Tracker(askTimeoutMs, options?.idPrefixes !== false);
@@ -59,6 +69,7 @@ export class ReplyTracker {
 
   #track(context: IntercomContext): TrackedContext {
     const { from, message, receivedAt } = context;
+    unreadOf(message)?.owner.watchers.add(this.#watcher);
     const token = this.#tokenOf(context);
     this.#contexts.set(token, context);
     return { token, from: addressOf(from), messageId: message.id, isAsk: Boolean(message.expectsReply), receivedAt };

@@ -1,6 +1,6 @@
 import type * as Api from "../index";
 import { variables } from "./convert";
-import { ensureBroker, whenDone } from "./launch";
+import { awaitBroker, ensureBroker } from "./launch";
 import { native } from "./native";
 import { getBrokerLogPath } from "./paths";
 
@@ -13,7 +13,7 @@ export async function spawnBrokerIfNeeded(command?: string, args?: readonly stri
 }
 
 export function waitForBroker(timeoutMs?: number): Promise<void> {
-  return whenDone((done) => native.waitForBroker(timeoutMs, variables(), done));
+  return awaitBroker(variables(), timeoutMs);
 }
 
 export function readBrokerLogTail(logPath = getBrokerLogPath(), maxBytes = BROKER_LOG_TAIL_BYTES): string {

@@ -6,23 +6,24 @@
 //! The state is in parts, which are the fields of [`Broker`]. A part has private fields, returns values, and never
 //! names the broker. The [`handlers`] join the parts: they are the only other `impl Broker`.
 
+mod answers;
 mod connections;
 mod envelope;
 mod handlers;
 mod journal;
+mod keys;
 mod listing;
 mod mailbox;
 mod mailboxes;
 mod messages;
 mod outcome;
-mod pi_routes;
 mod receipts;
-mod record;
 mod recovery;
 mod relays;
 mod resolve;
 mod sessions;
 mod settings;
+mod status;
 pub mod stored;
 mod supervision;
 #[cfg(test)]
@@ -31,28 +32,29 @@ mod waits;
 
 use uuid::Uuid;
 
+use self::answers::Answers;
 use self::connections::Connections;
 pub use self::connections::{ConnectionId, Flow};
 pub use self::journal::History;
 use self::journal::Journal;
 use self::mailboxes::Mailboxes;
 use self::messages::Messages;
-use self::pi_routes::PiRoutes;
 use self::receipts::Receipts;
-use self::recovery::Recovery;
+use self::recovery::{RECOVERY_MS, Recovery};
 use self::relays::Relays;
 use self::sessions::Sessions;
 pub use self::settings::Settings;
-use self::stored::{MessageKey, Stored, Write};
+use self::stored::{Stored, Write};
 use self::supervision::Supervision;
 use self::waits::WaitGraph;
 use crate::error::Error;
 use crate::time::{Millis, Now};
+use crate::wire::frames::Status;
 use crate::wire::{LimitError, json};
 
 /// How long a broker without sessions waits for one.
 pub const IDLE_EXIT_MS: Millis = 5000;
-/// A review goes through all asks and mail, so deadlines this close together share one.
+/// A review goes through all asks, so deadlines this close together share one.
 const REVIEW_STEP_MS: Millis = 50;
 
 /// All routing state.
@@ -67,9 +69,9 @@ pub struct Broker {
     receipts: Receipts,
     recovery: Recovery,
     relays: Relays,
-    pi_routes: PiRoutes,
+    answers: Answers,
     journal: Journal,
-    /// When asks and mail are next reviewed.
+    /// When asks, and the receipts that absent sessions owe, are next reviewed.
     review_at: Option<Millis>,
     last_departure: Millis,
     new_id: Box<dyn FnMut() -> Uuid>,
@@ -84,25 +86,31 @@ impl Broker {
         now: Now,
     ) -> Self {
         let problem = stored.as_ref().err().cloned();
-        let stored = stored.unwrap_or_default();
+        let mut stored = stored.unwrap_or_default();
         let mut broker = Self {
             connections: Connections::default(),
             sessions: Sessions::default(),
+            messages: Messages::new(
+                &settings,
+                &mut stored,
+                problem,
+                now.steady + RECOVERY_MS,
+                now,
+            ),
             mailboxes: Mailboxes::new(&settings, stored.mailboxes),
-            messages: Messages::new(&settings, stored.records, stored.acked, problem, now),
             waits: WaitGraph::default(),
             supervision: Supervision::default(),
             receipts: Receipts::default(),
             recovery: Recovery::default(),
             relays: Relays::default(),
-            pi_routes: PiRoutes::default(),
+            answers: Answers::default(),
             journal: Journal::new(&settings),
             review_at: None,
             last_departure: now.steady,
             new_id,
             settings,
         };
-        broker.expire_mail(now);
+        broker.handle_timeout(now);
         broker
     }
 
@@ -121,6 +129,7 @@ impl Broker {
             Err(error) => self.close(connection, &error, now),
         };
         self.connections.note_flow(connection, flow, now);
+        self.follow_changes(now);
         flow
     }
 
@@ -131,16 +140,21 @@ impl Broker {
         error: LimitError,
         now: Now,
     ) -> Flow {
-        self.close(
-            connection,
-            &handlers::ProtocolError::Refused(error.into()),
-            now,
-        )
+        let error = handlers::ProtocolError::Refused(error.into());
+        let flow = self.close(connection, &error, now);
+        self.follow_changes(now);
+        flow
+    }
+
+    /// Whether frames for a connection wait for the store or for a recipient. Its end should wait too, until it is next ready.
+    pub fn awaits_store(&self, connection: ConnectionId) -> bool {
+        self.answers.has_send_of(connection) || self.connections.is_stopped(connection)
     }
 
     /// A connection will bring no more frames.
     pub fn handle_end(&mut self, connection: ConnectionId, now: Now) {
         self.leave(connection, sessions::Departure::ConnectionLost, now);
+        self.follow_changes(now);
     }
 
     /// Forgets a connection that has ended, and whatever was still queued for it.
@@ -161,21 +175,49 @@ impl Broker {
     /// This many bytes of `output` have been written.
     pub fn handle_written(&mut self, connection: ConnectionId, bytes: usize, now: Now) {
         self.connections.advance(connection, bytes, now);
-        if self.connections.output(connection).is_empty() {
-            self.on_all_written(connection, now);
-        }
+        self.ack_written(connection, now);
+        self.follow_changes(now);
     }
 
-    /// The changes that the store has yet to be given.
-    pub fn take_writes(&mut self) -> Vec<Write> {
+    /// A write has failed. The driver drops the rest of the output through [`Self::handle_written`], and no message in
+    /// it counts as having arrived.
+    pub fn handle_write_failure(&mut self, connection: ConnectionId) {
+        self.connections.close_for_writing(connection);
+    }
+
+    /// The next batch of writes for the store. There is none until the last has been reported on.
+    pub fn take_writes(&mut self) -> Option<Vec<Write>> {
+        let is_due = self.mailboxes.has_writes() || self.messages.has_writes();
+        if !is_due || !self.messages.is_store_idle() {
+            return None;
+        }
+        Some(self.start_batch())
+    }
+
+    /// The store has committed, or failed to commit, its batch.
+    pub fn handle_stored(&mut self, outcome: Result<(), Error>, now: Now) {
+        self.on_stored(outcome, now);
+        self.follow_changes(now);
+    }
+
+    /// The last batch, which has all that the next broker should know. Output no longer waits for the store.
+    pub fn take_last_writes(&mut self) -> Vec<Write> {
+        self.messages.save_all();
+        self.connections.clear_stops(|_| true);
+        self.start_batch()
+    }
+
+    fn start_batch(&mut self) -> Vec<Write> {
         let mut writes = self.mailboxes.take_writes();
-        writes.append(&mut self.messages.take_writes());
+        writes.append(&mut self.messages.start_batch());
         writes
     }
 
-    /// The store has committed, or failed to commit, a batch of writes that held these messages.
-    pub fn handle_stored(&mut self, held: &[MessageKey], outcome: Result<(), Error>, now: Now) {
-        self.on_stored(held, outcome, now);
+    /// What is known of each message, in no order.
+    pub fn statuses(&self) -> impl Iterator<Item = Status<'_>> {
+        self.messages
+            .all()
+            .map(|record| status::describe(record, &self.sessions, &self.messages))
     }
 
     /// The history's new lines, unless it is off.
@@ -185,11 +227,16 @@ impl Broker {
 
     /// When to call [`Self::handle_timeout`] next.
     pub fn poll_timeout(&self) -> Option<Millis> {
-        let deadlines = [self.review_at, self.connections.broadcasts_due_at()];
+        let deadlines = [
+            self.review_at,
+            self.connections.broadcasts_due_at(),
+            self.messages.deadline(),
+            self.answers.deadline(),
+        ];
         deadlines.into_iter().flatten().min()
     }
 
-    /// Sends the broadcasts, and ends the asks and the mail, whose time is up.
+    /// Sends the broadcasts, stores the messages, and ends the asks and the mail, whose time is up.
     pub fn handle_timeout(&mut self, now: Now) {
         let is_due = |deadline: Option<Millis>| deadline.is_some_and(|time| time <= now.steady);
         if is_due(self.connections.broadcasts_due_at()) {
@@ -198,19 +245,22 @@ impl Broker {
         if is_due(self.review_at) {
             self.review_at = None;
             self.review_asks(now);
-            self.expire_mail(now);
+            self.send_all_receipts(now);
         }
+        self.review_messages(now);
+        self.messages.handle_timeout(now);
+        self.follow_changes(now);
     }
 
-    /// When to exit, unless a session registers first.
+    /// When to exit, unless a session registers first. Mail that the store has failed to take keeps the broker running.
     pub fn idle_deadline(&self) -> Option<Millis> {
-        if !self.sessions.is_empty() {
+        if !self.sessions.is_empty() || self.messages.has_unsaved_mail() {
             return None;
         }
         Some(self.last_departure + IDLE_EXIT_MS)
     }
 
-    /// Makes sure that asks and mail are reviewed by this time, or a moment later.
+    /// Makes sure that there is a review by this time, or a moment later.
     fn review_by(&mut self, time: Millis) {
         let time = time.saturating_add(REVIEW_STEP_MS - 1) / REVIEW_STEP_MS * REVIEW_STEP_MS;
         self.review_at = Some(self.review_at.map_or(time, |set| set.min(time)));

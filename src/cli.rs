@@ -2,6 +2,7 @@
 
 mod ask;
 mod broker;
+mod cancel;
 mod common;
 mod doctor;
 mod inbox;
@@ -12,6 +13,7 @@ mod log;
 mod reply;
 mod send;
 mod setup;
+mod status;
 mod top;
 
 use std::ffi::OsString;
@@ -63,6 +65,10 @@ enum Command {
     Inbox(inbox::Args),
     /// Answer a message by its id
     Reply(reply::Args),
+    /// Say what has become of a message, or list the unread ones
+    Status(status::Args),
+    /// Take back a message that has not been read
+    Cancel(cancel::Args),
     /// Show what has been said
     Log(log::Args),
     /// Watch sessions, waits and messages live
@@ -132,6 +138,8 @@ fn run(command: Command, options: Options) -> Outcome {
         Command::Listen(args) => block_on(listen::run(&args, context)),
         Command::Inbox(args) => block_on(inbox::run(&args, context)),
         Command::Reply(args) => block_on(reply::run(args, context)),
+        Command::Status(args) => block_on(status::run(&args, context)),
+        Command::Cancel(args) => block_on(cancel::run(&args, context)),
         Command::Log(args) => log::run(&args, context),
         Command::Top => block_on(top::run(context)),
         Command::Mcp(name) => block_on(async {

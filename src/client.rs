@@ -5,7 +5,7 @@
 //! | Part | Owns |
 //! |---|---|
 //! | `outbox` | the calls that the broker has not answered, and the messages that have no receipt |
-//! | `inbox` | what has arrived, so that repeats are dropped, and the receipts that are owed |
+//! | `inbox` | what has arrived and is unread, the memory that drops repeats, and the acks that are owed |
 //! | `asks` | the asks that wait for a reply |
 //! | `resume` | what a new broker must be told about the session |
 //!
@@ -27,6 +27,7 @@ use uuid::Uuid;
 
 use self::asks::Asks;
 pub use self::event::{Answer, Authorization, BrokerInfo, CallId, Event, Relay, SendResult};
+pub use self::inbox::ArrivalId;
 use self::inbox::Inbox;
 use self::outbox::Outbox;
 pub use self::outgoing::{AskOptions, Channel, Outgoing, SendOptions};
@@ -75,6 +76,8 @@ pub struct Client {
     phase: Phase,
     /// How far the present connection has come.
     stage: Stage,
+    /// Whether the broker knows the frames about a message's state, or did when the connection was lost.
+    knows_states: bool,
     outbox: Outbox,
     inbox: Inbox,
     asks: Asks,
@@ -103,6 +106,7 @@ impl Client {
                 deadline: now.steady + CONNECT_TIMEOUT_MS,
             },
             stage: Stage::Registering,
+            knows_states: false,
             outbox: Outbox::default(),
             inbox: Inbox::default(),
             asks: Asks::default(),
@@ -139,14 +143,13 @@ impl Client {
         !self.events.is_empty()
     }
 
-    /// What has happened since the last time, in order. Follow it with [`Self::ack_events`].
+    /// What has happened since the last time, in order.
     pub fn take_events(&mut self) -> Vec<Event> {
         // This one comes alone, so that whoever waited for it can listen before the first message.
         if let Some(Event::Connected { .. }) = self.events.first() {
             return vec![self.events.remove(0)];
         }
         self.outbox.forget_settled();
-        self.inbox.mark_taken();
         std::mem::take(&mut self.events)
     }
 
@@ -188,6 +191,15 @@ impl Client {
         }
     }
 
+    /// Fails unless the broker can do `what`, which has to do with a message's state.
+    pub fn require_states(&self, what: &str) -> Result<(), Error> {
+        self.require_open()?;
+        if self.knows_states {
+            return Ok(());
+        }
+        Err(needs_this_release(what))
+    }
+
     fn is_resuming(&self) -> bool {
         matches!(self.phase, Phase::Resuming { .. })
     }
@@ -215,6 +227,13 @@ impl Client {
     fn settle(&mut self, call: CallId, result: Result<Answer, Error>) {
         self.events.push(Event::Settled(call, result));
     }
+}
+
+/// The error for something that the running broker is too old for.
+pub fn needs_this_release(what: &str) -> Error {
+    Code::Refused.error(format!(
+        "{what} needs this release's broker, and another one is running. `intercom doctor` says which, and what to do."
+    ))
 }
 
 fn disconnected() -> Error {

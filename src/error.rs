@@ -72,6 +72,10 @@ pub enum Code {
     MailFailed,
     /// It was held, and its recipient did not return in time.
     MailExpired,
+    /// It was cancelled or replaced, or it was an ask that has ended.
+    Withdrawn,
+    /// It cannot be withdrawn any more.
+    TooLate,
     /// Another machine, or the way to it, is down.
     Unreachable,
     /// The operating system said no.
@@ -116,6 +120,14 @@ impl Error {
     pub fn at(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| {
             Code::Io(cause.kind()).error(format!("Cannot {verb} {}: {cause}", path.display()))
+        }
+    }
+
+    /// How a frame carries it.
+    pub fn refusal(&self) -> Refusal<'_> {
+        Refusal {
+            code: self.code.name().into(),
+            reason: self.message.borrowed(),
         }
     }
 

@@ -73,7 +73,9 @@ impl Shared {
                 wakers[ready.index()].wake_by_ref();
             }
         }
-        self.store.submit(broker.take_writes());
+        if let Some(writes) = broker.take_writes() {
+            self.store.submit(writes);
+        }
         if let Some(history) = broker.history()
             && !history.lines.is_empty()
         {
@@ -130,14 +132,23 @@ pub async fn run(
         );
         return Ok(());
     };
-    let stored = if settings.mail_ms > 0 {
+    let stored = if settings.holds_mail() {
         store::load(&paths.mail(), clock::now())
     } else {
         Ok(Default::default())
     };
-    if let Err(problem) = &stored {
-        tracing::warn!("{problem}");
+    match &stored {
+        Err(problem) => tracing::warn!("{problem}"),
+        Ok(stored) if stored.unreadable > 0 => {
+            tracing::warn!(
+                "{} messages in {} cannot be read, and are left there",
+                stored.unreadable,
+                paths.mail().display()
+            );
+        }
+        Ok(_) => {}
     }
+    let holds_mail = settings.holds_mail();
     let (store, mut outcomes) = Store::start(paths.mail(), stored.is_ok())?;
     let history = if settings.history_bytes > 0 {
         Some(history::Writer::start(paths, settings.history_bytes)?)
@@ -177,6 +188,10 @@ pub async fn run(
         _ = stop => "signal",
     };
     // The next broker reads the store as soon as it has the socket.
+    let last_writes = shared.broker.borrow_mut().take_last_writes();
+    if holds_mail && !last_writes.is_empty() {
+        shared.store.submit(last_writes);
+    }
     shared.store.finish();
     shared.write_history(&mut shared.broker.borrow_mut());
     if let Some(writer) = &shared.history {
@@ -254,9 +269,9 @@ async fn pace_history(shared: &Shared) -> &'static str {
 }
 
 async fn report_stored(shared: &Shared, outcomes: &mut UnboundedReceiver<store::Outcome>) {
-    while let Some((held, outcome)) = outcomes.recv().await {
+    while let Some(outcome) = outcomes.recv().await {
         let mut broker = shared.broker.borrow_mut();
-        broker.handle_stored(&held, outcome, clock::now());
+        broker.handle_stored(outcome, clock::now());
         shared.follow_up(&mut broker, None);
     }
 }

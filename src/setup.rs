@@ -2,6 +2,7 @@
 
 mod broker_config;
 mod change;
+pub mod companion;
 pub mod host;
 pub mod launcher;
 pub mod package;
@@ -11,6 +12,7 @@ pub mod shims;
 use std::path::PathBuf;
 
 pub use self::change::Plan;
+use self::companion::Host;
 use self::host::Extension;
 use self::package::Package;
 use self::record::Record;
@@ -27,8 +29,10 @@ const MARK: &str = "Added by `intercom setup`";
 pub enum Scope {
     /// The host starts our broker, and keeps its own modules.
     BrokerOnly,
-    /// The host starts our broker, and its extension loads our modules.
+    /// Atomic starts our broker, its extension loads our modules, and it has the companion extension.
     BrokerAndModules,
+    /// pi starts our broker, and has the companion extension.
+    BrokerAndCompanion,
 }
 
 /// The changes that point config.json at our broker and, if `scope` says so, `extension` at our modules.
@@ -55,7 +59,7 @@ pub fn plan_setup(
         }
     };
     let switched = match scope {
-        Scope::BrokerOnly => None,
+        Scope::BrokerOnly | Scope::BrokerAndCompanion => None,
         Scope::BrokerAndModules => extension,
     };
     if let Some(extension) = switched {
@@ -73,6 +77,13 @@ pub fn plan_setup(
     )?;
     if let Some(extension) = switched {
         shims::plan_write(extension, package.root()?, &mut plan)?;
+        companion::plan_write(&paths, Host::Atomic, package.root()?, &mut plan)?;
+    }
+    // An executable without its package has no companion to offer, and can still be pi's broker.
+    if scope == Scope::BrokerAndCompanion
+        && let Ok(root) = package.root()
+    {
+        companion::plan_write(&paths, Host::Pi, root, &mut plan)?;
     }
     Ok(plan)
 }
@@ -92,6 +103,7 @@ pub fn plan_undo(env: &Environment, extension: Option<&Extension>) -> Result<Pla
     }
 
     let mut plan = Plan::default();
+    companion::plan_remove(&paths, &mut plan)?;
     for dir in dirs {
         shims::plan_remove(dir, &mut plan)?;
     }

@@ -1,5 +1,8 @@
 //! The real broker and client state machines on a fake clock and network, with crashes and cut connections at random.
+//!
+//! `SIMULATION_SEEDS` sets how many stories are played, and `SIMULATION_SEED` picks one.
 
+mod fates;
 mod script;
 mod world;
 
@@ -7,14 +10,46 @@ use self::script::{Tally, play};
 use self::world::Sabotage;
 
 const SEEDS: u64 = 2000;
+const FATE_SEEDS: u64 = 1000;
+
+/// Fails with the first violations. Returns how many stories it has played.
+fn play_all(count: u64, mut play: impl FnMut(u64) -> Result<(), String>) -> u64 {
+    let setting = |name| Some(std::env::var(name).ok()?.parse::<u64>().unwrap());
+    let seeds = match setting("SIMULATION_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..setting("SIMULATION_SEEDS").unwrap_or(count),
+    };
+    let violations: Vec<_> = seeds
+        .clone()
+        .filter_map(|seed| Some(format!("seed {seed}: {}", play(seed).err()?)))
+        .take(30)
+        .collect();
+    assert!(violations.is_empty(), "\n{}", violations.join("\n"));
+    seeds.end - seeds.start
+}
+
+#[test]
+fn every_accepted_message_is_read_or_its_sender_can_learn_why_not() {
+    let mut total = fates::Tally::default();
+    let seeds = play_all(FATE_SEEDS, |seed| fates::play(seed, None, &mut total));
+    println!("{seeds} stories of {} steps: {total:?}", fates::STEPS);
+    let counts = [
+        total.read,
+        total.repeated,
+        total.cancelled,
+        total.withdrawn,
+        total.expired,
+        total.unstored,
+        total.kills,
+        total.crashes,
+    ];
+    assert!(counts.iter().all(|&count| count > seeds / 20), "{total:?}");
+}
 
 #[test]
 fn nothing_is_lost_repeated_reordered_or_left_waiting() {
-    let seeds = std::env::var("SIMULATION_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     let mut total = Tally::default();
-    for seed in 0..seeds {
-        play(seed, None, &mut total).unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
-    }
+    let seeds = play_all(SEEDS, |seed| play(seed, None, &mut total));
     println!("{total:?}");
     let Tally {
         delivered,
@@ -72,4 +107,50 @@ fn a_fault_put_in_on_purpose_is_caught() {
         }
     }
     assert_eq!(missed, [0; 0], "these faults were not caught");
+}
+
+/// Each changes the frames of one mechanism, and must break the rule that this is there for.
+#[test]
+fn a_fault_in_a_messages_fate_is_caught() {
+    let faults: [(Sabotage, &str); 6] = [
+        (
+            |frame| Some(frame.replace("\"redelivered\"", "\"new\"")),
+            "repeated without a mark",
+        ),
+        (
+            |frame| Some(frame.replace("\"kept\"", "\"read\"")),
+            "is left as Read, with 0 reads",
+        ),
+        (
+            |frame| {
+                Some(
+                    frame
+                        .replace("\"copyFor\"", "\"copy\"")
+                        .replace("\"numbered\"", "\"n\""),
+                )
+            },
+            "lost untold",
+        ),
+        (
+            |frame| Some(frame.replace("\"expiresInMs\"", "\"lasts\"")),
+            "read after it had expired",
+        ),
+        (
+            |frame| Some(frame.replace("\"cancelled\":false", "\"cancelled\":true")),
+            "read after it was cancelled",
+        ),
+        (
+            |frame| Some(frame.replace("\"cancel_ask\"", "\"ping\"")),
+            "read after its ask had ended",
+        ),
+    ];
+    for (sabotage, expected) in faults {
+        let mut violations = (0..FATE_SEEDS).filter_map(|seed| {
+            fates::play(seed, Some(sabotage), &mut fates::Tally::default()).err()
+        });
+        assert!(
+            violations.any(|violation| violation.contains(expected)),
+            "{expected}"
+        );
+    }
 }

@@ -28,7 +28,8 @@ pub fn in_words(time: Millis) -> String {
     let (unit, size) = match time {
         ..120_000 => ("second", 1000),
         120_000..7_000_000 => ("minute", 60_000),
-        _ => ("hour", 3_600_000),
+        7_000_000..172_000_000 => ("hour", 3_600_000),
+        _ => ("day", DAY_MS),
     };
     match time.saturating_add(size / 2) / size {
         0 | 1 => format!("1 {unit}"),
@@ -36,6 +37,20 @@ pub fn in_words(time: Millis) -> String {
     }
 }
 
+/// The age of something that is older than a minute, in words. A model is told this.
+pub fn notable_age(sent_at: Millis, now: Millis) -> Option<String> {
+    let age = now.saturating_sub(sent_at);
+    if age > 60_000 {
+        Some(in_words(age))
+    } else {
+        None
+    }
+}
+
+/// 24 hours.
+pub const DAY_MS: Millis = 24 * 60 * 60 * 1000;
+/// Seven days.
+pub const WEEK_MS: Millis = 7 * DAY_MS;
 /// How many entries a [`Recent`] keeps.
 pub const RECENT_ENTRIES: usize = 10_000;
 /// How long deliveries and reply permits are remembered.

@@ -104,8 +104,8 @@ export function answerAsks(client, answer = (content) => content) {
 }
 
 /** A shell command that blocks until `open` is called or the sandbox is gone. */
-export function gate(sandbox) {
-  const path = join(sandbox.home, "gate");
+export function gate(sandbox, name = "gate") {
+  const path = join(sandbox.home, name);
   return {
     command: `while [ -d ${quote(sandbox.home)} ] && [ ! -e ${quote(path)} ]; do sleep 0.02; done`,
     open: () => writeFileSync(path, ""),

@@ -3,7 +3,7 @@
 #![no_main]
 
 use intercom_fuzz::{Pipe, Source, at, ids, require_json, trace};
-use intercom_native::broker::stored::{Record, Stored, Write};
+use intercom_native::broker::stored::{Mail, Stored, Write};
 use intercom_native::broker::{Broker, ConnectionId, Flow, Settings};
 use intercom_native::error::Code;
 use intercom_native::time::Millis;
@@ -96,7 +96,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let settings = Settings {
         id_prefixes: !source.one_in(4),
         unanswered_ask_ms: source.pick(&[None, Some(0), Some(1000)]),
-        mail_ms: source.pick(&[3_600_000, 3_600_000, 1000, 0]),
+        mail_ms: source.pick(&[None, None, Some(1000), Some(0)]),
         mail_per_recipient: source.pick(&[1000, 1000, 2]),
         mail_bytes: source.pick(&[64 * MIB, 64 * MIB, 2000]),
         ..Settings::default()
@@ -122,6 +122,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     (0..world.connections.len()).for_each(|slot| world.end(slot, true));
     world.follow_up();
+    world.clock += 1000;
+    world.broker.handle_timeout(at(world.clock));
+    while let Some(_writes) = world.broker.take_writes() {
+        world.broker.handle_stored(Ok(()), at(world.clock));
+    }
     assert!(
         world.broker.idle_deadline().is_some(),
         "a session has outlived its connection"
@@ -386,45 +391,32 @@ impl World<'_> {
     }
 
     fn commit(&mut self) {
-        let writes = self.broker.take_writes();
-        if writes.is_empty() {
+        let Some(writes) = self.broker.take_writes() else {
             return;
-        }
+        };
         let fails = self.source.one_in(8);
         trace(
             format_args!("the store {}", if fails { "fails" } else { "commits" }),
             b"",
         );
-        let mut held = Vec::new();
         for write in writes {
-            if let Write::Hold(record) = &write {
-                held.push(record.dedup_key.key);
-                let [from, message] =
-                    [&record.from, &record.message].map(|it| require_json(it.as_bytes()));
-                let loaded = Record::parse(
-                    record.dedup_key,
-                    record.to.clone(),
-                    from,
-                    message,
-                    record.expires,
-                );
-                assert_eq!(
-                    loaded.as_ref(),
-                    Some(&**record),
-                    "a stored record loads as it was"
-                );
-                if fails {
-                    continue;
-                }
+            if let Write::PutMail(mail) = &write {
+                let from = require_json(mail.from.as_bytes());
+                let message = require_json(&mail.message);
+                let loaded =
+                    Mail::parse(mail.dedup_key, mail.to.clone(), from, message, mail.expires);
+                assert_eq!(loaded.as_ref(), Some(mail), "stored mail loads as it was");
             }
-            self.stored.apply(write);
+            if !fails {
+                self.stored.apply(write);
+            }
         }
         let outcome = if fails {
             Err(Code::MailFailed.error("the disk is full"))
         } else {
             Ok(())
         };
-        self.broker.handle_stored(&held, outcome, at(self.clock));
+        self.broker.handle_stored(outcome, at(self.clock));
     }
 
     fn restart(&mut self) {

@@ -3,11 +3,11 @@
 #![no_main]
 
 use intercom_fuzz::{Pipe, Source, at, ids, require_json, trace};
-use intercom_native::client::{CallId, Channel, Client, Event, Role};
+use intercom_native::client::{ArrivalId, CallId, Channel, Client, Event, Role};
 use intercom_native::error::Code;
 use intercom_native::node::calls;
 use intercom_native::time::Millis;
-use intercom_native::wire::frames::Scope;
+use intercom_native::wire::frames::{Progress, Scope, Selection};
 use intercom_native::wire::request::Request;
 use intercom_native::wire::write::Json;
 use intercom_native::wire::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
@@ -51,6 +51,14 @@ const NATIVE_REPLIES: &[&str] = &[
     r#"{"type":"relay","ticket":<call>,"from":<registered>,"to":<remote>,"message":<message>}"#,
     r#"{"type":"changed"}"#,
     r#"{"type":"message_control"}"#,
+];
+
+const PROGRESS: &[Progress] = &[
+    Progress::Arrived,
+    Progress::Kept,
+    Progress::Started,
+    Progress::Read,
+    Progress::Requeued,
 ];
 
 struct World<'a> {
@@ -182,16 +190,22 @@ impl World<'_> {
                 _ = calls::authorize(client, &arguments(source, "authorize", template), now);
             }
             27 => {
-                _ = client.fetch(
-                    source.pick(&[0, 1000, u64::MAX]),
-                    source.pick(&[None, Some("m1"), Some("\"")]),
-                    now,
-                )
+                let selection = Selection {
+                    bytes: source.pick(&[0, 1000, u64::MAX]),
+                    reply_to: source.pick(&[None, Some("m1"), Some("\"")]).map(Into::into),
+                    ..Selection::default()
+                };
+                _ = client.fetch(selection, now);
             }
             28 => client.cancel_ask(CallId(source.below(16) as u64)),
             29 => client.ping(),
             30 | 31 => self.take_events(),
-            32 => client.ack_events(now),
+            32 => {
+                let arrival = ArrivalId(source.below(8) as u64);
+                if client.give(arrival) {
+                    client.mark(arrival, source.pick(PROGRESS), now);
+                }
+            }
             33..36 => {
                 self.clock += source.pause();
                 client.handle_timeout(at(self.clock));
@@ -263,17 +277,7 @@ impl World<'_> {
             let records = match event {
                 Event::Settled(_, Ok(answer)) => vec![Json::of(answer)],
                 Event::SessionJoined(session) | Event::PresenceUpdate(session) => vec![session],
-                Event::Message {
-                    from,
-                    message,
-                    mail,
-                    ..
-                } => {
-                    if let Some(mail) = &mail {
-                        self.client.ack_mail(mail);
-                    }
-                    vec![from, message]
-                }
+                Event::Message { from, message, .. } => vec![from, message],
                 _ => Vec::new(),
             };
             for record in &records {

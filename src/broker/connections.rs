@@ -4,24 +4,32 @@
 //! of output has its own bound, so that a flood of one kind cannot crowd out another.
 
 mod broadcast;
+mod delay;
 mod id;
 mod output;
+mod stops;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use slab::Slab;
 
 use self::broadcast::{BroadcastBatch, LARGE_GROUP};
+use self::delay::Unwritten;
 pub use self::id::{ByConnection, ConnectionId};
 use self::output::Output;
+pub use self::stops::Until;
 use crate::time::{Millis, Now};
+use crate::wire::frames::{MessageFrame, MessageText};
 use crate::wire::write::{Json, ToJson};
 use crate::wire::{MIB, pi};
 
 /// With this much unread, a connection takes no more messages.
 pub const MAX_UNREAD_BYTES: usize = 32 * MIB;
+/// The same, with what its process has taken from the socket and not read.
+const MAX_UNACKED_BYTES: usize = 40 * MIB;
 /// With this much of its own answers unread, a connection's requests wait.
 const MAX_ANSWER_BYTES: usize = 8 * MIB;
 /// With this much of broadcasts unread, a connection misses further ones.
@@ -65,6 +73,12 @@ pub enum Room {
 struct Connection {
     dialect: Dialect,
     output: Output,
+    /// The oldest first.
+    unwritten: VecDeque<Unwritten>,
+    /// Its client is ours, and of a release that reports what becomes of each message.
+    knows_states: bool,
+    /// A write has failed, and what follows it is dropped.
+    is_write_closed: bool,
     /// It gets no broadcasts.
     is_muted: bool,
     /// It is in `Connections::ready`.
@@ -124,6 +138,64 @@ impl Connections {
         self.open[id.0].dialect = dialect;
     }
 
+    pub fn knows_states(&self, id: ConnectionId) -> bool {
+        self.open[id.0].knows_states
+    }
+
+    pub fn set_knows_states(&mut self, id: ConnectionId) {
+        self.open[id.0].knows_states = true;
+    }
+
+    pub fn close_for_writing(&mut self, id: ConnectionId) {
+        self.open[id.0].is_write_closed = true;
+    }
+
+    /// How many bytes the connection's socket has taken, unless a write has failed.
+    pub fn written(&self, id: ConnectionId) -> Option<u64> {
+        let connection = &self.open[id.0];
+        if connection.is_write_closed {
+            return None;
+        }
+        Some(connection.output.written())
+    }
+
+    /// What [`Self::written`] will be once all that is queued has gone.
+    pub fn end_of_output(&self, id: ConnectionId) -> u64 {
+        self.open[id.0].output.end()
+    }
+
+    /// Like [`Self::push`]. A large message is shared with its record, not copied.
+    pub fn push_message(
+        &mut self,
+        id: ConnectionId,
+        frame: MessageFrame<'_, &Bytes>,
+        is_redelivered: bool,
+        now: Now,
+    ) {
+        let json = frame.message;
+        if is_redelivered || self.is_pi(id) {
+            self.push(
+                id,
+                frame.with(MessageText {
+                    json,
+                    is_redelivered,
+                }),
+                now,
+            );
+            return;
+        }
+        self.set_ready(id);
+        let output = &mut self.open[id.0].output;
+        output.queue_share(self.batch.frames(), now);
+        output.push_with_last_value(frame.with(0), json);
+    }
+
+    /// The connection's session has read some of its messages, which may have made room.
+    pub fn note_reading(&mut self, id: ConnectionId, now: Now) {
+        self.open[id.0].output.note_progress(now);
+        self.wake_waiters(id);
+    }
+
     pub fn mute(&mut self, id: ConnectionId) {
         self.open[id.0].is_muted = true;
     }
@@ -143,7 +215,9 @@ impl Connections {
     }
 
     pub fn advance(&mut self, id: ConnectionId, bytes: usize, now: Now) {
-        if self.open[id.0].output.advance(bytes, now) >= MAX_UNREAD_BYTES {
+        let bytes_left = self.open[id.0].output.advance(bytes, now);
+        self.clear_stops_for_written(id);
+        if bytes_left >= MAX_UNREAD_BYTES {
             return;
         }
         for index in 0..self.open[id.0].waiters.len() {
@@ -231,10 +305,18 @@ impl Connections {
     }
 
     /// Whether `recipient` can take a message from `sender`. With [`Room::Soon`], the sender is waiting for it.
-    pub fn room(&mut self, sender: ConnectionId, recipient: ConnectionId, now: Now) -> Room {
+    /// `unacked_bytes` is the size of the messages that the recipient has not read, written or not.
+    pub fn room(
+        &mut self,
+        sender: ConnectionId,
+        recipient: ConnectionId,
+        unacked_bytes: usize,
+        now: Now,
+    ) -> Room {
         let has_turn = std::mem::take(&mut self.open[sender.0].has_turn);
         let connection = &mut self.open[recipient.0];
-        if has_turn || connection.output.queued_bytes() < MAX_UNREAD_BYTES {
+        let is_full = connection.output.queued_bytes() >= MAX_UNREAD_BYTES;
+        if (has_turn || !is_full) && unacked_bytes < MAX_UNACKED_BYTES {
             return Room::Free;
         }
         let stalls_at = connection.stalls_at();

@@ -1,14 +1,13 @@
 //! A send that is well formed.
 
 use super::connections::{ConnectionId, Dialect};
-use super::record::DedupKey;
+use super::keys::DedupKey;
 use super::sessions::Sessions;
 use crate::error::{Code, Error};
-use crate::wire::LimitError;
-use crate::wire::frames::{Extras, MessageFrame, Send, SendIds, Wait};
-use crate::wire::json::{Str, Value};
+use crate::wire::frames::{Extras, Send, SendIds, Wait};
+use crate::wire::json::Str;
 use crate::wire::record::{INVALID_MESSAGE, Message};
-use crate::wire::write::Json;
+use crate::wire::{LimitError, Text};
 
 pub struct Envelope<'a> {
     pub sender: ConnectionId,
@@ -20,6 +19,9 @@ pub struct Envelope<'a> {
     /// The number of the call, if the sender's client is ours.
     pub seq: Option<u64>,
     pub extras: Extras<'a>,
+    /// Whether to hold it for a name that has not been seen.
+    pub hold: bool,
+    pub replaces: Option<Text<'a>>,
 }
 
 /// The number of a send's call, if the sender's client is ours.
@@ -45,7 +47,10 @@ impl<'a> Envelope<'a> {
             return invalid("Invalid channel");
         }
         LimitError::check_depth("Message", send.depth)?;
+        let is_native = dialect == Dialect::Native;
         Ok(Self {
+            hold: is_native && send.hold,
+            replaces: if is_native { send.replaces } else { None },
             sender,
             dialect,
             to,
@@ -86,16 +91,6 @@ impl<'a> Envelope<'a> {
             Dialect::Native => self.extras.wait,
             _ if self.is_ask() => Some(Wait::IMPLIED),
             _ => None,
-        }
-    }
-
-    /// The frame that the recipient gets. With a number, it owes a receipt.
-    pub fn frame<'b>(&self, from: &'b Json, seq: Option<u64>) -> MessageFrame<'b, Value<'a>> {
-        MessageFrame {
-            from_child: self.to_supervisor,
-            seq,
-            confirm: seq.is_some() && self.extras.confirm,
-            ..MessageFrame::plain(from, self.message.json)
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The lines of the history. Only the fields that are named here are written, so no token or capability is.
 
+use super::messages::Record;
 use super::settings::Settings;
 use crate::address::target::Address;
 use crate::error::Error;
@@ -18,7 +19,7 @@ const MAX_ATTACHMENTS: usize = 32;
 pub struct History {
     /// Whole lines of JSON.
     pub lines: Vec<u8>,
-    /// Set when a session leaves: a script may read the history as its next step.
+    /// Set when a session leaves or a message ends unread: a script may read the history as its next step.
     pub is_urgent: bool,
 }
 
@@ -92,6 +93,22 @@ impl Journal {
                 write_message(line, message);
             }
         });
+    }
+
+    /// A message has come to an end without being read.
+    pub fn unread_end(&mut self, record: &Record, now: Now) {
+        let from = Labels::new(&record.from.address, &record.from.group);
+        let to = Labels::new(&record.to.address, &record.to.group);
+        self.add("end", &from, now, |line| {
+            line.add("to", &to.party)
+                .add("id", abridged(&record.message_id, MAX_NAME_BYTES))
+                .add("state", record.state.name());
+            if let Some(why) = &record.reason {
+                line.add("code", why.code.name())
+                    .add("reason", abridged(&why.message, MAX_TEXT_BYTES));
+            }
+        });
+        self.mark_urgent();
     }
 
     pub fn joined(&mut self, session: &Labels, cwd: &Text<'_>, now: Now) {

@@ -1,12 +1,12 @@
 //! The detailed list that `intercom list` shows: sessions with their waits and their mail.
 
 use super::connections::ConnectionId;
-use super::messages::Messages;
+use super::messages::{Messages, Record, WRITE_BEHIND_MS};
 use super::sessions::{Role, Sessions};
 use super::waits::WaitGraph;
-use crate::time::Now;
+use crate::time::{Millis, Now};
 use crate::wire::Text;
-use crate::wire::frames::Details;
+use crate::wire::frames::{Details, State};
 use crate::wire::write::Json;
 
 /// The rows of one group, or of all: the sessions in order of registration, then the mailboxes that have mail and
@@ -33,29 +33,50 @@ pub fn detailed(
         if !is_shown || !is_wanted(session.group()) {
             continue;
         }
-        let held_mail = session
-            .role()
-            .listed_mailbox()
-            .map_or(0, |mailbox| messages.count(mailbox));
+        let mut held_mail = 0;
+        let mut oldest = messages
+            .unacked(connection)
+            .filter(|record| is_unread(record, now))
+            .min_by_key(|record| record.id);
+        if let Some(mailbox) = session.role().listed_mailbox() {
+            held_mail = messages.count(mailbox);
+            oldest = messages
+                .queue(mailbox)
+                .find(|record| record.state != State::Read);
+        }
         let details = Details {
             is_connected: true,
             is_listed: session.is_listed(),
             held_mail: held_mail as u64,
+            oldest_unread_ms: oldest.map(|record| age(record, now)),
             waits_for,
         };
         rows.push(details.added_to(session.record()));
     }
-    for mailbox in messages.recipients() {
-        if sessions.listed_consumer(mailbox).is_some() || !is_wanted(mailbox.group()) {
+    for oldest in messages.firsts() {
+        let mailbox = &oldest.to.mailbox;
+        let is_there = sessions.listed_consumer(mailbox).is_some()
+            || sessions.find(&mailbox.address().id).is_some();
+        if is_there || mailbox.is_transient() || !is_wanted(mailbox.group()) {
             continue;
         }
         let details = Details {
             is_connected: false,
             is_listed: false,
             held_mail: messages.count(mailbox) as u64,
+            oldest_unread_ms: Some(age(oldest, now)),
             waits_for: Vec::new(),
         };
         rows.push(details.added_to(&mailbox.placeholder_session()));
     }
     rows
+}
+
+/// A message that has only just been delivered may have been read, with its receipt still to come.
+fn is_unread(record: &Record, now: Now) -> bool {
+    record.state != State::Read && age(record, now) > WRITE_BEHIND_MS
+}
+
+fn age(record: &Record, now: Now) -> Millis {
+    now.unix.saturating_sub(record.at.accepted)
 }

@@ -12,7 +12,11 @@ use crate::wire::write::{Json, ToJson};
 
 /// How listings, the store and a named mailbox's id spell the directory of a mailbox that has none.
 const ANY_DIRECTORY: &str = "(any directory)";
+const ONE_SESSION: &str = "(one session)";
 const ANOTHER_MACHINE: &str = "(another machine)";
+
+/// No real name, group and directory come near this together.
+const MAX_REMEMBERED_BYTES: usize = 8192;
 
 /// Sessions with the same `MailboxId` count as one recipient. `name` is trimmed and in lower case.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +34,11 @@ pub enum MailboxId {
     },
     /// A name that has been seen on another machine. Its mail goes to the bridge, and none is held here.
     Remote {
+        group: Text<'static>,
+        name: Text<'static>,
+    },
+    /// That of a session which has no name to come back under. `name` is its id, and its mail fails when it is gone.
+    Transient {
         group: Text<'static>,
         name: Text<'static>,
     },
@@ -102,11 +111,18 @@ impl Mailbox {
         )
     }
 
+    /// The mailbox of a session that no other can follow.
+    pub fn transient(address: Address, group: Text<'static>) -> Arc<Self> {
+        let name = address.id.clone();
+        Self::new(MailboxId::Transient { group, name }, address)
+    }
+
     /// The mailbox that was stored with this [`Self::directory`].
     pub fn stored(address: Address, group: Text<'static>, directory: Text<'static>) -> Arc<Self> {
         match address.name {
             Some(name) if directory == *ANY_DIRECTORY => Self::named(name, group),
             Some(name) if directory == *ANOTHER_MACHINE => Self::remote(name, group),
+            _ if directory == *ONE_SESSION => Self::transient(address, group),
             _ => Self::agent(address, group, directory),
         }
     }
@@ -137,6 +153,24 @@ impl Mailbox {
         self.prefix
     }
 
+    pub(crate) fn is_named(&self) -> bool {
+        matches!(self.id, MailboxId::Named { .. })
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self.id, MailboxId::Transient { .. })
+    }
+
+    /// Whether a later session could be told to be the same recipient.
+    pub(crate) fn can_be_remembered(&self) -> bool {
+        let Some(name) = &self.address.name else {
+            return false;
+        };
+        let parts = [name, self.group(), &self.directory()];
+        let bytes: usize = parts.iter().map(|part| part.as_bytes().len()).sum();
+        !self.is_transient() && !name.trim().is_empty() && bytes <= MAX_REMEMBERED_BYTES
+    }
+
     /// The id and the name that reach it.
     pub fn address(&self) -> &Address {
         &self.address
@@ -161,8 +195,10 @@ impl Mailbox {
 
 impl MailboxId {
     fn group(&self) -> &Text<'static> {
-        let (Self::Agent { group, .. } | Self::Named { group, .. } | Self::Remote { group, .. }) =
-            self;
+        let (Self::Agent { group, .. }
+        | Self::Named { group, .. }
+        | Self::Remote { group, .. }
+        | Self::Transient { group, .. }) = self;
         group
     }
 
@@ -171,14 +207,42 @@ impl MailboxId {
             Self::Agent { cwd, .. } => cwd.borrowed(),
             Self::Named { .. } => ANY_DIRECTORY.into(),
             Self::Remote { .. } => ANOTHER_MACHINE.into(),
+            Self::Transient { .. } => ONE_SESSION.into(),
         }
     }
 
     /// The ids of named mailboxes come from this hash, and are stored, so it must not change.
     fn key(&self) -> MailboxKey {
-        let (Self::Agent { name, .. } | Self::Named { name, .. } | Self::Remote { name, .. }) =
-            self;
+        let (Self::Agent { name, .. }
+        | Self::Named { name, .. }
+        | Self::Remote { name, .. }
+        | Self::Transient { name, .. }) = self;
         let parts: [&dyn ToJson; 3] = [name, self.group(), &self.directory()];
         MailboxKey(XxHash3_128::oneshot(Json::of(&parts[..]).as_bytes()))
+    }
+}
+
+/// A message's sender or recipient, as it was at the time.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Party {
+    pub address: Address,
+    pub group: Text<'static>,
+    /// Where mail for it waits.
+    pub mailbox: Arc<Mailbox>,
+}
+
+impl Party {
+    /// Whoever comes for a mailbox's mail.
+    pub fn of(mailbox: Arc<Mailbox>) -> Arc<Self> {
+        Arc::new(Self {
+            address: mailbox.address().clone(),
+            group: mailbox.group().clone(),
+            mailbox,
+        })
+    }
+
+    /// Whether the two are one session, or sessions that share their mail.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.address.id == other.address.id || self.mailbox.key == other.mailbox.key
     }
 }

@@ -13,14 +13,12 @@ use super::settings::Settings;
 use super::stored::{SeenMailbox, Write};
 use crate::address::target::{self, Unresolved};
 use crate::error::{Code, Error};
-use crate::time::{Millis, Now};
+use crate::time::{Millis, Now, WEEK_MS};
 use crate::wire::Text;
 
 /// How many sessions are remembered. All are read when a broker starts.
 const MAX_KNOWN: usize = 2000;
-const KNOWN_MS: Millis = 7 * 24 * 60 * 60 * 1000;
-/// No real name, group and directory come near this together.
-const MAX_KNOWN_BYTES: usize = 8192;
+const KNOWN_MS: Millis = WEEK_MS;
 /// As much of an id as listings print. Among so many sessions, a name like `bee` would be the start of some id.
 const MIN_PREFIX_BYTES: usize = 8;
 
@@ -43,6 +41,10 @@ impl Mailboxes {
         }
     }
 
+    pub fn has_writes(&self) -> bool {
+        !self.writes.is_empty()
+    }
+
     pub fn take_writes(&mut self) -> Vec<Write> {
         std::mem::take(&mut self.writes)
     }
@@ -50,7 +52,7 @@ impl Mailboxes {
     /// Remembers a session's mailbox as it is now. Returns false, and forgets the session, if no mail can be held for it.
     pub fn remember(&mut self, mailbox: &Arc<Mailbox>, now: Now) -> bool {
         let id = &mailbox.address().id;
-        if !self.holds_mail || !can_be_remembered(mailbox) {
+        if !self.holds_mail || !mailbox.can_be_remembered() {
             self.forget(id);
             return false;
         }
@@ -108,20 +110,16 @@ impl Mailboxes {
         Ok(distinct.into_values().next().cloned())
     }
 
+    /// The mailbox of the session that had this id.
+    pub fn of_session(&self, id: &Text<'_>) -> Option<Arc<Mailbox>> {
+        Some(Arc::clone(&self.known.get(id.as_bytes())?.mailbox))
+    }
+
     fn forget(&mut self, id: &Text<'static>) {
         if self.known.remove(id).is_some() {
             self.writes.push(Write::Forget(id.clone()));
         }
     }
-}
-
-fn can_be_remembered(mailbox: &Mailbox) -> bool {
-    let Some(name) = &mailbox.address().name else {
-        return false;
-    };
-    let parts = [name, mailbox.group(), &mailbox.directory()];
-    let bytes: usize = parts.iter().map(|part| part.as_bytes().len()).sum();
-    !name.trim().is_empty() && bytes <= MAX_KNOWN_BYTES
 }
 
 fn is_fresh(seen: &SeenMailbox, now: Now) -> bool {

@@ -1,325 +1,406 @@
-//! Held mail, and the memory of what was delivered. All of it is in memory; the store only makes it outlast the broker.
+//! Every accepted message, from its acceptance until some time after its end. Nothing else changes a message's state.
 //!
-//! A record goes from [`State::Committing`] to `Waiting` to `Delivered`, and is removed by its ack. If its recipient
-//! leaves first, it waits again.
+//! A message is `held` or `delivered`, and can go back and forth between the two. It then ends as `read`, which a reply
+//! turns into `answered`, or as `withdrawn`, `expired` or `failed`.
+//!
+//! The store follows from these changes, here. All else that follows from a message's end does so through
+//! [`Messages::poll_transition`].
 
+mod format;
+mod lookup;
+mod queues;
+mod record;
+mod reviews;
+mod saving;
+mod store;
+mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use hashlink::LinkedHashMap;
+use uuid::Uuid;
 
+use self::queues::{Queues, Unacked};
+pub use self::record::{Ack, Asker, Kind, Record, RecordId, Reply, Route, Unread};
+use self::saving::Saving;
+pub use self::saving::WRITE_BEHIND_MS;
+use self::table::Table;
 use super::connections::ConnectionId;
-use super::mailbox::{Mailbox, MailboxKey};
-use super::outcome::Route;
-use super::record::{MessageKey, Record};
+use super::keys::MessageKey;
+use super::mailbox::Party;
 use super::settings::Settings;
-use super::stored::Write;
 use crate::error::Error;
-use crate::time::{Millis, Now, RECENT_MS, Recent};
-use crate::wire::Text;
-use crate::wire::frames::Unread;
+use crate::time::{Millis, Now, RECENT_ENTRIES};
+use crate::wire::frames::State;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
-    /// On its way to the store. Its sender waits.
-    Committing,
-    Waiting,
-    /// Queued on a connection, whose session has not been seen to get it yet.
-    Delivered,
+/// A finished record keeps no more of its message's id. It is still found by the whole of it.
+const MAX_ID_BYTES: usize = 256;
+
+/// The session to which a message is sent.
+pub struct Holder {
+    pub connection: ConnectionId,
+    pub uuid: Uuid,
+    pub ack: Ack,
+    /// An agent. A consumer's messages stay addressed to its mailbox.
+    pub party: Option<Arc<Party>>,
 }
 
-pub struct Held {
-    pub record: Arc<Record>,
+/// A message has reached `state`, which is `read` or later, or as far as it can be followed.
+pub struct Transition {
+    pub id: RecordId,
     pub state: State,
-}
-
-/// What is remembered of a delivered message.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Delivery {
-    pub signature: u64,
-    /// Present if our own client sent it to a live session.
-    pub route: Option<Route>,
-}
-
-/// One mailbox's records, in order. It is never empty.
-#[derive(Default)]
-struct Queue {
-    keys: VecDeque<MessageKey>,
-    bytes: usize,
+    /// Whether it was waiting in a mailbox.
+    pub was_waiting: bool,
+    /// Whether a reply says why it was not read, so that no notice is needed.
+    pub is_sender_told: bool,
 }
 
 pub struct Messages {
     settings: Settings,
-    held: LinkedHashMap<MessageKey, Held>,
-    held_bytes: usize,
-    queues: HashMap<MailboxKey, Queue>,
-    /// What each connection was sent and has not acked.
-    unacked: BTreeMap<ConnectionId, Vec<MessageKey>>,
-    deliveries: Recent<MessageKey, Delivery>,
-    /// Why a record could not be stored, until its sender has been told.
-    failures: Recent<MessageKey, Error>,
-    store_problem: Option<Error>,
-    writes: Vec<Write>,
+    records: Table,
+    queues: Queues,
+    unacked: Unacked,
+    /// When to look at an unread record again, by the steady clock.
+    reviews: BTreeSet<(Millis, RecordId)>,
+    /// The finished records that are no open asks, in the order in which they are forgotten.
+    retired: VecDeque<RecordId>,
+    /// Retired records whose messages' ids are yet to be cut.
+    long_ids: Vec<RecordId>,
+    /// The open asks that came from the store.
+    loaded_asks: Vec<RecordId>,
+    transitions: VecDeque<Transition>,
+    saving: Saving,
+    /// Why the store could not be read, for as long as it cannot be written either.
+    load_problem: Option<Error>,
+    /// The signatures of mail that an earlier release has just delivered.
+    earlier_acks: HashMap<MessageKey, u64>,
 }
 
 impl Messages {
-    pub fn new(
-        settings: &Settings,
-        records: Vec<Record>,
-        acked: Vec<(MessageKey, u64)>,
-        store_problem: Option<Error>,
-        now: Now,
-    ) -> Self {
-        let mut messages = Self {
-            settings: settings.clone(),
-            held: LinkedHashMap::new(),
-            held_bytes: 0,
-            queues: HashMap::default(),
-            unacked: BTreeMap::new(),
-            deliveries: Recent::default(),
-            failures: Recent::default(),
-            store_problem,
-            writes: Vec::new(),
-        };
-        for (key, signature) in acked {
-            messages.note_delivery(
-                key,
-                Delivery {
-                    signature,
-                    route: None,
-                },
-                now,
-            );
+    /// Accepts a message for a mailbox, and starts to commit it.
+    pub fn hold(&mut self, mut record: Box<Record>, now: Now) -> RecordId {
+        record.at.held = now.unix;
+        let record = self.records.insert(record);
+        let id = record.id;
+        self.saving.save(record);
+        self.enqueue(id);
+        self.schedule_review(id, now);
+        id
+    }
+
+    /// Accepts a message that has just been sent to a live session.
+    pub fn pass_on(&mut self, record: Box<Record>, holder: Holder, now: Now) -> RecordId {
+        let record = self.records.insert(record);
+        let id = record.id;
+        let has_own_expiry = record
+            .unread
+            .as_ref()
+            .is_some_and(|unread| unread.has_own_expiry);
+        attach(&mut self.unacked, record, holder, now);
+        self.saving.save_later(id, now);
+        if has_own_expiry {
+            self.schedule_review(id, now);
         }
-        for record in records {
-            messages.insert(Arc::new(record), State::Waiting);
+        id
+    }
+
+    /// Accepts a message that another machine has taken, and that cannot be followed there.
+    pub fn note_relayed(&mut self, mut record: Box<Record>, state: State, now: Now) {
+        match state {
+            State::Held => record.at.held = now.unix,
+            _ => record.at.delivered = now.unix,
         }
-        messages
+        record.unread = None;
+        let id = self.records.insert(record).id;
+        self.finish(id, state, None, now);
     }
 
-    pub fn take_writes(&mut self) -> Vec<Write> {
-        std::mem::take(&mut self.writes)
-    }
-
-    /// What is wrong with the store, if its last use failed.
-    pub fn store_problem(&self) -> Option<&Error> {
-        self.store_problem.as_ref()
-    }
-
-    pub fn set_store_problem(&mut self, problem: Option<Error>) {
-        self.store_problem = problem;
-    }
-
-    pub fn delivery(&self, key: MessageKey, now: Now) -> Option<Delivery> {
-        self.deliveries.peek(&key, now).copied()
-    }
-
-    pub fn note_delivery(&mut self, key: MessageKey, delivery: Delivery, now: Now) {
-        self.deliveries.insert(key, delivery, now);
-    }
-
-    pub fn get(&self, key: MessageKey) -> Option<&Held> {
-        self.held.get(&key)
-    }
-
-    /// Whether a message is held, or has failed to be and its sender is yet to be told.
-    pub fn has_accepted(&self, key: MessageKey, now: Now) -> bool {
-        self.held.contains_key(&key) || self.failures.peek(&key, now).is_some()
-    }
-
-    /// Fails, with the limit in words, if there is no room for the record.
-    pub fn check_room(&self, record: &Record) -> Result<(), String> {
-        let queued_bytes = self
-            .queues
-            .get(&record.to.key())
-            .map_or(0, |queue| queue.bytes);
-        let count = self.count(&record.to);
-        let limit = self.settings.mail_bytes;
-        if count >= self.settings.mail_per_recipient {
-            Err(format!("its mailbox is full, with {count} messages"))
-        } else if queued_bytes + record.size() > limit / 2 {
-            Err(format!("its mailbox would pass {} bytes", limit / 2))
-        } else if self.held_bytes + record.size() > limit {
-            Err(format!("all held mail would pass {limit} bytes"))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Starts to commit a record.
-    pub fn accept(&mut self, record: Record) {
-        let record = Arc::new(record);
-        self.write(Write::Hold(Arc::clone(&record)));
-        self.insert(record, State::Committing);
-    }
-
-    /// Drops a record that the store could not take, and keeps the error for [`Self::take_failure`].
-    pub fn fail(&mut self, key: MessageKey, why: Error, now: Now) {
-        self.remove(key);
-        self.failures.insert(key, why, now);
-    }
-
-    pub fn take_failure(&mut self, key: MessageKey) -> Option<Error> {
-        self.failures.remove(&key)
-    }
-
-    /// Has a record wait: it has been committed, or its recipient has left without acking it.
-    pub fn requeue(&mut self, key: MessageKey) -> Option<Arc<Record>> {
-        let held = self.held.get_mut(&key)?;
-        held.state = State::Waiting;
-        Some(Arc::clone(&held.record))
-    }
-
-    pub fn mark_delivered(&mut self, key: MessageKey, recipient: ConnectionId) {
-        self.held[&key].state = State::Delivered;
-        self.unacked.entry(recipient).or_default().push(key);
-    }
-
-    /// Takes out what a connection was sent and has not acked. Each must then be acked or requeued.
-    pub fn take_unacked(&mut self, recipient: ConnectionId) -> Vec<MessageKey> {
-        self.unacked.remove(&recipient).unwrap_or_default()
-    }
-
-    /// A record has reached its recipient.
-    pub fn ack(&mut self, key: MessageKey, recipient: ConnectionId, now: Now) {
-        if let Some(unacked) = self.unacked.get_mut(&recipient) {
-            unacked.retain(|&other| other != key);
-        }
-        let Some(record) = self.remove(key) else {
-            return;
-        };
-        let signature = record.dedup_key.signature;
-        self.note_delivery(
-            key,
-            Delivery {
-                signature,
-                route: None,
-            },
-            now,
-        );
-        self.write(Write::Ack(record.dedup_key, now.unix + RECENT_MS));
-    }
-
-    /// Gives up a record, unless it is still being committed or somebody has been sent it.
-    pub fn discard(&mut self, key: MessageKey) -> Option<Arc<Record>> {
-        if self.held.get(&key)?.state != State::Waiting {
+    /// A waiting record is about to be sent to this session. Returns the batch that must be over before the session sees
+    /// it: a later broker has to know who may have had it.
+    pub fn note_holder(&mut self, id: RecordId, session: Uuid) -> Option<u64> {
+        let record = self.records.get_mut(id)?;
+        if record.holder == Some(session) || !self.saving.is_on() {
             return None;
         }
-        let record = self.remove(key)?;
-        self.write(Write::Discard(record.dedup_key));
-        Some(record)
+        self.saving.save(record);
+        Some(record.saved.batch)
     }
 
-    /// Sets when all of a mailbox's records expire, and returns whether there are any.
-    pub fn renew(&mut self, mailbox: &Mailbox, expires: Millis) -> bool {
-        let keys: Vec<_> = self.keys(mailbox).collect();
-        for key in &keys {
-            let record = Arc::make_mut(&mut self.held[key].record);
-            record.expires = expires;
-            let renewal = Write::Renew(record.dedup_key, expires);
-            self.write(renewal);
+    /// A session has been sent a waiting record.
+    pub fn deliver(&mut self, id: RecordId, holder: Holder, now: Now) {
+        if let Some(party) = &holder.party {
+            self.readdress(id, Arc::clone(party));
         }
-        !keys.is_empty()
-    }
-
-    /// The keys of a mailbox's records in any state, the oldest first.
-    pub fn keys(&self, mailbox: &Mailbox) -> impl Iterator<Item = MessageKey> + use<'_> {
-        let queue = self.queues.get(&mailbox.key());
-        queue.into_iter().flat_map(|queue| &queue.keys).copied()
-    }
-
-    pub fn count(&self, mailbox: &Mailbox) -> usize {
-        self.queues
-            .get(&mailbox.key())
-            .map_or(0, |queue| queue.keys.len())
-    }
-
-    /// All records that wait, the oldest first.
-    pub fn waiting(&self) -> impl Iterator<Item = &Record> {
-        self.held.values().filter_map(Held::if_waiting)
-    }
-
-    pub fn unread(&self, mailbox: &Mailbox) -> Unread {
-        let mut unread = Unread::default();
-        for record in self.waiting_in(mailbox) {
-            unread.waiting += 1;
-            unread.asks += u64::from(record.is_ask);
+        if let Some(record) = self.records.get_mut(id) {
+            attach(&mut self.unacked, record, holder, now);
         }
-        unread
     }
 
-    /// A mailbox's oldest records, or those that reply to one message: up to `max_bytes`, but at least one.
-    pub fn next_for(
-        &self,
-        mailbox: &Mailbox,
-        max_bytes: u64,
-        reply_to: Option<&Text<'_>>,
-    ) -> Vec<MessageKey> {
-        let mut keys = Vec::new();
-        let mut bytes = 0;
-        for record in self.waiting_in(mailbox) {
-            if reply_to.is_some() && record.reply_to.as_ref() != reply_to {
-                continue;
+    /// The holder's listener has had the message, and keeps it unread.
+    pub fn note_kept(&mut self, id: RecordId) {
+        if let Some(unread) = self.unread_mut(id) {
+            unread.is_kept = true;
+            self.saving.save_if_new(&mut self.records, id, |_| true);
+        }
+    }
+
+    /// A write has taken the message to its holder, and it stays unread until it is named as read.
+    pub fn await_read(&mut self, id: RecordId) {
+        if let Some(record) = self.records.get_mut(id)
+            && let Some(unread) = &mut record.unread
+            && let Some((connection, written)) = unread.delivery
+        {
+            let ack = Ack::Key(record.dedup_key.key);
+            self.unacked
+                .remove(connection, written, unread.json_bytes());
+            self.unacked
+                .insert(connection, ack, id, unread.json_bytes());
+            unread.delivery = Some((connection, ack));
+        }
+    }
+
+    /// Like [`Self::finish`], when the holder says that the message was never read, whatever was taken for a read.
+    pub fn finish_unread(&mut self, id: RecordId, end: State, why: Error, now: Now) {
+        if let Some(record) = self.records.get_mut(id) {
+            record.at.read = 0;
+        }
+        self.finish(id, end, Some(why), now);
+    }
+
+    /// The holder has turned the message down unread, in a reply that tells its sender.
+    pub fn decline(&mut self, id: RecordId, why: Error, now: Now) {
+        self.finish(id, State::Failed, Some(why), now);
+        if let Some(transition) = self.transitions.back_mut()
+            && transition.id == id
+        {
+            transition.is_sender_told = true;
+        }
+    }
+
+    /// A command is working on the message.
+    pub fn note_started(&mut self, id: RecordId, now: Now) {
+        if let Some(record) = self.records.get_mut(id)
+            && record.connection().is_some()
+        {
+            record.state = State::Read;
+            record.at.read = now.unix;
+            self.saving.save(record);
+        }
+    }
+
+    /// Puts a delivered record in the mailbox of `to`. Its holder may resume until `resumes_until`.
+    pub fn requeue(
+        &mut self,
+        id: RecordId,
+        to: Option<Arc<Party>>,
+        resumes_until: Millis,
+        now: Now,
+    ) {
+        if let Some(to) = to {
+            self.readdress(id, to);
+        }
+        let Some(record) = self.records.get_mut(id) else {
+            return;
+        };
+        let Some(unread) = &mut record.unread else {
+            return;
+        };
+        if let Some((connection, ack)) = unread.delivery.take() {
+            self.unacked.remove(connection, ack, unread.json_bytes());
+        }
+        unread.resumes_until = resumes_until;
+        record.state = State::Held;
+        record.at.held = now.unix;
+        self.saving.save(record);
+        self.enqueue(id);
+        self.review_by(id, resumes_until.max(now.steady));
+    }
+
+    /// The holder stays, and will not read the message.
+    pub fn give_back(&mut self, id: RecordId, now: Now) {
+        if let Some(unread) = self.unread_mut(id) {
+            unread.is_returned = true;
+            unread.is_kept = true;
+            self.requeue(id, None, 0, now);
+        }
+    }
+
+    /// The message is to end unread, if its holder agrees or is gone. An earlier such end stays.
+    pub fn begin_ending(&mut self, id: RecordId, end: State, why: Error) {
+        let Some(record) = self.records.get_mut(id) else {
+            return;
+        };
+        if let Some(unread) = &mut record.unread {
+            unread.ending.get_or_insert(Box::new((end, why)));
+            self.saving.save(record);
+        }
+    }
+
+    /// Brings a record to the end that `begin_ending` gave it, if it has one.
+    pub fn complete_ending(&mut self, id: RecordId, now: Now) {
+        if let Some(ending) = self.unread_mut(id).and_then(|unread| unread.ending.take()) {
+            let (end, why) = *ending;
+            self.finish(id, end, Some(why), now);
+        }
+    }
+
+    /// Gives a record its last state, or corrects that. `Held` and `Delivered` say that nothing more can be known.
+    pub fn finish(&mut self, id: RecordId, state: State, reason: Option<Error>, now: Now) {
+        let Some(record) = self.records.get_mut(id) else {
+            return;
+        };
+        let was_waiting = record.waiting().is_some();
+        let mut ended_at = now.unix;
+        if let Some(unread) = record.unread.take() {
+            if let Some((connection, ack)) = unread.delivery {
+                self.unacked.remove(connection, ack, unread.json_bytes());
             }
-            bytes += record.json_bytes() as u64;
-            if bytes > max_bytes && !keys.is_empty() {
-                break;
+            if unread.is_queued {
+                self.queues
+                    .remove(record.to.mailbox.key(), id, unread.size());
             }
-            keys.push(record.key());
+            if let Some(time) = unread.review_at {
+                self.reviews.remove(&(time, id));
+            }
+            if state == State::Expired {
+                ended_at = ended_at.min(unread.expires).max(record.at.held);
+            }
         }
-        keys
+        if matches!(state, State::Read | State::Answered) && record.at.read == 0 {
+            record.at.read = now.unix;
+        }
+        record.at.ended = if state > State::Read { ended_at } else { 0 };
+        record.state = state;
+        record.reason = reason.map(Box::new);
+        self.saving.note_finished(record, now);
+        self.transitions.push_back(Transition {
+            id,
+            state,
+            was_waiting,
+            is_sender_told: false,
+        });
+        self.retire(id);
     }
 
-    /// The mailboxes that have records, in the order of their first ones.
-    pub fn recipients(&self) -> impl Iterator<Item = &Mailbox> {
-        let records = self.held.values().map(|held| &held.record);
-        records
-            .filter(|record| self.keys(&record.to).next() == Some(record.key()))
-            .map(|record| &*record.to)
-    }
-
-    fn waiting_in(&self, mailbox: &Mailbox) -> impl Iterator<Item = &Record> + use<'_> {
-        self.keys(mailbox)
-            .filter_map(|key| self.held[&key].if_waiting())
-    }
-
-    fn write(&mut self, write: Write) {
-        if self.settings.holds_mail() {
-            self.writes.push(write);
+    pub fn set_asker(&mut self, id: RecordId, asker: Asker) {
+        if let Some(record) = self.records.get_mut(id) {
+            record.kind = Kind::Ask(asker);
+            self.retire(id);
         }
     }
 
-    fn insert(&mut self, record: Arc<Record>, state: State) {
-        let queue = self.queues.entry(record.to.key()).or_default();
-        queue.keys.push_back(record.key());
-        queue.bytes += record.size();
-        self.held_bytes += record.size();
-        self.held.insert(record.key(), Held { record, state });
+    pub fn set_route(&mut self, id: RecordId, route: Route) {
+        if let Some(record) = self.records.get_mut(id) {
+            record.route = Some(route);
+        }
     }
 
-    fn remove(&mut self, key: MessageKey) -> Option<Arc<Record>> {
-        let record = self.held.remove(&key)?.record;
-        let queue = self.queues.get_mut(&record.to.key())?;
-        let position = queue.keys.iter().position(|&other| other == key)?;
-        queue.keys.remove(position);
-        queue.bytes -= record.size();
-        self.held_bytes -= record.size();
-        if queue.keys.is_empty() {
-            self.queues.remove(&record.to.key());
+    /// Forgets a record: one that was not accepted after all, or a finished one whose id is used again.
+    pub fn forget(&mut self, id: RecordId) {
+        let Some(record) = self.records.remove(id) else {
+            return;
+        };
+        if let Some(unread) = &record.unread {
+            debug_assert!(unread.delivery.is_none(), "nobody has it");
+            self.queues
+                .remove(record.to.mailbox.key(), id, unread.size());
+            if let Some(time) = unread.review_at {
+                self.reviews.remove(&(time, id));
+            }
         }
-        Some(record)
+        self.saving.forget(&record);
+    }
+
+    /// The next end that has not been acted on.
+    pub fn poll_transition(&mut self) -> Option<Transition> {
+        self.transitions.pop_front()
+    }
+
+    /// Bounds what is kept of finished messages. No transition may be waiting.
+    pub fn forget_oldest(&mut self) {
+        while let Some(id) = self.long_ids.pop() {
+            if let Some(record) = self.records.get_mut(id) {
+                let start = &record.message_id.as_bytes()[..MAX_ID_BYTES];
+                record.message_id = String::from_utf8_lossy(start).into_owned().into();
+            }
+        }
+        while self.retired.len() > RECENT_ENTRIES
+            && let Some(oldest) = self.retired.pop_front()
+        {
+            self.forget(oldest);
+        }
+    }
+
+    fn unread_mut(&mut self, id: RecordId) -> Option<&mut Unread> {
+        self.records.get_mut(id)?.unread.as_deref_mut()
+    }
+
+    fn enqueue(&mut self, id: RecordId) {
+        if let Some(record) = self.records.get_mut(id)
+            && let Some(unread) = &mut record.unread
+            && !unread.is_queued
+        {
+            unread.is_queued = true;
+            self.queues
+                .insert(record.to.mailbox.key(), id, unread.size());
+        }
+    }
+
+    fn readdress(&mut self, id: RecordId, to: Arc<Party>) {
+        let Some(record) = self.records.get_mut(id) else {
+            return;
+        };
+        if let Some(unread) = &mut record.unread {
+            unread.is_for_anyone = false;
+            if unread.is_queued && to.mailbox.key() != record.to.mailbox.key() {
+                self.queues
+                    .remove(record.to.mailbox.key(), id, unread.size());
+                self.queues.insert(to.mailbox.key(), id, unread.size());
+            }
+        }
+        record.to = to;
+    }
+
+    fn retire(&mut self, id: RecordId) {
+        if let Some(record) = self.records.get_mut(id)
+            && record.unread.is_none()
+            && !record.is_retired
+            && !record.is_open_ask()
+        {
+            record.is_retired = true;
+            self.retired.push_back(id);
+            if record.message_id.as_bytes().len() > MAX_ID_BYTES {
+                self.long_ids.push(id);
+            }
+        }
     }
 }
 
-impl Held {
-    fn if_waiting(&self) -> Option<&Record> {
-        match self.state {
-            State::Waiting => Some(&self.record),
-            State::Committing | State::Delivered => None,
-        }
+fn attach(unacked: &mut Unacked, record: &mut Record, holder: Holder, now: Now) {
+    record.is_redelivered = record.is_repeat_for(holder.uuid);
+    let Some(unread) = &mut record.unread else {
+        return;
+    };
+    if record.holder != Some(holder.uuid) {
+        unread.is_kept = false;
+        unread.is_returned = false;
+        record.at.read = 0;
     }
+    unread.seq = match holder.ack {
+        Ack::Receipt { seq, .. } => Some(seq),
+        Ack::Written(_) | Ack::Key(_) => None,
+    };
+    unread.delivery = Some((holder.connection, holder.ack));
+    unacked.insert(
+        holder.connection,
+        holder.ack,
+        record.id,
+        unread.json_bytes(),
+    );
+    record.holder = Some(holder.uuid);
+    record.state = State::Delivered;
+    record.at.delivered = now.unix;
 }

@@ -1,28 +1,28 @@
-//! Which recipients owe which senders a receipt.
+//! Which messages their senders still keep.
 //!
-//! Messages between two of our clients are numbered. The sender keeps each until the recipient's receipt comes, and
-//! the recipient drops a number that it has had. So the broker keeps no message, and a crash loses none.
+//! A message between two of our clients is numbered. Its sender keeps it until a receipt, and sends it again if the
+//! broker crashes first. So it need not be on disk while it is on its way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use uuid::Uuid;
 
 use super::connections::{ByConnection, ConnectionId};
-use super::sessions::Departure;
-use crate::time::{Millis, Now, RECENT_MS};
+use super::messages::RecordId;
+use crate::time::Millis;
 
-/// Where a recipient stands with one sender's messages.
-#[derive(Debug, Clone, Copy)]
-enum AckState {
-    /// Those up to this number have been queued on its present connection.
-    Queued(u64),
-    /// It has had no connection since this time, and needs them again if it comes back.
-    Away(Millis),
+/// What one sender keeps for one recipient. It is never empty.
+#[derive(Default)]
+struct Kept {
+    /// By their numbers, which ascend.
+    messages: VecDeque<(u64, RecordId)>,
+    /// Present once the recipient has gone: until when it may resume.
+    gone: Option<Millis>,
 }
 
 /// By sender, then by recipient. Only sessions of our own client are in it.
 #[derive(Default)]
-pub struct Receipts(ByConnection<BTreeMap<Uuid, AckState>>);
+pub struct Receipts(ByConnection<BTreeMap<Uuid, Kept>>);
 
 impl Receipts {
     pub fn add_sender(&mut self, sender: ConnectionId) {
@@ -33,57 +33,83 @@ impl Receipts {
         self.0.remove(sender);
     }
 
-    /// Notes that a numbered message goes to a recipient. False if it is already on its way.
-    pub fn note_sent(&mut self, sender: ConnectionId, recipient: Uuid, seq: u64) -> bool {
-        let Some(states) = self.0.get_mut(sender) else {
-            return true;
+    /// The sender keeps this message until a receipt in the recipient's name.
+    pub fn owe(&mut self, sender: ConnectionId, recipient: Uuid, seq: u64, id: RecordId) {
+        let Some(recipients) = self.0.get_mut(sender) else {
+            return;
         };
-        let state = states.entry(recipient).or_insert(AckState::Queued(0));
-        if matches!(*state, AckState::Queued(queued) if queued >= seq) {
-            return false;
-        }
-        *state = AckState::Queued(seq);
-        true
-    }
-
-    pub fn note_receipt(&mut self, sender: ConnectionId, recipient: Uuid, seq: u64) {
-        if let Some(states) = self.0.get_mut(sender)
-            && let Some(&AckState::Queued(queued)) = states.get(&recipient)
-            && queued <= seq
-        {
-            states.remove(&recipient);
+        let messages = &mut recipients.entry(recipient).or_default().messages;
+        if messages.back().is_none_or(|&(last, _)| last < seq) {
+            messages.push_back((seq, id));
         }
     }
 
-    /// Notes that no receipt will come unless the recipient resumes. Returns whether that is news to the sender.
-    pub fn note_gone(
+    /// The oldest first.
+    pub fn owed(
+        &self,
+        sender: ConnectionId,
+        recipient: Uuid,
+    ) -> impl Iterator<Item = (u64, RecordId)> {
+        self.kept(sender, recipient)
+            .into_iter()
+            .flat_map(|kept| &kept.messages)
+            .copied()
+    }
+
+    /// The sender has been told that it need not keep the messages up to this number.
+    pub fn release(&mut self, sender: ConnectionId, recipient: Uuid, seq: u64) {
+        let Some(recipients) = self.0.get_mut(sender) else {
+            return;
+        };
+        let Some(kept) = recipients.get_mut(&recipient) else {
+            return;
+        };
+        let count = kept.messages.partition_point(|&(number, _)| number <= seq);
+        kept.messages.drain(..count);
+        if kept.messages.is_empty() {
+            recipients.remove(&recipient);
+        }
+    }
+
+    /// Notes that a recipient has gone and until when it may resume, or with `None` that it is back.
+    pub fn set_gone(
         &mut self,
         sender: ConnectionId,
         recipient: Uuid,
-        departure: Departure,
-        now: Now,
-    ) -> bool {
-        let Some(states) = self.0.get_mut(sender) else {
-            return false;
-        };
-        states.retain(|_, state| match *state {
-            AckState::Away(since) => now.steady <= since + RECENT_MS,
-            AckState::Queued(_) => true,
-        });
-        if departure == Departure::ForGood {
-            states.remove(&recipient);
-            return true;
+        resumes_until: Option<Millis>,
+    ) {
+        if let Some(recipients) = self.0.get_mut(sender)
+            && let Some(kept) = recipients.get_mut(&recipient)
+        {
+            kept.gone = resumes_until;
         }
-        let earlier = states.insert(recipient, AckState::Away(now.steady));
-        !matches!(earlier, Some(AckState::Away(_)))
     }
 
-    /// The senders to which a recipient owes receipts.
+    /// What `set_gone` was last told, while anything is owed.
+    pub fn gone(&self, sender: ConnectionId, recipient: Uuid) -> Option<Millis> {
+        self.kept(sender, recipient)?.gone
+    }
+
+    /// Each sender with each recipient that has gone.
+    pub fn all_gone(&self) -> Vec<(ConnectionId, Uuid)> {
+        let mut all = Vec::new();
+        for (sender, recipients) in self.0.iter() {
+            let gone = recipients.iter().filter(|(_, kept)| kept.gone.is_some());
+            all.extend(gone.map(|(&recipient, _)| (sender, recipient)));
+        }
+        all
+    }
+
+    /// The senders that keep messages for a recipient.
     pub fn senders_to(&self, recipient: Uuid) -> Vec<ConnectionId> {
-        self.0
+        let senders = self
+            .0
             .iter()
-            .filter(|(_, states)| states.contains_key(&recipient))
-            .map(|(sender, _)| sender)
-            .collect()
+            .filter(|(_, recipients)| recipients.contains_key(&recipient));
+        senders.map(|(sender, _)| sender).collect()
+    }
+
+    fn kept(&self, sender: ConnectionId, recipient: Uuid) -> Option<&Kept> {
+        self.0.get(sender)?.get(&recipient)
     }
 }

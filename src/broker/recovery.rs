@@ -11,12 +11,14 @@ use uuid::{Builder, Uuid};
 use super::connections::{ByConnection, ConnectionId};
 use crate::time::{Millis, Now, Recent};
 use crate::wire::Text;
-use crate::wire::frames::ReplayWanted;
 
 /// After a session resumes, the others usually follow within this time, so listings wait for it.
 const SETTLE_MS: Millis = 250;
 /// For this long after a session resumes, nobody is taken to be gone.
-const RECOVERY_MS: Millis = 3000;
+pub const RECOVERY_MS: Millis = 3000;
+
+/// A session whose connection to this broker is lost resumes within this time, if its process lives.
+pub const RETURN_MS: Millis = 1000;
 
 /// How far one session of our own client is with sending its calls again.
 #[derive(Default)]
@@ -77,13 +79,9 @@ impl Recovery {
     }
 
     /// Has a session's calls ignored until it starts to replay them.
-    pub fn want_replay(&mut self, connection: ConnectionId, wanted: &ReplayWanted) {
-        let Some(state) = self.sessions.get_mut(connection) else {
-            return;
-        };
-        state.replays_wanted += 1;
-        if wanted.with_unacked {
-            state.early_replies.get_or_insert_default();
+    pub fn want_replay(&mut self, connection: ConnectionId) {
+        if let Some(state) = self.sessions.get_mut(connection) {
+            state.replays_wanted += 1;
         }
     }
 

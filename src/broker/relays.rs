@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use uuid::Uuid;
 
 use super::connections::ConnectionId;
-use crate::wire::Text;
+use super::messages::{Record, RecordId};
 use crate::wire::frames::OwnedSendIds;
 
 /// Names a relayed send between the broker and the bridge.
@@ -16,15 +16,11 @@ pub struct PendingRelay {
     pub bridge: ConnectionId,
     pub sender: Uuid,
     pub ids: OwnedSendIds,
-    /// What the history calls the recipient.
-    pub target: Text<'static>,
-    pub ask: Option<RelayedAsk>,
-}
-
-pub struct RelayedAsk {
-    pub message_id: Text<'static>,
-    /// The proxy session that the asker waits for.
-    pub asked: Uuid,
+    /// It is accepted once the bridge reports that the other machine has it.
+    pub record: Box<Record>,
+    /// For an ask: the proxy session that its sender waits for.
+    pub asked: Option<Uuid>,
+    pub replaces: Option<RecordId>,
 }
 
 #[derive(Default)]

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use super::connections::{ConnectionId, Dialect};
 use super::envelope::Envelope;
-use super::mailbox::{IdPrefix, Mailbox, MailboxId};
+use super::mailbox::{IdPrefix, Mailbox, MailboxId, Party};
 use super::mailboxes::Mailboxes;
+use super::messages::Messages;
 use super::recovery::Recovery;
 use super::sessions::{Role, Session, Sessions};
 use super::settings::Settings;
 use super::supervision::Supervision;
 use super::waits::WaitGraph;
-use crate::address::target::{self, Unresolved, nearest_name};
+use crate::address::target::{self, Address, Unresolved, nearest_name};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
@@ -20,6 +21,8 @@ pub enum Recipient {
     Live(ConnectionId),
     /// An agent that has left, or a named mailbox.
     Mailbox(Arc<Mailbox>),
+    /// A name that has not been seen, whose mail waits in this named mailbox.
+    Unseen(Arc<Mailbox>),
     Remote(Remote),
     /// Nobody so far, but sessions are resuming until this time.
     NotYet(Millis),
@@ -34,10 +37,31 @@ pub struct Remote {
     pub is_known: bool,
 }
 
+impl Remote {
+    /// Who it is to this sender.
+    pub fn party(&self, sessions: &Sessions, sender: ConnectionId) -> Arc<Party> {
+        let group = sessions[sender].group().clone();
+        let address = match self.proxy {
+            Some(proxy) => sessions[proxy].address().clone(),
+            None => Address {
+                id: self.target.clone(),
+                name: None,
+            },
+        };
+        let mailbox = Mailbox::remote(address.label().clone(), group.clone());
+        Arc::new(Party {
+            address,
+            group,
+            mailbox,
+        })
+    }
+}
+
 pub struct Resolver<'a> {
     pub settings: &'a Settings,
     pub sessions: &'a Sessions,
     pub mailboxes: &'a Mailboxes,
+    pub messages: &'a Messages,
     pub waits: &'a WaitGraph,
     pub supervision: &'a Supervision,
     pub recovery: &'a Recovery,
@@ -47,6 +71,40 @@ pub struct Resolver<'a> {
 
 impl Resolver<'_> {
     pub fn resolve(&self) -> Result<Recipient, Error> {
+        let why = match self.session_or_mailbox() {
+            Err(why) if why.code == Code::NotFound => why,
+            found => return found,
+        };
+        if self.envelope.is_ask() || self.envelope.to_supervisor || !self.settings.holds_mail() {
+            return Err(why);
+        }
+        if let Some(mailbox) = self.mailbox_of_command() {
+            return Ok(Recipient::Mailbox(mailbox));
+        }
+        let name = self.envelope.to.text();
+        let mailbox = Mailbox::named(name.trim().owned(), self.sender().group().clone());
+        // A target with `@` is on another machine, and only a bridge could take it there.
+        if self.envelope.hold && mailbox.can_be_remembered() && !name.as_bytes().contains(&b'@') {
+            return Ok(Recipient::Unseen(mailbox));
+        }
+        Err(why)
+    }
+
+    /// Where a reply goes if the command that it answers has no name of its own, and waits for nothing.
+    fn mailbox_of_command(&self) -> Option<Arc<Mailbox>> {
+        let answered = self.envelope.message.body.reply_to?.text();
+        let to = self.envelope.to.text();
+        let mut senders = self.messages.with_id(&answered).map(|record| &record.from);
+        let sender = senders.find(|from| {
+            let only_candidate = std::iter::once(((), &from.address));
+            from.mailbox.is_named()
+                && from.group == *self.sender().group()
+                && target::resolve(only_candidate, &to, self.settings.id_prefixes).is_ok()
+        })?;
+        Some(Arc::clone(&sender.mailbox))
+    }
+
+    fn session_or_mailbox(&self) -> Result<Recipient, Error> {
         let found = if self.envelope.to_supervisor {
             self.supervisor()
         } else if let Some(asker) = self.unlisted_asker() {
@@ -117,13 +175,20 @@ impl Resolver<'_> {
             .mailboxes
             .resolve(&to, sender.group(), sender.cwd(), self.now);
         if self.envelope.is_ask() {
-            if let Ok(Some(mailbox)) = found
-                && let MailboxId::Remote { .. } = mailbox.id()
-            {
+            let Ok(Some(mailbox)) = found else {
+                return Ok(None);
+            };
+            if let MailboxId::Remote { .. } = mailbox.id() {
                 let problem = "has left, or its machine cannot be reached. Asks are not held";
                 return Err(mailbox.address().error(Code::Unreachable, problem));
             }
-            return Ok(None);
+            let problem = match self.sessions.agent_of(&mailbox) {
+                Some(_) => "has come back under another ID. Ask it by its name",
+                None => {
+                    "is away (not connected), and asks are not held. A plain message would wait for it"
+                }
+            };
+            return Err(mailbox.address().error(Code::NotFound, problem));
         }
         let Some(mailbox) = found? else {
             if !to.as_bytes().contains(&b'@') || self.sessions.bridge(sender.group()).is_none() {

@@ -57,6 +57,8 @@ pub struct Sessions {
     /// By group.
     bridges: HashMap<Text<'static>, ConnectionId>,
     consumers: HashMap<IdPrefix, Vec<ConnectionId>>,
+    /// By the id of the session that they accompany, which need not be registered.
+    companions: HashMap<Text<'static>, Vec<ConnectionId>>,
 }
 
 impl Sessions {
@@ -122,6 +124,20 @@ impl Sessions {
 
     pub fn bridge(&self, group: &Text<'_>) -> Option<ConnectionId> {
         self.bridges.get(group.as_bytes()).copied()
+    }
+
+    pub fn has_companion(&self, connection: ConnectionId) -> bool {
+        self.get(connection)
+            .is_some_and(|session| self.companions.contains_key(session.id()))
+    }
+
+    /// The session that a companion accompanies, if that is there. Any other session acts for itself.
+    pub fn acted_for(&self, connection: ConnectionId) -> &Session {
+        let session = &self[connection];
+        match session.role() {
+            Role::Companion { of } => self.with_id(of).unwrap_or(session),
+            _ => session,
+        }
     }
 
     /// The consumers of a named mailbox. Other mailboxes have none.
@@ -226,6 +242,12 @@ impl Sessions {
         if let Some(prefix) = consumer_prefix(&session) {
             self.consumers.entry(prefix).or_default().push(connection);
         }
+        if let Role::Companion { of } = session.role() {
+            self.companions
+                .entry(of.clone())
+                .or_default()
+                .push(connection);
+        }
         self.last_rank += 1;
         let entry = Entry {
             rank: self.last_rank,
@@ -243,6 +265,9 @@ impl Sessions {
         self.unlisted.remove(&connection);
         if let Some(prefix) = consumer_prefix(&session) {
             remove_from_list(&mut self.consumers, &prefix, connection);
+        }
+        if let Role::Companion { of } = session.role() {
+            remove_from_list(&mut self.companions, of, connection);
         }
         Some(session)
     }

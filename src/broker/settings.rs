@@ -1,6 +1,7 @@
 //! What config.json can change about routing.
 
-use crate::time::{Millis, Now};
+use super::mailbox::Mailbox;
+use crate::time::{DAY_MS, Millis, WEEK_MS};
 use crate::wire::MIB;
 
 /// The broker's settings, which stay as they are while it runs.
@@ -10,8 +11,8 @@ pub struct Settings {
     pub id_prefixes: bool,
     /// How long an asked session may sit idle after a turn before the ask is ended.
     pub unanswered_ask_ms: Option<Millis>,
-    /// How long mail is held; 0 holds none.
-    pub mail_ms: Millis,
+    /// How long mail is held, if not a day for an agent and a week for a named mailbox. 0 holds none.
+    pub mail_ms: Option<Millis>,
     /// How many messages are held for one session.
     pub mail_per_recipient: usize,
     /// How many bytes are held in all. One session can have half.
@@ -24,12 +25,16 @@ impl Settings {
     /// Whether mail waits for a recipient that is away. If not, only a mailbox with a listed consumer takes any, and
     /// nothing is stored.
     pub fn holds_mail(&self) -> bool {
-        self.mail_ms > 0
+        self.mail_ms != Some(0)
     }
 
-    /// When mail that is held from now on is given up, by the wall clock.
-    pub fn expiry(&self, now: Now) -> Millis {
-        now.unix.saturating_add(self.mail_ms)
+    /// How long a message waits in this mailbox, unless its sender says.
+    pub fn mail_lifetime(&self, mailbox: &Mailbox) -> Millis {
+        match self.mail_ms {
+            Some(lifetime) => lifetime,
+            None if mailbox.is_named() => WEEK_MS,
+            None => DAY_MS,
+        }
     }
 }
 
@@ -38,7 +43,7 @@ impl Default for Settings {
         Self {
             id_prefixes: true,
             unanswered_ask_ms: None,
-            mail_ms: 60 * 60 * 1000,
+            mail_ms: None,
             mail_per_recipient: 1000,
             mail_bytes: 64 * MIB,
             history_bytes: 16 * MIB as u64,

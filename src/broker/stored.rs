@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
+pub use super::keys::{DedupKey, MessageKey, SenderKey};
 pub use super::mailbox::Mailbox;
-pub use super::record::{DedupKey, MessageKey, Record, SenderKey};
 use crate::time::Millis;
-use crate::wire::Text;
+use crate::wire::record::{Draft, Session};
+use crate::wire::write::Json;
+use crate::wire::{Text, json};
 
 /// A mailbox that mail can be held for.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,15 +20,53 @@ pub struct SeenMailbox {
     pub seen_at: Millis,
 }
 
+/// An unread message, with all that it takes to deliver it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the types say what the fields are")]
+pub struct Mail {
+    pub dedup_key: DedupKey,
+    pub to: Arc<Mailbox>,
+    /// The sender's session, as the recipient gets it.
+    pub from: Arc<Json>,
+    pub message: Bytes,
+    /// By the wall clock, which goes on while no broker runs.
+    pub expires: Millis,
+}
+
+impl Mail {
+    /// `None` unless `from` and `message` are records that a client would accept.
+    pub fn parse(
+        dedup_key: DedupKey,
+        to: Arc<Mailbox>,
+        from: &str,
+        message: &str,
+        expires: Millis,
+    ) -> Option<Self> {
+        let from = json::parse(from, Session::scan_registered).ok()??;
+        let message = json::parse(message, Draft::scan).ok()?.into_message()?;
+        Some(Self {
+            dedup_key,
+            to,
+            from: Arc::new(Json::of(from.json)),
+            message: Bytes::copy_from_slice(message.json.raw().as_bytes()),
+            expires,
+        })
+    }
+}
+
 /// What the store holds when a broker starts.
 #[derive(Debug, Clone, Default)]
 pub struct Stored {
     /// The one seen longest ago comes first.
     pub mailboxes: Vec<SeenMailbox>,
-    /// In the order in which they were held.
-    pub records: Vec<Record>,
-    /// The key and signature of mail that was acked lately, so that a retry does not deliver it again.
+    /// In the order in which it was first stored.
+    pub mail: Vec<Mail>,
+    /// The state of each message as JSON, the one saved longest ago first. An earlier release's mail has none.
+    pub states: Vec<(MessageKey, String)>,
+    /// The key and signature of mail that an earlier release has just delivered.
     pub acked: Vec<(MessageKey, u64)>,
+    /// How many messages could not be read from the store.
+    pub unreadable: usize,
 }
 
 /// A change to the store. They are made in order.
@@ -34,14 +76,14 @@ pub enum Write {
     Remember(SeenMailbox),
     /// Removes the mailbox with this id.
     Forget(Text<'static>),
-    /// Adds a record. The broker must be told how that went.
-    Hold(Arc<Record>),
-    /// Removes a record that its recipient has had, and notes that until this time on the wall clock.
-    Ack(DedupKey, Millis),
-    /// Sets when a record expires.
-    Renew(DedupKey, Millis),
-    /// Removes a record that has expired or was withdrawn.
-    Discard(DedupKey),
+    /// Adds a message, or replaces one with the same key.
+    PutMail(Mail),
+    /// Removes a message that has come to an end.
+    DeleteMail(MessageKey),
+    /// Adds or replaces a message's state.
+    PutState(MessageKey, Json),
+    /// Forgets a message.
+    DeleteState(MessageKey),
 }
 
 impl Stored {
@@ -55,20 +97,16 @@ impl Stored {
             Write::Forget(id) => self
                 .mailboxes
                 .retain(|seen| seen.mailbox.address().id != id),
-            Write::Hold(record) => {
-                self.apply(Write::Discard(record.dedup_key));
-                self.records.push(Arc::unwrap_or_clone(record));
+            Write::PutMail(mail) => {
+                self.apply(Write::DeleteMail(mail.dedup_key.key));
+                self.mail.push(mail);
             }
-            Write::Ack(dedup_key, _) => {
-                self.apply(Write::Discard(dedup_key));
-                self.acked.push((dedup_key.key, dedup_key.signature));
+            Write::DeleteMail(key) => self.mail.retain(|it| it.dedup_key.key != key),
+            Write::PutState(key, state) => {
+                self.apply(Write::DeleteState(key));
+                self.states.push((key, state.into_string()));
             }
-            Write::Renew(dedup_key, expires) => {
-                if let Some(record) = self.records.iter_mut().find(|it| it.key() == dedup_key.key) {
-                    record.expires = expires;
-                }
-            }
-            Write::Discard(dedup_key) => self.records.retain(|it| it.key() != dedup_key.key),
+            Write::DeleteState(key) => self.states.retain(|(other, _)| *other != key),
         }
     }
 }

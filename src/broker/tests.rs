@@ -3,6 +3,7 @@
 mod absence;
 mod asks;
 mod backlog;
+mod companion;
 mod cycles;
 pub mod harness;
 mod history;
@@ -15,7 +16,9 @@ mod pi;
 mod receipts;
 mod relay;
 mod routing;
+mod states;
 mod steps;
+mod store;
 mod supervisor;
 mod takeover;
 mod unlisted;

@@ -6,15 +6,19 @@ mod tests;
 use std::collections::BTreeMap;
 
 use super::connections::ConnectionId;
+use super::keys::SentId;
 use crate::address::presence::Patience;
 use crate::address::target::Address;
 use crate::cycle::shortest_chain;
+use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
 use crate::wire::frames::{ListedWait, Wait};
 
-/// Nobody is told when an ask expires, so clearing it away need not be punctual.
+/// Our client says when its ask has timed out, and an old one waits for ten minutes, so clearing away need not be punctual.
 const CLEARING_MS: Millis = 10_000;
+
+pub const STOPPED_WAITING: &str = "The asker has stopped waiting";
 
 /// Names an open ask. A message's id is unique only for its sender.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,7 +27,15 @@ pub struct AskId {
     pub message_id: Text<'static>,
 }
 
+/// An ask that is no longer open.
+pub struct ClosedAsk {
+    pub sent: SentId,
+    /// Why, unless it was answered.
+    pub why: Option<Error>,
+}
+
 pub struct Ask {
+    sent: SentId,
     to: Address,
     opened_at: Millis,
     expires_at: Millis,
@@ -37,8 +49,9 @@ pub struct Ask {
 }
 
 impl Ask {
-    pub fn new(to: Address, wait: Wait, now: Now) -> Self {
+    pub fn new(sent: SentId, to: Address, wait: Wait, now: Now) -> Self {
         Self {
+            sent,
             to,
             opened_at: now.steady,
             expires_at: now.steady.saturating_add(wait.ms),
@@ -55,6 +68,10 @@ impl Ask {
         self.overdue_at = None;
     }
 
+    pub fn sent(&self) -> SentId {
+        self.sent
+    }
+
     pub fn to(&self) -> &Address {
         &self.to
     }
@@ -69,6 +86,13 @@ impl Ask {
         clearing.min(self.overdue_at.unwrap_or(Millis::MAX))
     }
 
+    fn given_up(&self, reason: &str) -> ClosedAsk {
+        ClosedAsk {
+            sent: self.sent,
+            why: Some(Code::Withdrawn.error(reason)),
+        }
+    }
+
     fn is_open(&self, now: Now) -> bool {
         now.steady < self.expires_at
     }
@@ -78,6 +102,7 @@ impl Ask {
 pub struct WaitGraph {
     /// By asker, then by message id.
     asks: BTreeMap<ConnectionId, BTreeMap<Text<'static>, Ask>>,
+    closed: Vec<ClosedAsk>,
 }
 
 impl WaitGraph {
@@ -92,8 +117,24 @@ impl WaitGraph {
         self.asks.get(&asker)?.get(message_id.as_bytes())
     }
 
-    pub fn remove(&mut self, asker: ConnectionId, message_id: &Text<'_>) -> Option<Ask> {
-        self.asks.get_mut(&asker)?.remove(message_id.as_bytes())
+    /// Closes an ask, for this reason unless it was answered.
+    pub fn close(
+        &mut self,
+        asker: ConnectionId,
+        message_id: &Text<'_>,
+        why: Option<Error>,
+    ) -> Option<Ask> {
+        let ask = self.asks.get_mut(&asker)?.remove(message_id.as_bytes())?;
+        self.closed.push(ClosedAsk {
+            sent: ask.sent,
+            why,
+        });
+        Some(ask)
+    }
+
+    /// Every ask that is closed, in whichever way, comes out here once.
+    pub fn poll_closed(&mut self) -> Option<ClosedAsk> {
+        self.closed.pop()
     }
 
     /// Closes an ask if `replier` is the session that was asked, and returns whether it did.
@@ -107,18 +148,22 @@ impl WaitGraph {
             .get(asker, message_id)
             .is_some_and(|ask| ask.to.id == *replier);
         if is_answered {
-            self.remove(asker, message_id);
+            self.close(asker, message_id, None);
         }
         is_answered
     }
 
     pub fn forget_asker(&mut self, asker: ConnectionId) {
-        self.asks.remove(&asker);
+        for ask in self.asks.remove(&asker).unwrap_or_default().values() {
+            self.closed.push(ask.given_up("The asker has left"));
+        }
     }
 
     pub fn forget_expired(&mut self, now: Now) {
         self.asks.retain(|_, asks| {
-            asks.retain(|_, ask| ask.is_open(now));
+            for (_, ask) in asks.extract_if(.., |_, ask| !ask.is_open(now)) {
+                self.closed.push(ask.given_up(STOPPED_WAITING));
+            }
             !asks.is_empty()
         });
     }
@@ -128,6 +173,15 @@ impl WaitGraph {
         self.asks
             .keys()
             .flat_map(move |&asker| self.of(asker, now).map(move |(id, ask)| (asker, id, ask)))
+    }
+
+    /// The session that waits for the reply to this message.
+    pub fn asker_of(&self, sent: SentId) -> Option<ConnectionId> {
+        let (&asker, _) = self
+            .asks
+            .iter()
+            .find(|(_, asks)| asks.values().any(|ask| ask.sent == sent))?;
+        Some(asker)
     }
 
     pub fn asks_to(&self, session_id: &Text<'_>, now: Now) -> Vec<AskId> {
@@ -202,7 +256,11 @@ impl WaitGraph {
                     ask.is_blocking = false;
                 }
             }
-            Patience::Over => asks.retain(|_, ask| !ask.ends_by_status),
+            Patience::Over => {
+                for (_, ask) in asks.extract_if(.., |_, ask| ask.ends_by_status) {
+                    self.closed.push(ask.given_up(STOPPED_WAITING));
+                }
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use super::common::{message, times};
 use crate::driver::async_client::AsyncClient;
 use crate::error::Code;
 use crate::mcp::MODEL_BYTES;
+use crate::wire::frames::Selection;
 
 #[derive(clap::Args)]
 #[command(
@@ -25,6 +26,12 @@ pub struct Args {
     /// Run as a hook of Claude Code, Codex or Gemini CLI: read its event, and answer in its format
     #[arg(long, conflicts_with = "json")]
     hook: bool,
+    /// Print the mail and leave it unread
+    #[arg(long, conflicts_with = "hook")]
+    peek: bool,
+    /// Take at most this many messages
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    limit: Option<u64>,
 }
 
 pub async fn run(args: &Args, context: &Context) -> Outcome {
@@ -33,29 +40,37 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
         return Ok(());
     }
     let client = context.visit(Some(&args.name.name)).await?;
-    let outcome = print_mail(&client, args.wait, hook, context).await;
+    let outcome = print_mail(&client, args, hook, context).await;
     message::leave(&client).await;
     outcome
 }
 
 async fn print_mail(
     client: &AsyncClient,
-    wait: Option<Duration>,
+    args: &Args,
     hook: Option<Hook>,
     context: &Context,
 ) -> Outcome {
     client.require_named_mailboxes("An inbox")?;
-    let bytes = if hook.is_some() {
-        MODEL_BYTES
-    } else {
-        message::BATCH_BYTES
+    let mut selection = Selection {
+        bytes: match hook {
+            Some(_) => MODEL_BYTES,
+            None if args.peek => u64::MAX,
+            None => message::BATCH_BYTES,
+        },
+        count: args.limit,
+        reply_to: None,
+        would_wake: matches!(hook, Some(Hook::Stop)),
+        is_peek: args.peek,
     };
-    let mut batch = client.fetch(bytes, None).await?;
+    let mut batch = client.fetch(&selection).await?;
+    let problem = batch.problem.take();
     if batch.messages.is_empty()
-        && let Some(wait) = wait
+        && problem.is_none()
+        && let Some(wait) = args.wait
     {
         let none = |_| Code::Timeout.error(format!("No mail within {} s", wait.as_secs_f64()));
-        batch = tokio::time::timeout(wait, client.receive(bytes, None, || false))
+        batch = tokio::time::timeout(wait, client.receive(&selection, || false))
             .await
             .map_err(none)??;
     }
@@ -65,8 +80,17 @@ async fn print_mail(
             batch.ack();
             return Ok(());
         }
+        if let Some(left) = &mut selection.count {
+            *left = left.saturating_sub(batch.messages.len() as u64);
+        }
         message::print_and_ack(batch, context.format).await?;
-        batch = client.fetch(bytes, None).await?;
+        if args.peek || selection.count == Some(0) {
+            break;
+        }
+        batch = client.fetch(&selection).await?;
     }
-    Ok(())
+    match problem {
+        Some(problem) => Err(problem.into()),
+        None => Ok(()),
+    }
 }

@@ -68,12 +68,13 @@ fn tab_separated(row: &Row) -> String {
     columns.map(one_line).join("\t")
 }
 
-/// How much mail is held for a session; blank for none.
+/// How much mail is held for a session, and the age of its oldest unread message; blank for none.
 pub fn held_mail(row: &Row) -> String {
-    if row.held_mail > 0 {
-        row.held_mail.to_string()
-    } else {
-        String::new()
+    match (row.held_mail, row.oldest_unread_ms.map(times::rough)) {
+        (0, None) => String::new(),
+        (count, None) => count.to_string(),
+        (0, Some(age)) => format!("unread ({age})"),
+        (count, Some(age)) => format!("{count} ({age})"),
     }
 }
 

@@ -10,6 +10,7 @@ use super::common::options::{Context, Name};
 use super::common::{message, signals, terminal, times};
 use crate::driver::async_client::{AsyncClient, Draft, Identity, Message};
 use crate::error::Error;
+use crate::wire::frames::Selection;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -51,14 +52,32 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
 }
 
 async fn serve(client: &AsyncClient, args: &Args, context: &Context) -> Outcome {
+    // A command takes one message at a time, so that the others can still be withdrawn or overtaken.
+    let bytes = if args.exec.is_some() {
+        0
+    } else {
+        message::BATCH_BYTES
+    };
+    let selection = Selection {
+        bytes,
+        ..Selection::default()
+    };
+    if let Some(problem) = client
+        .broker
+        .as_ref()
+        .and_then(|broker| broker.mail_problem.as_ref())
+    {
+        terminal::complain(format_args!("no mail can arrive. {problem}"));
+    }
     loop {
+        let mut batch = client.receive(&selection, || false).await?;
         let Some(command) = &args.exec else {
-            let batch = client.receive(message::BATCH_BYTES, None, || false).await?;
             message::print_and_ack(batch, context.format).await?;
             continue;
         };
-        let mut batch = client.receive(0, None, || false).await?;
-        while let Some(message) = batch.messages.first() {
+        while let Some(message) = batch.first().cloned() {
+            batch.start_first();
+            let message = &message;
             let input = if context.is_json() {
                 serde_json::json!(message).to_string() + "\n"
             } else {

@@ -1,16 +1,19 @@
 //! `intercom log`.
 
+mod ends;
 mod mermaid;
 
 use std::time::Duration;
 
 use clap::builder::styling::Style;
 
+use self::ends::Ends;
 use self::mermaid::Diagram;
 use super::common::failure::{Failure, Outcome};
 use super::common::options::Context;
 use super::common::terminal::{self, BAD, FAINT, GOOD, NAME, WAITING, paint};
 use super::common::times;
+use super::status;
 use crate::os::paths::Paths;
 use crate::server::config::Config;
 use crate::server::history::{Entry, Kind, Reader};
@@ -66,6 +69,11 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
     } else {
         None
     };
+    let ends = if args.mermaid || context.is_json() {
+        Ends::default()
+    } else {
+        Ends::load(context)
+    };
     loop {
         let Some(entry) = reader.read()? else {
             if !args.follow {
@@ -82,7 +90,12 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
         } else if context.is_json() {
             terminal::write_json_line(&entry.line)?;
         } else if let Some(line) = describe(&entry, args) {
-            terminal::write_styled(&line)?;
+            match ends.of(&entry) {
+                Some(state) => {
+                    terminal::write_styled(&format!("{line} [{}]", status::painted(state)))?
+                }
+                None => terminal::write_styled(&line)?,
+            }
         }
     }
 }
@@ -94,7 +107,9 @@ pub fn is_history_off(context: &Context) -> bool {
 
 /// What kind of message or refusal an entry is, unless it is a plain message that was delivered.
 pub fn tag(entry: &Entry) -> Option<(Style, &'static str)> {
-    if entry.kind == Kind::Refusal {
+    if let Some(state) = entry.state {
+        Some((BAD, state.name()))
+    } else if entry.kind == Kind::Refusal {
         Some((BAD, "refused"))
     } else if entry.problem.is_some() {
         Some((BAD, "failed"))
@@ -114,6 +129,9 @@ pub fn summary(entry: &Entry) -> String {
     let text = entry.text.trim_end();
     let has_text = !text.is_empty() && entry.problem.as_ref() != Some(&entry.text);
     let mut parts = Vec::new();
+    if entry.kind == Kind::End {
+        parts.push(format!("[id {}]", entry.id));
+    }
     if let Some(problem) = &entry.problem {
         parts.push(problem.clone());
         if has_text {
@@ -151,7 +169,7 @@ fn describe(entry: &Entry, args: &Args) -> Option<String> {
             "{start} {}",
             paint(BAD, &format!("gap: {} lines are missing", entry.lost))
         ),
-        Kind::Message | Kind::Refusal => {
+        Kind::Message | Kind::Refusal | Kind::End => {
             let tag = match tag(entry) {
                 Some((style, tag)) => format!(" ({})", paint(style, tag)),
                 None => String::new(),

@@ -2,10 +2,10 @@
 
 use super::common::failure::Outcome;
 use super::common::input::Content;
+use super::common::message;
 use super::common::options::Context;
 use super::send;
-use crate::driver::async_client::{AsyncClient, Identity, NamedMailbox, replies};
-use crate::os::paths::Paths;
+use crate::driver::async_client::{AsyncClient, Identity, NamedMailbox};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -29,15 +29,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Outcome {
-    let origin = replies::find(
-        &Paths::of(&context.env),
-        &args.id,
-        args.name.as_deref(),
-        args.to.as_deref(),
-    )?;
-    let mut draft = args
-        .content
-        .into_draft(origin.sender.id.clone().unwrap_or_default())?;
+    let mut draft = args.content.into_draft(String::new())?;
+    let visitor = context.visit(None).await?;
+    let origin = visitor
+        .origin(&args.id, args.name.as_deref(), args.to.as_deref())
+        .await;
+    message::leave(&visitor).await;
+    let origin = origin?;
+    draft.to = origin.sender.id.clone().unwrap_or_default();
     draft.reply_to = Some(origin.id);
     if args.error {
         draft.reply_error = Some(draft.text.clone());

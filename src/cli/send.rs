@@ -3,7 +3,7 @@
 use super::common::failure::Outcome;
 use super::common::message;
 use super::common::options::{Context, Outgoing};
-use super::common::terminal::{self, GOOD, WAITING, one_line, paint};
+use super::common::terminal::{self, FAINT, GOOD, WAITING, one_line, paint};
 use crate::driver::async_client::{AsyncClient, Draft, Status};
 
 #[derive(clap::Args)]
@@ -14,10 +14,14 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     outgoing: Outgoing,
+    /// Hold it even if nobody has had that name yet
+    #[arg(long)]
+    hold: bool,
 }
 
 pub async fn run(args: Args, context: &Context) -> Outcome {
-    let (client, draft) = args.outgoing.prepare(context).await?;
+    let (client, mut draft) = args.outgoing.prepare(context).await?;
+    draft.timing.hold = args.hold;
     deliver(&client, &draft, &draft.to, context).await
 }
 
@@ -31,13 +35,21 @@ pub async fn deliver(
     let sent = client.send(draft).await;
     message::leave(client).await;
     let sent = sent?;
+    if let Some(replaced) = &sent.replaced
+        && let Err(why) = replaced.require_cancelled()
+    {
+        terminal::complain(format_args!("{} was not withdrawn. {why}", replaced.id));
+    }
     if context.is_json() {
         return terminal::write_json(&sent);
     }
-    let to = one_line(recipient);
-    if sent.status == Status::Held {
-        terminal::write_styled(&format!("{} for {to}", paint(WAITING, "Held")))
-    } else {
-        terminal::write_styled(&format!("{} to {to}", paint(GOOD, "Delivered")))
+    let mut line = match sent.status {
+        Status::Held => format!("{} for {}", paint(WAITING, "Held"), one_line(recipient)),
+        Status::Delivered => format!("{} to {}", paint(GOOD, "Delivered"), one_line(recipient)),
+    };
+    // A script takes the id from --json, and may compare this line with what it always was.
+    if terminal::is_terminal() {
+        line += &paint(FAINT, &format!(" (id {})", &sent.id[..8]));
     }
+    terminal::write_styled(&line)
 }

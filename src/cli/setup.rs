@@ -24,7 +24,7 @@ pub struct Args {
     /// Only point config.json at our broker
     #[arg(long, conflicts_with = "undo")]
     broker_only: bool,
-    /// Point pi-intercom at our broker, instead of Atomic
+    /// Set up pi and pi-intercom, instead of Atomic
     #[arg(long, conflicts_with = "extension_dir")]
     pi: bool,
     /// Print the changes without making them
@@ -49,8 +49,10 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
     };
     let plan = if args.undo {
         plan_undo(env, extension.as_ref())?
-    } else if args.broker_only || args.pi {
+    } else if args.broker_only {
         plan_setup(env, &package, extension.as_ref(), Scope::BrokerOnly)?
+    } else if args.pi {
+        plan_setup(env, &package, None, Scope::BrokerAndCompanion)?
     } else if extension.is_some() {
         plan_setup(env, &package, extension.as_ref(), Scope::BrokerAndModules)?
     } else {

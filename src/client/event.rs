@@ -1,8 +1,9 @@
 //! What a client reports. Results and events share one queue, so their order is the order of the frames.
 
+use super::inbox::ArrivalId;
 use crate::error::{Code, Error};
 use crate::wire::Text;
-use crate::wire::frames::{self, About, Unread};
+use crate::wire::frames::{self, About, Received, Unread};
 use crate::wire::json;
 use crate::wire::write::{Json, ToJson, object};
 
@@ -31,9 +32,13 @@ pub enum Event {
         message: Json,
         /// Whether it came over the supervisor channel.
         from_child: bool,
-        /// Present if it was held for this session. It stays held until this is passed to `Client::ack_mail`.
-        mail: Option<Text<'static>>,
+        /// Present if the broker wants to know what becomes of it: see `Client::give` and `Client::mark`.
+        arrival: Option<ArrivalId>,
     },
+    /// A message that has arrived is withdrawn or has expired, and must not be passed on.
+    Withdrawn(ArrivalId),
+    /// Nobody waits any more for the reply to an ask that has been read.
+    AskEnded(Received<'static>),
     /// The mail that waits in the session's named mailbox has changed.
     Mail(Unread),
     /// For a bridge session: a message for another machine.
@@ -96,6 +101,8 @@ pub struct BrokerInfo {
     pub mail_problem: Option<String>,
     /// Whether it knows named mailboxes, unlisted sessions and detailed lists.
     pub has_named_mailboxes: bool,
+    /// Whether it keeps each message's state.
+    pub knows_states: bool,
 }
 
 impl BrokerInfo {
@@ -104,6 +111,7 @@ impl BrokerInfo {
             version: about.version.to_string(),
             mail_problem: about.mail_problem.as_ref().map(Text::to_string),
             has_named_mailboxes: about.has_named_mailboxes,
+            knows_states: about.knows_states,
         }
     }
 }
@@ -121,7 +129,12 @@ pub enum Answer {
         message: Json,
     },
     /// Of a fetch. The messages have come before it.
-    Fetched,
+    Fetched {
+        /// Why the store could not be read, so that mail may be missing.
+        problem: Option<Text<'static>>,
+    },
+    /// Of a `status`, a `cancel` or a `read`.
+    Statuses(Vec<Json>),
     /// Of a listing.
     Sessions(Vec<Json>),
     /// Of an acknowledged presence update: the group now in force.
@@ -155,7 +168,8 @@ impl ToJson for Answer {
         match self {
             Self::Sent(result) => result.write_json(out),
             Self::Reply { message, .. } => message.write_json(out),
-            Self::Fetched => true.write_json(out),
+            Self::Statuses(records) => records.write_json(out),
+            Self::Fetched { .. } => true.write_json(out),
             Self::Sessions(sessions) => sessions.write_json(out),
             Self::Group(group) => group.write_json(out),
             Self::Authorization(authorization) => authorization.write_json(out),

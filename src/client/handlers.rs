@@ -12,7 +12,7 @@ use super::{Client, Event, Relay};
 use crate::error::Code;
 use crate::time::Now;
 use crate::wire::broker_frame::BrokerFrame;
-use crate::wire::frames::{PresenceUpdate, SessionJoined};
+use crate::wire::frames::{AskEnded, PresenceUpdate, SessionJoined};
 use crate::wire::json;
 use crate::wire::write::Json;
 
@@ -48,8 +48,7 @@ impl Client {
             self.withdraw_ask(ask);
         }
         self.events.extend(self.outbox.expire_receipts(now));
-        let receipts = self.inbox.due_receipts(now);
-        self.send_receipts(receipts);
+        self.send_acks(now);
         self.write_calls(now);
     }
 
@@ -63,9 +62,12 @@ impl Client {
             BrokerFrame::ReplayWanted(frame) => self.handle_replay_wanted(&frame, now),
             BrokerFrame::Message(frame) => self.handle_message(&frame, now),
             BrokerFrame::MailWaiting(frame) => self.handle_mail_waiting(&frame),
+            BrokerFrame::Withdraw(frame) => self.handle_withdraw(&frame, now),
+            BrokerFrame::AskEnded(AskEnded(ask)) => self.events.push(Event::AskEnded(ask.owned())),
+            BrokerFrame::Statuses(frame) => self.handle_statuses(frame),
             BrokerFrame::Fetched(frame) => self.handle_fetched(&frame),
             BrokerFrame::Delivery(frame) => self.handle_delivery(frame, now),
-            BrokerFrame::Receipt(frame) => self.handle_receipt(&frame),
+            BrokerFrame::Receipt(frame) => self.handle_receipt(frame, now),
             BrokerFrame::PeerGone(frame) => self.handle_peer_gone(&frame, now),
             BrokerFrame::Sessions(frame) => self.handle_sessions(&frame),
             BrokerFrame::Presence(frame) => self.handle_presence_answer(frame, now),

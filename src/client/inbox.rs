@@ -1,164 +1,266 @@
-//! Letting each message in once, and the receipts that tell its sender so.
+//! Letting each message in once, and knowing whether it has been read.
+//!
+//! A message stays here from its arrival until it is read, given back or withdrawn. Whether it can still be withdrawn
+//! is decided here alone: whoever is about to pass it on calls [`Inbox::give`] first.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod acks;
 
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 use twox_hash::XxHash3_128;
 
+use self::acks::Acks;
+pub use self::acks::{Ack, Tag};
 use crate::time::{Millis, Now, Recent};
-use crate::wire::record::Message;
-use crate::wire::{MIB, Text};
+use crate::wire::frames::{Progress, Received};
 
-/// Receipts wait this long for more messages, so that they cost a round trip nothing.
-const RECEIPT_DELAY_MS: Millis = 50;
-/// They go at once when the senders keep this much unacked.
-const RECEIPT_BYTES: usize = MIB;
+/// Names a message that has arrived, within its session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ArrivalId(pub u64);
 
-/// The highest message number from each sender.
-pub type Marks = BTreeMap<Text<'static>, u64>;
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// No listener has had it.
+    Arrived,
+    /// It waits for a model, and can be withdrawn.
+    Kept,
+    /// It is being passed on, and a withdrawal waits for how that turns out.
+    Given,
+    Started,
+}
 
-/// How a message can be told from a repeat.
+struct Unread {
+    message: Received<'static>,
+    hashes: Hashes,
+    tag: Tag,
+    bytes: usize,
+    stage: Stage,
+    /// The broker has been told that the listener keeps it.
+    was_kept: bool,
+    is_withdrawal_waiting: bool,
+}
+
 #[derive(Clone, Copy)]
-pub enum Tag<'a> {
-    /// Its sender keeps it until the receipt, and waits for that if `confirm`.
-    Numbered { seq: u64, confirm: bool },
-    /// The broker holds it under this name until the ack.
-    Held(&'a Text<'a>),
+struct Hashes {
+    sender: u128,
+    message: u128,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Arrival {
-    New,
-    Repeat,
-    /// Held mail that the listener has had before. The broker holds it until it is acked again.
-    RepeatToAck,
-}
-
-pub struct Inbox {
-    /// The highest number from each sender, by the hash of its id.
-    seen: Recent<u128, u64>,
-    /// Held mail has no number, and is told from what came before by the hash of its sender and id.
-    recent_messages: Recent<u128, ()>,
-    /// Held mail that the listener has not had yet.
-    unacked_mail: BTreeSet<Text<'static>>,
-    /// Messages that are among the events.
-    arrived: Marks,
-    /// Messages that the caller has taken from the events.
-    taken: Marks,
-    /// Messages that its listener has had, and whose receipt is owed.
-    heard: Marks,
-    unreceipted_bytes: usize,
-    receipts_due: Option<Millis>,
-}
-
-impl Default for Inbox {
-    fn default() -> Self {
+impl Hashes {
+    fn of(message: &Received<'_>) -> Self {
+        let sender = XxHash3_128::oneshot(message.session_id.as_bytes());
         Self {
-            seen: Recent::new(Millis::MAX),
-            recent_messages: Recent::default(),
-            unacked_mail: BTreeSet::new(),
-            arrived: Marks::new(),
-            taken: Marks::new(),
-            heard: Marks::new(),
-            unreceipted_bytes: 0,
-            receipts_due: None,
+            sender,
+            message: sender.rotate_left(1) ^ XxHash3_128::oneshot(message.message_id.as_bytes()),
         }
     }
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    last_arrival: u64,
+    unread: BTreeMap<ArrivalId, Unread>,
+    /// The same, by the hash of each message's sender and id.
+    by_hash: HashMap<u128, ArrivalId>,
+    /// How recent messages have left: `Read`, `Dropped` or `Requeued`.
+    ended: Recent<u128, Progress>,
+    acks: Acks,
+    /// Messages that were withdrawn after the caller had heard of them.
+    dropped: Vec<ArrivalId>,
 }
 
 impl Inbox {
+    /// A broker has registered the session. A new one is told what the session still has.
+    pub fn handle_broker(&mut self, knows_states: bool) {
+        self.acks.set_can_report(knows_states);
+        for id in self.unread.keys().copied().collect::<Vec<_>>() {
+            self.report_stage(id);
+        }
+    }
+
+    /// `None` for a repeat. That shows that the broker lacks what it was told of the message, so it is told again.
     pub fn receive(
         &mut self,
-        sender: &Text<'_>,
-        message: &Message<'_>,
-        tag: Tag<'_>,
+        message: Received<'_>,
+        tag: Tag,
+        bytes: usize,
         now: Now,
-    ) -> Arrival {
-        let sender_hash = XxHash3_128::oneshot(sender.as_bytes());
-        let message_hash =
-            sender_hash.rotate_left(1) ^ XxHash3_128::oneshot(&message.id.canonical());
-        match tag {
-            Tag::Numbered { seq, confirm } => {
-                let highest = self.seen.get(&sender_hash, now).copied().unwrap_or(0);
-                if seq <= highest {
-                    self.repeat_receipt(sender, highest, now);
-                    return Arrival::Repeat;
-                }
-                self.seen.insert(sender_hash, seq, now);
-                self.arrived.insert(sender.owned(), seq);
-                // A sender that waits counts as one that keeps a lot.
-                self.unreceipted_bytes += if confirm {
-                    RECEIPT_BYTES
-                } else {
-                    message.json.raw().len()
-                };
+    ) -> Option<ArrivalId> {
+        let hashes = Hashes::of(&message);
+        let mut is_seen = self.acks.see(hashes.sender, &tag, now);
+        if let Some(&id) = self.by_hash.get(&hashes.message) {
+            self.retag(id, tag);
+            self.report_stage(id);
+            return None;
+        }
+        match self.ended.peek(&hashes.message, now) {
+            Some(&progress @ (Progress::Dropped | Progress::Requeued)) => {
+                self.acks.report(&message, progress);
+                return None;
             }
-            Tag::Held(mail) => {
-                if !self.unacked_mail.insert(mail.owned()) {
-                    return Arrival::Repeat;
+            // A sender may use an id again once the broker has forgotten it, and then has a new number for it.
+            Some(_) if matches!(tag, Tag::Keyed(_)) => is_seen = true,
+            _ => {}
+        }
+        if is_seen {
+            self.acks
+                .ack_repeat(message.owned(), hashes.sender, tag, now);
+            return None;
+        }
+
+        self.last_arrival += 1;
+        let id = ArrivalId(self.last_arrival);
+        self.acks.open(hashes.sender, &tag);
+        self.by_hash.insert(hashes.message, id);
+        let unread = Unread {
+            message: message.owned(),
+            hashes,
+            tag,
+            bytes,
+            stage: Stage::Arrived,
+            was_kept: false,
+            is_withdrawal_waiting: false,
+        };
+        self.unread.insert(id, unread);
+        Some(id)
+    }
+
+    /// The message is about to be passed on. False if it must not be, because it is withdrawn or given back.
+    pub fn give(&mut self, id: ArrivalId) -> bool {
+        let Some(unread) = self.unread.get_mut(&id) else {
+            return false;
+        };
+        if unread.stage != Stage::Started {
+            unread.stage = Stage::Given;
+        }
+        true
+    }
+
+    /// Notes what the caller has done with a message. `Arrived` takes back a [`Self::give`] that came to nothing.
+    pub fn mark(&mut self, id: ArrivalId, progress: Progress, now: Now) {
+        let Some(unread) = self.unread.get_mut(&id) else {
+            return;
+        };
+        match progress {
+            Progress::Read => self.finish(id, Progress::Read, now),
+            Progress::Arrived | Progress::Kept | Progress::Requeued
+                if unread.is_withdrawal_waiting =>
+            {
+                self.dropped.push(id);
+                self.finish(id, Progress::Dropped, now);
+            }
+            Progress::Requeued | Progress::Dropped => self.finish(id, Progress::Requeued, now),
+            Progress::Arrived => unread.stage = Stage::Arrived,
+            Progress::Kept => {
+                unread.stage = Stage::Kept;
+                if std::mem::replace(&mut unread.was_kept, true) {
+                    return;
                 }
-                if self.recent_messages.get(&message_hash, now).is_some() {
-                    return Arrival::RepeatToAck;
+                self.report_stage(id);
+                // An earlier broker has one ack, which a sender may be waiting for.
+                if !self.acks.can_report() {
+                    self.release(id, now);
                 }
             }
+            Progress::Started if unread.is_withdrawal_waiting => {
+                self.finish(id, Progress::Read, now)
+            }
+            Progress::Started => {
+                unread.stage = Stage::Started;
+                self.report_stage(id);
+            }
         }
-        self.recent_messages.insert(message_hash, (), now);
-        Arrival::New
     }
 
-    pub fn ack_mail(&mut self, mail: &Text<'_>) {
-        self.unacked_mail.remove(mail.as_bytes());
+    /// The broker wants a message dropped. `seq` is the number that it went out with.
+    pub fn withdraw(&mut self, message: &Received<'_>, seq: Option<u64>, now: Now) {
+        let hashes = Hashes::of(message);
+        let Some(&id) = self.by_hash.get(&hashes.message) else {
+            let progress = match self.ended.peek(&hashes.message, now) {
+                Some(Progress::Read) => Progress::Read,
+                None if seq.is_some_and(|seq| self.acks.has_seen(hashes.sender, seq, now)) => {
+                    Progress::Read
+                }
+                _ => Progress::Dropped,
+            };
+            // It may have been lost in a crash, and be about to come again.
+            self.ended.insert(hashes.message, progress, now);
+            return self.acks.report(message, progress);
+        };
+        let unread = self.unread.get_mut(&id).expect("the indexes agree");
+        unread.is_withdrawal_waiting = true;
+        match unread.stage {
+            Stage::Arrived | Stage::Kept => self.mark(id, Progress::Kept, now),
+            Stage::Started => self.finish(id, Progress::Read, now),
+            Stage::Given => {}
+        }
     }
 
-    /// The caller has been given all events so far.
-    pub fn mark_taken(&mut self) {
-        self.taken.append(&mut self.arrived);
-    }
-
-    /// The listener has had what was taken. Returns the receipts that cannot wait.
-    pub fn mark_heard(&mut self, now: Now) -> Marks {
-        self.heard.append(&mut self.taken);
-        if self.unreceipted_bytes >= RECEIPT_BYTES {
-            return self.take_receipts();
-        }
-        if !self.heard.is_empty() {
-            self.receipts_due
-                .get_or_insert(now.steady + RECEIPT_DELAY_MS);
-        }
-        Marks::new()
+    pub fn take_dropped(&mut self) -> Vec<ArrivalId> {
+        std::mem::take(&mut self.dropped)
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
-        self.receipts_due
+        self.acks.next_deadline()
     }
 
-    pub fn due_receipts(&mut self, now: Now) -> Marks {
-        match self.receipts_due {
-            Some(due) if due <= now.steady => self.take_receipts(),
-            _ => Marks::new(),
+    /// What the broker is to be told now, with the receipts if they are due or `is_last`.
+    pub fn take_acks(&mut self, is_last: bool, now: Now) -> Vec<Ack> {
+        self.acks.take(is_last, now)
+    }
+
+    /// A message that comes again is acked in the way that it last came.
+    fn retag(&mut self, id: ArrivalId, tag: Tag) {
+        let unread = self.unread.get_mut(&id).expect("the indexes agree");
+        self.acks.close(unread.hashes.sender, &unread.tag);
+        self.acks.open(unread.hashes.sender, &tag);
+        unread.tag = tag;
+    }
+
+    fn finish(&mut self, id: ArrivalId, progress: Progress, now: Now) {
+        let Some(unread) = self.unread.remove(&id) else {
+            return;
+        };
+        self.by_hash.remove(&unread.hashes.message);
+        self.ended.insert(unread.hashes.message, progress, now);
+        let sender = unread.hashes.sender;
+        // A receipt that passed it would make it read for a broker that has missed the report.
+        if progress != Progress::Requeued {
+            self.acks.close(sender, &unread.tag);
         }
-    }
-
-    /// A session that leaves from inside its listener has still had what it took.
-    pub fn last_receipts(&mut self) -> Marks {
-        self.heard.append(&mut self.taken);
-        self.take_receipts()
-    }
-
-    /// A repeat shows that the last receipt may have been lost, unless a newer one is still to come.
-    fn repeat_receipt(&mut self, sender: &Text<'_>, highest: u64, now: Now) {
-        if !self.arrived.contains_key(sender.as_bytes())
-            && !self.taken.contains_key(sender.as_bytes())
+        if progress == Progress::Read
+            && !unread.is_withdrawal_waiting
+            && !(unread.was_kept && self.acks.can_report())
         {
-            self.heard.insert(sender.owned(), highest);
-            self.receipts_due = Some(now.steady);
+            self.acks
+                .ack(unread.message, sender, unread.tag, unread.bytes, now);
+        } else {
+            self.acks.report(&unread.message, progress);
         }
     }
 
-    fn take_receipts(&mut self) -> Marks {
-        self.receipts_due = None;
-        if self.arrived.is_empty() {
-            self.unreceipted_bytes = 0;
-        }
-        std::mem::take(&mut self.heard)
+    /// Acks a message that stays here.
+    fn release(&mut self, id: ArrivalId, now: Now) {
+        let unread = &self.unread[&id];
+        let sender = unread.hashes.sender;
+        self.acks.close(sender, &unread.tag);
+        self.acks.ack(
+            unread.message.clone(),
+            sender,
+            unread.tag.clone(),
+            unread.bytes,
+            now,
+        );
+    }
+
+    fn report_stage(&mut self, id: ArrivalId) {
+        let unread = &self.unread[&id];
+        let progress = match unread.stage {
+            Stage::Started => Progress::Started,
+            _ if unread.was_kept => Progress::Kept,
+            _ => Progress::Arrived,
+        };
+        self.acks.report(&unread.message, progress);
     }
 }

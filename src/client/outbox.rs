@@ -14,6 +14,7 @@ use self::unacked::Unacked;
 pub use self::unacked::UnackedMessage;
 use super::event::{CallId, Event};
 use crate::address::presence::Presence;
+use crate::error::Error;
 use crate::time::{Millis, Now};
 use crate::wire::Text;
 use crate::wire::write::Json;
@@ -139,8 +140,21 @@ impl Outbox {
     }
 
     /// Returns the results of the calls that waited for this receipt.
-    pub fn handle_receipt(&mut self, recipient: &Text<'_>, seq: u64) -> Vec<Event> {
-        self.unacked.handle_receipt(recipient, seq)
+    pub fn handle_receipt(
+        &mut self,
+        recipient: &Text<'_>,
+        seq: u64,
+        refusal: Option<Error>,
+        now: Now,
+    ) -> Vec<Event> {
+        self.unacked.handle_receipt(recipient, seq, refusal, now)
+    }
+
+    /// Whether the message with this id was delivered, and its recipient never confirmed it. Only the broker knows
+    /// what has become of it since.
+    pub fn is_abandoned(&mut self, id: &Text<'_>, now: Now) -> bool {
+        self.delivered_number(id, now)
+            .is_some_and(|number| self.unacked.is_abandoned(number, now))
     }
 
     /// A recipient has lost its connection, and may come back.

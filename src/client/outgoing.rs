@@ -1,6 +1,7 @@
 //! The arguments of a send.
 
 use crate::time::Millis;
+use crate::wire::Text;
 use crate::wire::json::{self, Scanned, Str};
 use crate::wire::record::Draft;
 
@@ -11,6 +12,8 @@ pub struct Outgoing<'a> {
     pub to: Option<Str<'a>>,
     /// The client adds the timestamp and the source, and an id if there is none.
     pub message: Draft<'a>,
+    /// The id of a message that is withdrawn if this one is accepted.
+    pub replaces: Option<Text<'a>>,
     /// At least the size of both as JSON.
     pub bytes: usize,
     /// The deepest nesting, with the frame around the message as the first level.
@@ -27,6 +30,7 @@ impl<'a> Outgoing<'a> {
             Ok(Self {
                 to,
                 message,
+                replaces: None,
                 bytes,
                 depth: scanner.deepest() + 1,
             })
@@ -41,6 +45,8 @@ pub struct SendOptions {
     pub channel: Channel,
     /// Whether the result waits for the recipient's receipt.
     pub confirm: bool,
+    /// Whether to hold it for a name that has not been seen.
+    pub hold: bool,
     pub ask: Option<AskOptions>,
 }
 

@@ -55,6 +55,11 @@ pub enum Role {
     },
     /// An unlisted session with no named mailbox.
     Command,
+    /// An unlisted session that says when a pi session's model reads a message.
+    Companion {
+        /// That session's id.
+        of: Text<'static>,
+    },
     /// Gets its group's messages for other machines.
     Bridge,
     /// Stands for a session on another machine, whose own broker keeps its asks.
@@ -71,7 +76,7 @@ impl Role {
         match self {
             Self::Agent => true,
             Self::Consumer { listed, .. } | Self::Proxy { listed, .. } => *listed,
-            Self::Command | Self::Bridge => false,
+            Self::Command | Self::Companion { .. } | Self::Bridge => false,
         }
     }
 }

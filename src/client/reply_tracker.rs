@@ -1,6 +1,6 @@
 //! Which message a reply answers.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use hashlink::LinkedHashMap;
 
@@ -24,6 +24,8 @@ pub struct Context {
 /// The open asks, and the message that started the current turn.
 pub struct ReplyTracker {
     asks: LinkedHashMap<Text<'static>, Context>,
+    /// The ids of those among `asks` whose senders have stopped waiting. They can still be answered.
+    ended: BTreeSet<Text<'static>>,
     coming_turns: VecDeque<Context>,
     turn: Option<Context>,
     ask_timeout_ms: f64,
@@ -35,6 +37,7 @@ impl ReplyTracker {
     pub fn new(ask_timeout_ms: f64, id_prefixes: bool) -> Self {
         Self {
             asks: LinkedHashMap::new(),
+            ended: BTreeSet::new(),
             coming_turns: VecDeque::new(),
             turn: None,
             ask_timeout_ms,
@@ -45,6 +48,7 @@ impl ReplyTracker {
     /// A message has arrived.
     pub fn record(&mut self, context: Context) {
         if context.is_ask {
+            self.ended.remove(&context.message_id);
             self.asks.replace(context.message_id.clone(), context);
         }
     }
@@ -84,10 +88,21 @@ impl ReplyTracker {
             .take_if(|context| context.message_id == *message_id);
     }
 
+    /// Nobody waits for the answer to this sender's ask any more.
+    pub fn end_ask(&mut self, sender: &Text<'_>, message_id: &Text<'_>) {
+        if self
+            .asks
+            .get(message_id.as_bytes())
+            .is_some_and(|ask| ask.from.id == *sender)
+        {
+            self.ended.insert(message_id.owned());
+        }
+    }
+
     /// The open asks, oldest first.
     pub fn pending(&mut self, now: f64) -> Vec<u32> {
         self.prune(now);
-        let mut asks: Vec<_> = self.asks.values().collect();
+        let mut asks: Vec<_> = self.asks.values().filter(|ask| self.is_open(ask)).collect();
         asks.sort_by(|a, b| a.received_at.total_cmp(&b.received_at));
         asks.iter().map(|ask| ask.token).collect()
     }
@@ -105,16 +120,13 @@ impl ReplyTracker {
     /// The message that a reply answers. With `to`, it is one from that sender or none.
     pub fn resolve(&mut self, to: Option<&Text<'_>>, now: f64) -> Result<u32, Error> {
         self.prune(now);
-        let found = match (
-            to.filter(|to| !to.is_empty()),
-            &self.turn,
-            self.asks.front(),
-        ) {
-            (Some(to), ..) => self.message_from(to),
-            (None, Some(turn), _) => Ok(turn),
-            (None, None, Some((_, only))) if self.asks.len() == 1 => Ok(only),
-            (None, None, Some(_)) => Err("Multiple pending asks — specify `to`".into()),
-            (None, None, None) => Err("No active intercom context to reply to".into()),
+        let asks = self.answerable(self.asks.values());
+        let found = match (to, &self.turn, &asks[..]) {
+            (Some(to), ..) if !to.is_empty() => self.message_from(to),
+            (_, Some(turn), _) => Ok(turn),
+            (_, None, [only]) => Ok(*only),
+            (_, None, []) => Err("No active intercom context to reply to".into()),
+            (_, None, _) => Err("Multiple pending asks — specify `to`".into()),
         };
         found
             .map(|context| context.token)
@@ -140,7 +152,9 @@ impl ReplyTracker {
 
         // A sender that waits for an answer needs it more than its plain message does.
         let turn = self.turn.as_ref().filter(|turn| turn.from.id == sender.id);
-        let mut asks = self.asks.values().filter(|ask| ask.from.id == sender.id);
+        let mut asks = self
+            .answerable(self.asks.values().filter(|ask| ask.from.id == sender.id))
+            .into_iter();
         match (turn, asks.next(), asks.next()) {
             (Some(turn), ask, _) if ask.is_none() || self.asks.contains_key(&turn.message_id) => {
                 Ok(turn)
@@ -150,10 +164,21 @@ impl ReplyTracker {
         }
     }
 
+    fn is_open(&self, ask: &Context) -> bool {
+        !self.ended.contains(&ask.message_id)
+    }
+
+    /// The open ones among some asks. Only if there is none can a reply be meant for one that has ended.
+    fn answerable<'a>(&self, asks: impl Iterator<Item = &'a Context>) -> Vec<&'a Context> {
+        let (open, ended): (Vec<_>, Vec<_>) = asks.partition(|ask| self.is_open(ask));
+        if open.is_empty() { ended } else { open }
+    }
+
     fn prune(&mut self, now: f64) {
         let timeout = self.ask_timeout_ms;
         self.asks.retain(|_, ask| {
             (now - ask.received_at).partial_cmp(&timeout) != Some(std::cmp::Ordering::Greater)
         });
+        self.ended.retain(|id| self.asks.contains_key(id));
     }
 }

@@ -130,6 +130,10 @@ impl ResumeState {
                 _ => None,
             },
             is_bridge: *role == Role::Bridge,
+            companion_of: match role {
+                Role::Companion { of } => Some(of),
+                _ => None,
+            },
             proxy_for: match role {
                 Role::Proxy { id, .. } => Some(id),
                 _ => None,

@@ -7,6 +7,7 @@ mod records;
 pub mod replies;
 mod send;
 mod state;
+mod status;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,11 +17,12 @@ use tokio::sync::{Mutex, Notify, watch};
 pub use self::bridge::{BRIDGE_MODEL, ProxyIdentity};
 pub use self::identity::{Identity, NamedMailbox};
 pub use self::mail::Batch;
-pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, Status, Wait};
+pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, Status, Timing, Wait};
 use self::state::{State, absorb_events, until};
+pub use self::status::{MessageStatus, Party};
 use super::{Connection, Destination};
 use crate::address::presence::Presence;
-use crate::client::{Answer, BrokerInfo, CallId, Client, Registration, Role};
+use crate::client::{Answer, BrokerInfo, CallId, Client, Registration, Role, needs_this_release};
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
 use crate::os::spawn::Launch;
@@ -77,14 +79,19 @@ impl AsyncClient {
             .is_some_and(|broker| broker.has_named_mailboxes)
     }
 
+    /// Whether the broker keeps each message's state.
+    pub fn knows_states(&self) -> bool {
+        self.broker
+            .as_ref()
+            .is_some_and(|broker| broker.knows_states)
+    }
+
     /// Fails unless [`Self::has_named_mailboxes`].
     pub fn require_named_mailboxes(&self, what: &str) -> Result<(), Error> {
         if self.has_named_mailboxes() {
             return Ok(());
         }
-        Err(Code::Refused.error(format!(
-            "{what} needs this release's broker, and another one is running. `intercom doctor` says which, and what to do."
-        )))
+        Err(needs_this_release(what))
     }
 
     /// A detailed list, as far as the broker gives one.
@@ -143,8 +150,14 @@ impl AsyncClient {
         self.connection.call(Client::disconnect);
         _ = until(&self.state, |_| None::<()>).await;
         let mut strays = Vec::new();
+        let is_kept = self.knows_states() || self.identity.mailbox.is_some();
         self.state.send_modify(|state| {
-            strays.extend(state.messages.drain(..).filter(|it| it.mail.is_none()));
+            strays.extend(
+                state
+                    .messages
+                    .drain(..)
+                    .filter(|it| it.arrival.is_none() || !is_kept),
+            );
         });
         strays
     }

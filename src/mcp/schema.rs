@@ -12,6 +12,8 @@ pub fn tools() -> Vec<Tool> {
     let seconds = |default: f64| json!({"type": "number", "description": format!("How long to wait, up to {MAX_WAIT_SECONDS}; by default {default}")});
     let file = json!({"name": text("A file name or title"), "content": text("The text"), "language": text("For code")});
     let attachments = json!({"type": "array", "items": object(file, &["name", "content"])});
+    let priority = json!({"type": "string", "enum": ["urgent", "normal", "fyi"], "description": "urgent interrupts; fyi wakes nobody"});
+    let id = text("That message's id");
     vec![
         tool(
             "list",
@@ -23,20 +25,25 @@ pub fn tools() -> Vec<Tool> {
             "send",
             "Send a message without waiting for an answer. `held` means that the recipient is away and gets it when \
              it returns: do not send it again.",
-            json!({"to": to, "text": said, "attachments": attachments}),
+            json!({
+                "to": to, "text": said, "attachments": attachments, "priority": priority,
+                "expiresInMs": {"type": "integer", "description": "Drop it if unread by then"},
+                "replaces": text("The id of your unread message to withdraw"),
+                "hold": {"type": "boolean", "description": "Hold it for a name that is not there yet"},
+            }),
             &["to", "text"],
         ),
         tool(
             "ask",
             "Ask an agent and wait for its reply. If the status is `waiting`, the ask is still open: do not ask again, \
              but call `inbox` with its id as `replyTo`.",
-            json!({"to": to, "text": said, "attachments": attachments, "waitSeconds": seconds(MAX_WAIT_SECONDS)}),
+            json!({"to": to, "text": said, "attachments": attachments, "waitSeconds": seconds(MAX_WAIT_SECONDS), "priority": priority}),
             &["to", "text"],
         ),
         tool(
             "reply",
             "Answer a message that you have received.",
-            json!({"messageId": text("That message's id"), "text": said, "attachments": attachments}),
+            json!({"messageId": id, "text": said, "attachments": attachments}),
             &["messageId", "text"],
         ),
         tool(
@@ -51,6 +58,19 @@ pub fn tools() -> Vec<Tool> {
             json!({"group": text("The group"), "name": text("A new name; mail for the old one stays behind")}),
             &[],
         ),
+        tool(
+            "status",
+            "See whether a message is held, delivered, read, answered, withdrawn, expired or failed. Without an id, \
+             list the unread ones.",
+            json!({"messageId": id}),
+            &[],
+        ),
+        tool(
+            "cancel",
+            "Take back a message of yours, unless it has been read.",
+            json!({"messageId": id}),
+            &["messageId"],
+        ),
     ]
 }
 
@@ -61,7 +81,7 @@ fn tool(
     required: &[&str],
 ) -> Tool {
     let hints = ToolAnnotations::new()
-        .read_only(name == "list")
+        .read_only(name == "list" || name == "status")
         .destructive(false)
         .open_world(false);
     Tool::new(

@@ -11,14 +11,17 @@ use tokio::sync::{Mutex, watch};
 use super::MODEL_BYTES;
 use crate::address::group;
 use crate::driver::async_client::{
-    AsyncClient, Attachment, Batch, Draft, Identity, NamedMailbox, Scope, replies,
+    AsyncClient, Attachment, Batch, Draft, Identity, NamedMailbox, Scope, Timing,
 };
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
-use crate::os::paths::Paths;
+use crate::wire::frames::Selection;
+use crate::wire::record::Priority;
 
 /// Some hosts give a tool call 60 s.
 pub const MAX_WAIT_SECONDS: f64 = 45.0;
+/// So many statuses fit in what a host shows of a result.
+const MAX_STATUSES: usize = 20;
 /// How long an ask stays open. A later reply still arrives.
 const ASK_LIMIT: Duration = Duration::from_secs(60 * 60);
 
@@ -37,12 +40,23 @@ pub enum Call {
         to: String,
         text: String,
         attachments: Option<Vec<Attachment>>,
+        priority: Option<Priority>,
+        expires_in_ms: Option<u64>,
+        replaces: Option<String>,
+        hold: Option<bool>,
     },
     Ask {
         to: String,
         text: String,
         attachments: Option<Vec<Attachment>>,
         wait_seconds: Option<f64>,
+        priority: Option<Priority>,
+    },
+    Status {
+        message_id: Option<String>,
+    },
+    Cancel {
+        message_id: String,
     },
     Reply {
         message_id: String,
@@ -150,18 +164,40 @@ impl Agent {
                 to,
                 text,
                 attachments,
+                priority,
+                expires_in_ms,
+                replaces,
+                hold,
             } => {
                 let client = self.client().await?;
-                let draft = draft(to, text, attachments)?;
+                let mut draft = draft(to, text, attachments)?;
+                draft.timing = Timing {
+                    priority: priority.unwrap_or_default(),
+                    expires_in_ms,
+                    replaces,
+                    hold: hold == Some(true),
+                };
                 json!(client.send(&draft).await?)
             }
+            Call::Status {
+                message_id: Some(id),
+            } => json!(self.client().await?.status(&id).await?),
+            Call::Status { message_id: None } => {
+                let mut messages = self.client().await?.unfinished().await?;
+                let total = messages.len();
+                messages.truncate(MAX_STATUSES);
+                json!({"messages": messages, "total": total})
+            }
+            Call::Cancel { message_id } => json!(self.client().await?.cancel(&message_id).await?),
             Call::Ask {
                 to,
                 text,
                 attachments,
                 wait_seconds,
+                priority,
             } => {
-                let draft = draft(to, text, attachments)?;
+                let mut draft = draft(to, text, attachments)?;
+                draft.timing.priority = priority.unwrap_or_default();
                 let wait = wait(wait_seconds.unwrap_or(MAX_WAIT_SECONDS))?;
                 return self.ask(draft, wait).await;
             }
@@ -176,7 +212,7 @@ impl Agent {
                     .mailbox
                     .as_ref()
                     .map(|mailbox| &*mailbox.name);
-                let origin = replies::find(&Paths::of(&self.env), &message_id, name, None)?;
+                let origin = client.origin(&message_id, name, None).await?;
                 let mut draft = draft(origin.sender.id.unwrap_or_default(), text, attachments)?;
                 draft.reply_to = Some(origin.id);
                 json!(client.send(&draft).await?)
@@ -220,7 +256,12 @@ impl Agent {
 
     async fn inbox(&self, reply_to: Option<&str>, wait: Duration) -> Result<Output, Error> {
         let client = self.client().await?;
-        let batch = self.receive(&client, reply_to, wait).await?;
+        let mut batch = self.receive(&client, reply_to, wait).await?;
+        if batch.messages.is_empty()
+            && let Some(problem) = batch.problem.take()
+        {
+            return Err(problem);
+        }
         let mut result = json!({"messages": batch.messages});
         if batch.messages.is_empty()
             && let Some(ask) = reply_to
@@ -246,15 +287,20 @@ impl Agent {
         };
         // One message at a time fits an ask's result.
         let bytes = if reply_to.is_some() { 0 } else { MODEL_BYTES };
+        let selection = Selection {
+            bytes,
+            reply_to: reply_to.map(Into::into),
+            ..Selection::default()
+        };
         let mut is_leaving = self.is_leaving.subscribe();
         let has_left = async { _ = is_leaving.wait_for(|&is_leaving| is_leaving).await };
         tokio::select! {
             biased;
-            batch = client.receive(bytes, reply_to, is_over) => return batch,
+            batch = client.receive(&selection, is_over) => return batch,
             () = tokio::time::sleep(wait), if !wait.is_zero() => {}
             () = has_left, if !wait.is_zero() => return Err(Code::Aborted.error("The host has gone")),
         }
-        client.fetch(bytes, reply_to).await
+        client.fetch(&selection).await
     }
 
     async fn join(&self, group: Option<&str>, name: Option<&str>) -> Result<(), Error> {

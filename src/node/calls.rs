@@ -9,29 +9,41 @@ use crate::client::{
 };
 use crate::error::{Code, Error};
 use crate::time::Now;
-use crate::wire::frames::{PresenceFields, Scope, Wait};
+use crate::wire::frames::{PresenceFields, Query, Scope, Wait};
 use crate::wire::json::{self, Value};
 use crate::wire::record::Draft;
 use crate::wire::write::Json;
-use crate::wire::{LimitError, MAX_SESSION_BYTES};
+use crate::wire::{LimitError, MAX_SESSION_BYTES, Text};
 
-/// Takes `{session, supervisor?, supervisorOwnerToken?, source?}`.
+/// Takes `{session, supervisor?, supervisorOwnerToken?, source?, companionOf?}`.
 pub fn registration(args: &str) -> Result<Registration, Error> {
-    let keys = ["session", "supervisor", "supervisorOwnerToken", "source"];
-    let [session, supervisor, owner_token, source] = json::fields(args, keys)?;
+    let keys = [
+        "session",
+        "supervisor",
+        "supervisorOwnerToken",
+        "source",
+        "companionOf",
+    ];
+    let [session, supervisor, owner_token, source, companion_of] = json::fields(args, keys)?;
     let owner_token = owner_token
         .optional(Value::text)
         .ok_or_else(Registration::invalid)?;
+    let role = match companion_of.optional(Value::text) {
+        Some(Some(id)) => Role::Companion { of: id.owned() },
+        Some(None) => Role::Agent,
+        None => return Err(Code::InvalidArgument.error("companionOf must be a session's id")),
+    };
     Ok(Registration {
         session: record(session).ok_or_else(Registration::invalid)?,
-        role: Role::Agent,
+        role,
         supervisor: record(supervisor),
         owner_token: owner_token.map(|token| token.owned()),
         source: record(source),
     })
 }
 
-/// Takes `{to, message: {id?, replyTo?, expectsReply?, replyError?, content}, confirm?, ask?}`, where `ask` is
+/// Takes `{to, message: {id?, replyTo?, expectsReply?, replyError?, priority?, expiresInMs?, content}, confirm?, hold?,
+/// replaces?, ask?}`, where `ask` is
 /// `{timeoutMs?, blocking?, detached?}`.
 pub fn send(client: &mut Client, args: &str, channel: Channel, now: Now) -> Result<CallId, Error> {
     client.require_open()?;
@@ -40,6 +52,8 @@ pub fn send(client: &mut Client, args: &str, channel: Channel, now: Now) -> Resu
         ..Outgoing::default()
     };
     let mut confirm = false;
+    let mut hold = false;
+    let mut replaces = Value::default();
     let mut ask = Value::default();
     outgoing.depth = json::parse(args, |scanner| {
         scanner.object(|key, scanner| {
@@ -47,6 +61,8 @@ pub fn send(client: &mut Client, args: &str, channel: Channel, now: Now) -> Resu
                 b"message" => outgoing.message = Draft::scan(scanner)?,
                 b"to" => outgoing.to = scanner.value()?.string(),
                 b"confirm" => confirm = scanner.value()?.is_true(),
+                b"hold" => hold = scanner.value()?.is_true(),
+                b"replaces" => replaces = scanner.value()?,
                 b"ask" => ask = scanner.value()?,
                 _ => _ = scanner.value()?,
             }
@@ -54,12 +70,41 @@ pub fn send(client: &mut Client, args: &str, channel: Channel, now: Now) -> Resu
         })?;
         Ok(scanner.deepest())
     })?;
+    let Some(replaces) = replaces.optional(Value::text) else {
+        return Err(Code::InvalidArgument.error("replaces must be a message's id"));
+    };
+    outgoing.replaces = replaces;
     let options = SendOptions {
         channel,
+        hold,
         confirm,
         ask: ask_options(ask)?,
     };
     client.send(outgoing, options, now)
+}
+
+/// Takes `{id}`.
+pub fn status(client: &mut Client, args: &str, now: Now) -> Result<CallId, Error> {
+    client.require_open()?;
+    client.status(Query::One(message_id(args)?), now)
+}
+
+/// Takes `{id}`.
+pub fn cancel(client: &mut Client, args: &str, now: Now) -> Result<CallId, Error> {
+    client.require_open()?;
+    client.cancel(message_id(args)?, now)
+}
+
+/// Takes `{id}`.
+pub fn read(client: &mut Client, args: &str, now: Now) -> Result<CallId, Error> {
+    client.require_open()?;
+    client.read(message_id(args)?, now)
+}
+
+fn message_id(args: &str) -> Result<Text<'_>, Error> {
+    let [id] = small_fields("Message id", args, ["id"])?;
+    id.text()
+        .ok_or_else(|| Code::InvalidArgument.error("Invalid message id"))
 }
 
 /// Takes `{group?}`.

@@ -12,10 +12,11 @@ use super::calls;
 use super::convert::{Result, callback, environment, error_json};
 use super::io_thread;
 use super::spawn::JsLaunch;
-use crate::client::{CallId, Channel, Client, Event};
+use crate::client::{ArrivalId, CallId, Channel, Client, Event};
 use crate::driver::{Connection, Destination};
 use crate::error::Error;
 use crate::time::Now;
+use crate::wire::frames::Progress;
 use crate::wire::write::{Json, ToJson};
 
 thread_local! {
@@ -32,6 +33,13 @@ fn close_connections_with_environment(_exports: Object, env: Env) -> napi::Resul
         }
     };
     env.add_env_cleanup_hook((), close_all).map(drop)
+}
+
+#[napi]
+pub enum JsProgress {
+    Kept,
+    Read,
+    Requeued,
 }
 
 #[napi]
@@ -115,13 +123,44 @@ impl NativeClient {
     }
 
     #[napi(catch_unwind)]
-    pub fn ack_events(&self) {
-        self.0.call(Client::ack_events);
+    pub fn status(&self, args: String) -> Result<f64> {
+        self.start(|client, now| calls::status(client, &args, now))
     }
 
     #[napi(catch_unwind)]
-    pub fn ack_mail(&self, mail: String) {
-        self.0.call(|client, _| client.ack_mail(&mail.into()));
+    pub fn cancel(&self, args: String) -> Result<f64> {
+        self.start(|client, now| calls::cancel(client, &args, now))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn read(&self, args: String) -> Result<f64> {
+        self.start(|client, now| calls::read(client, &args, now))
+    }
+
+    /// `None` once the session has left.
+    #[napi(catch_unwind)]
+    pub fn give(&self, arrival: f64) -> Option<bool> {
+        self.0.call_in_burst(|client, _| {
+            client.require_open().ok()?;
+            Some(client.give(ArrivalId(arrival as u64)))
+        })
+    }
+
+    /// What the broker is told of it may wait for `flush`.
+    #[napi(catch_unwind)]
+    pub fn mark(&self, arrival: f64, progress: JsProgress) {
+        let progress = match progress {
+            JsProgress::Kept => Progress::Kept,
+            JsProgress::Read => Progress::Read,
+            JsProgress::Requeued => Progress::Requeued,
+        };
+        self.0
+            .call_in_burst(|client, now| client.mark(ArrivalId(arrival as u64), progress, now));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn flush_acks(&self) {
+        self.0.call(Client::flush_acks);
     }
 
     /// A JSON array of events, each an array that starts with its name.
@@ -165,8 +204,16 @@ impl ToJson for JsEvent<'_> {
                 from,
                 message,
                 from_child,
-                mail,
-            } => write(&[&"message", from, message, from_child, mail]),
+                arrival,
+            } => write(&[
+                &"message",
+                from,
+                message,
+                from_child,
+                &arrival.map(|it| it.0),
+            ]),
+            Event::Withdrawn(arrival) => write(&[&"withdrawn", &arrival.0]),
+            Event::AskEnded(ask) => write(&[&"ask_ended", &ask.session_id, &ask.message_id]),
             Event::Mail(_) | Event::Relay(_) | Event::GroupChanged => {
                 unreachable!("the addon's sessions are neither consumers nor bridge sessions")
             }
@@ -178,4 +225,10 @@ impl ToJson for JsEvent<'_> {
             Event::Closed(cause) => write(&[&"closed", &error_json(cause)]),
         }
     }
+}
+
+/// The age in words of something that is older than a minute.
+#[napi(catch_unwind)]
+pub fn notable_age(sent_at: f64, now: f64) -> Option<String> {
+    crate::time::notable_age(sent_at as u64, now as u64)
 }

@@ -77,6 +77,11 @@ impl Tracker {
     }
 
     #[napi(catch_unwind)]
+    pub fn end_ask(&mut self, sender: Utf16String, message_id: Utf16String) {
+        self.0.end_ask(&text(sender), &text(message_id));
+    }
+
+    #[napi(catch_unwind)]
     pub fn pending(&mut self, now: f64) -> Vec<u32> {
         self.0.pending(now)
     }

@@ -155,9 +155,9 @@ impl Config {
             .amount("unansweredAskSeconds", 1000)
             .filter(|&ms| ms > 0);
         if self.flag("mail") == Some(false) {
-            settings.mail_ms = 0;
-        } else if let Some(ms) = self.amount("mailSeconds", 1000) {
-            settings.mail_ms = ms;
+            settings.mail_ms = Some(0);
+        } else {
+            settings.mail_ms = self.amount("mailSeconds", 1000);
         }
         if let Some(count) = self.amount("mailPerRecipient", 1) {
             settings.mail_per_recipient = count as usize;

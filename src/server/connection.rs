@@ -87,6 +87,7 @@ impl Connection {
                 Flow::Next => match pump::poll_read(&mut self.stream, &mut self.reader, cx) {
                     Poll::Ready(Ok(1..)) => {}
                     Poll::Pending if !self.is_write_closed => return Poll::Pending,
+                    _ if broker.awaits_store(self.id) => return Poll::Pending,
                     _ => return Poll::Ready(()),
                 },
             }
@@ -114,12 +115,15 @@ impl Connection {
         let mut wrote = false;
         loop {
             let output = broker.output(self.id);
-            // Output for a peer that takes no more is dropped, and counts as written.
+            // Output for a peer that takes no more is dropped.
             let mut bytes = output.len();
             if !self.is_write_closed {
                 match pump::write(&mut self.stream, output, cx) {
                     Ok(written) => bytes = written,
-                    Err(_) => self.is_write_closed = true,
+                    Err(_) => {
+                        self.is_write_closed = true;
+                        broker.handle_write_failure(self.id);
+                    }
                 }
             }
             if bytes == 0 {
@@ -135,6 +139,7 @@ impl Connection {
         let shared = Rc::clone(&self.shared);
         let mut broker = shared.broker.borrow_mut();
         self.write(&mut broker, clock::now(), cx);
+        shared.follow_up(&mut broker, Some(self.id));
         if broker.output(self.id).is_empty() {
             Poll::Ready(())
         } else {

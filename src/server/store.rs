@@ -1,4 +1,4 @@
-//! Held mail on disk, in SQLite. It is read once when a broker starts, and written on a thread of its own.
+//! Unread messages and the states of all on disk, in SQLite. It is read once when a broker starts, and written on a thread of its own.
 
 mod sql;
 #[cfg(test)]
@@ -13,13 +13,13 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::broker::stored::{MessageKey, Stored, Write};
+use crate::broker::stored::{Stored, Write};
 use crate::error::{Code, Error};
 use crate::os::{clock, files};
 use crate::time::{Now, RECENT_ENTRIES};
 
-/// The keys of the records in a batch of writes, and whether the batch was committed.
-pub type Outcome = (Vec<MessageKey>, Result<(), Error>);
+/// Whether a batch of writes was committed.
+pub type Outcome = Result<(), Error>;
 
 /// Reads the store without changing it. One that is damaged, or of a newer format, is an error.
 pub fn load(path: &Path, now: Now) -> Result<Stored, Error> {
@@ -58,9 +58,9 @@ impl Store {
                 last_commit: Instant::now(),
                 streak: 0,
             };
-            while let Ok(first) = inbox.recv() {
-                pace.wait(&first);
-                _ = report.send(writer.commit(first.into_iter().chain(inbox.try_iter().flatten())));
+            while let Ok(batch) = inbox.recv() {
+                pace.wait(&batch);
+                _ = report.send(writer.commit(batch));
                 pace.last_commit = Instant::now();
             }
         };
@@ -71,11 +71,9 @@ impl Store {
         Ok((Self(RefCell::new(Some((batches, thread)))), outcomes))
     }
 
-    /// Queues writes. Their outcome follows.
+    /// Queues a batch of writes. Its outcome follows.
     pub fn submit(&self, writes: Vec<Write>) {
-        if !writes.is_empty()
-            && let Some((batches, _)) = self.0.borrow().as_ref()
-        {
+        if let Some((batches, _)) = self.0.borrow().as_ref() {
             _ = batches.send(writes);
         }
     }
@@ -100,9 +98,7 @@ impl Pace {
     const PAUSE: Duration = Duration::from_millis(20);
 
     fn wait(&mut self, next: &[Write]) {
-        let is_about_sessions = next
-            .iter()
-            .all(|write| matches!(write, Write::Remember(_) | Write::Forget(_)));
+        let is_about_sessions = next.iter().all(is_about_mailbox);
         self.streak = if is_about_sessions && self.last_commit.elapsed() < Self::PAUSE / 4 {
             self.streak.saturating_add(1)
         } else {
@@ -118,30 +114,25 @@ struct Writer {
     path: PathBuf,
     db: Option<Connection>,
     is_checked: bool,
-    /// Writes that failed and that nobody waits for. They go again with the next batch.
+    /// The writes about mailboxes that have failed. They go again with the next batch; the broker repeats the others.
     backlog: Vec<Write>,
     is_failing: bool,
 }
 
 impl Writer {
-    fn commit(&mut self, writes: impl Iterator<Item = Write>) -> Outcome {
+    fn commit(&mut self, mut writes: Vec<Write>) -> Outcome {
         let mut batch = std::mem::take(&mut self.backlog);
-        batch.extend(writes);
-        let held = |write: &Write| match write {
-            Write::Hold(record) => Some(record.dedup_key.key),
-            _ => None,
-        };
-        let keys = batch.iter().filter_map(held).collect();
+        batch.append(&mut writes);
         let outcome = self.write(&batch);
         if let Err(problem) = &outcome {
             if !self.is_failing {
                 tracing::warn!("{problem}");
             }
-            batch.retain(|write| held(write).is_none());
+            batch.retain(is_about_mailbox);
             self.backlog = batch.split_off(batch.len().saturating_sub(RECENT_ENTRIES));
         }
         self.is_failing = outcome.is_err();
-        (keys, outcome)
+        outcome
     }
 
     fn write(&mut self, batch: &[Write]) -> Result<(), Error> {
@@ -153,8 +144,7 @@ impl Writer {
                 self.open()?
             }
         };
-        let written =
-            sql::write(&mut db, batch, clock::now()).map_err(failure("write", &self.path));
+        let written = sql::write(&mut db, batch).map_err(failure("write", &self.path));
         self.db = Some(db);
         written
     }
@@ -170,6 +160,10 @@ impl Writer {
             .and_then(sql::prepare)
             .map_err(failure("open", &self.path))
     }
+}
+
+fn is_about_mailbox(write: &Write) -> bool {
+    matches!(write, Write::Remember(_) | Write::Forget(_))
 }
 
 fn failure(verb: &str, path: &Path) -> impl FnOnce(sql::Failure) -> Error {

@@ -68,6 +68,12 @@ impl Extension {
         manifest_field(&self.dir, "version")
     }
 
+    /// Whether the extension lacks the event on which the companion has it connect.
+    pub fn ignores_companion(&self) -> bool {
+        fs::read_to_string(self.dir.join("index.ts"))
+            .is_ok_and(|source| !source.contains("subagent:supervisor-authorization"))
+    }
+
     /// Whether the extension accepts the start of an id as a target. Its source tells, as development builds have no
     /// version.
     pub fn has_id_prefixes(&self) -> bool {

@@ -9,12 +9,14 @@ function load() {
   // A host that was upgraded in place may need more of these modules than they had when setup checked.
   if (setup.hostVersion && require("./package.json").version !== setup.hostVersion) return undefined;
   const native = require(setup.entry);
+  const host = native.IntercomClient[Symbol.for("intercom-native.host")];
   const targets = { idPrefixes: setup.idPrefixes };
   return {
     ...native,
+    IntercomClient: host.IntercomClient,
     resolveSessionTarget: (sessions, target) => native.resolveSessionTarget(sessions, target, targets),
     resolveSessionTargetId: (client, target) => native.resolveSessionTargetId(client, target, targets),
-    ReplyTracker: class extends native.ReplyTracker {
+    ReplyTracker: class extends host.ReplyTracker {
       constructor(askTimeoutMs) {
         super(askTimeoutMs, targets);
       }

@@ -1,13 +1,13 @@
-//! One seed's story: what the sessions do, what goes wrong, and what must hold all the same.
+//! The story of sessions that outlive every fault: each message comes once and in order, and each ask ends.
 
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
 use super::world::{Sabotage, World};
-use crate::client::{Answer, AskOptions, CallId, Event, Outgoing, SendOptions};
+use crate::client::{Answer, AskOptions, CallId, Event, Outgoing, Role, SendOptions};
 use crate::error::{Code, Error};
-use crate::wire::frames::Wait;
+use crate::wire::frames::{Progress, Wait};
 use crate::wire::json::Str;
 use crate::wire::write::Json;
 use crate::wire::{Text, json};
@@ -67,7 +67,7 @@ pub fn play(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Verdict
         tally,
     };
     for name in NAMES {
-        story.world.add_client(name);
+        story.world.add_client(name, Role::Agent);
     }
     story.settle()?;
     for _ in 0..STEPS {
@@ -138,22 +138,11 @@ impl Story<'_> {
     fn settle(&mut self) -> Verdict {
         // A client is turned away while its last connection still has a frame that waits, and only time ends that.
         for round in 0..1000 {
-            let mut moved = self.world.commit();
-            for connection in 0..self.world.connection_count() {
-                for part in [
-                    World::broker_reads,
-                    World::broker_writes,
-                    World::client_reads,
-                ] {
-                    while part(&mut self.world, connection) {
-                        moved = true;
-                    }
-                }
-            }
+            let mut moved = self.world.move_all();
             for client in 0..NAMES.len() {
                 moved |= self.listen(client)? | (round < 6 && self.world.reconnect(client));
             }
-            if !moved && !self.world.commit() {
+            if !moved {
                 return Ok(());
             }
         }
@@ -219,11 +208,16 @@ impl Story<'_> {
         let has_events = !events.is_empty();
         for event in events {
             match event {
-                Event::Message { message, mail, .. } => {
-                    if let Some(mail) = &mail {
-                        self.world.clients[client].ack_mail(mail);
+                Event::Message {
+                    message, arrival, ..
+                } => {
+                    if let Some(arrival) = arrival {
+                        if !self.world.clients[client].give(arrival) {
+                            continue;
+                        }
+                        self.world.clients[client].mark(arrival, Progress::Read, now);
                     }
-                    self.arrive(client, &message, mail.is_none())?;
+                    self.arrive(client, &message, true)?;
                 }
                 Event::Settled(call, result) => self.conclude(client, call, result)?,
                 Event::Closed(cause) if self.gone != Some(client) => {
@@ -232,7 +226,7 @@ impl Story<'_> {
                 _ => {}
             }
         }
-        self.world.clients[client].ack_events(now);
+
         Ok(has_events)
     }
 

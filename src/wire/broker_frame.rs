@@ -1,9 +1,9 @@
 //! Reading a frame that a broker has sent.
 
 use super::frames::{
-    Authorized, Delivery, DeliveryFields, ErrorFrame, Fetched, Incoming, IncomingFields,
+    AskEnded, Authorized, Delivery, DeliveryFields, ErrorFrame, Fetched, Incoming, IncomingFields,
     MailWaiting, PeerGone, PresenceAnswer, PresenceUpdate, Receipt, Registered, RegistrationFailed,
-    Relay, ReplayWanted, SessionJoined, SessionLeft, Sessions, SupervisorMoved,
+    Relay, ReplayWanted, SessionJoined, SessionLeft, Sessions, Statuses, SupervisorMoved, Withdraw,
 };
 use super::json::{self, SyntaxError, Value};
 use super::record::Session;
@@ -33,6 +33,9 @@ pub enum BrokerFrame<'a> {
     SupervisorMoved(SupervisorMoved<'a>),
     MailWaiting(MailWaiting<'a>),
     Fetched(Fetched<'a>),
+    Withdraw(Withdraw<'a>),
+    AskEnded(AskEnded<'a>),
+    Statuses(Statuses<'a>),
     Relay(Relay),
     GroupChanged,
     /// What pi-intercom's broker tells every client, and ours has no use for.
@@ -109,6 +112,9 @@ impl<'a> BrokerFrame<'a> {
             b"supervisor" if is_native => SupervisorMoved::read(frame).map(Self::SupervisorMoved),
             b"mail" if is_native => MailWaiting::read(frame).map(Self::MailWaiting),
             b"taken" if is_native => Fetched::read(frame).map(Self::Fetched),
+            b"withdraw" if is_native => Withdraw::read(frame).map(Self::Withdraw),
+            b"ask_ended" if is_native => AskEnded::read(frame).map(Self::AskEnded),
+            b"statuses" if is_native => Statuses::read(frame).map(Self::Statuses),
             b"relay" if is_native => Relay::read(frame).map(Self::Relay),
             b"changed" if is_native => Some(Self::GroupChanged),
             _ => return unfit(format!("Unknown broker message type: {kind}")),

@@ -110,6 +110,26 @@ impl FrameQueue {
         size
     }
 
+    /// Appends a frame whose payload is `object`, with `value` as the value of its last field. That field is written
+    /// with the value `0`, which is replaced. Only a small value is copied.
+    pub fn push_with_last_value(&mut self, object: impl ToJson, value: &Bytes) -> usize {
+        let chunk = self.open_chunk();
+        let start = chunk.len();
+        let size = append(chunk, object) - "0".len() + value.len();
+        chunk.truncate(chunk.len() - "0}".len());
+        chunk[start..][..HEADER_BYTES]
+            .copy_from_slice(&((size - HEADER_BYTES) as u32).to_be_bytes());
+        if value.len() < CHUNK_BYTES {
+            chunk.extend_from_slice(value);
+            chunk.push(b'}');
+        } else {
+            self.chunks.push_back(Chunk::Shared(value.clone()));
+            self.open_chunk().push(b'}');
+        }
+        self.len += size;
+        size
+    }
+
     /// Appends frames that [`append`] has made.
     pub fn push_framed(&mut self, frames: &[u8]) {
         self.open_chunk().extend_from_slice(frames);

@@ -15,18 +15,21 @@ mod pi;
 mod presence;
 mod register;
 mod relay;
+mod report;
 mod resume;
 mod send;
+mod status;
 mod supervisor;
 
 pub use self::ack::{MailAck, PeerGone, Receipt};
 pub use self::ask::{CancelAsk, Wait};
 pub use self::list::{Details, List, ListedWait, Listing, Scope, Sessions};
-pub use self::mailbox::{Fetch, Fetched, MailWaiting, Unread};
+pub use self::mailbox::{Fetch, Fetched, MailWaiting, Selection, Unread};
 pub(super) use self::message::IncomingFields;
-pub use self::message::{Incoming, MessageFrame};
+pub use self::message::{Incoming, MessageFrame, MessageText};
 pub use self::pi::{
-    CancelMessage, Health, HealthOk, MessageControl, MessageReceipt, PassedReceipt, QueuedForPi,
+    CancelMessage, Health, HealthOk, MessageControl, MessageReceipt, PassedReceipt, PiProgress,
+    QueuedForPi,
 };
 pub use self::presence::{
     PresenceAnswer, PresenceChange, PresenceFields, PresenceFrame, PresenceRequest, PresenceUpdate,
@@ -37,6 +40,7 @@ pub use self::register::{
     RegistrationFailed, SessionInfo, Unregister,
 };
 pub use self::relay::{EndAsk, GroupChanged, Refusal, Relay, RelayFrame, Relayed};
+pub use self::report::{AskEnded, Progress, Received, Report, Withdraw};
 pub use self::resume::{
     CaughtUp, Grant, OpenAsk, Ping, Replay, ReplayFrame, ReplayWanted, Resume, ResumeRecord,
 };
@@ -44,6 +48,9 @@ pub(super) use self::send::DeliveryFields;
 pub use self::send::{
     Delivered, DeliveredTo, Delivery, DeliveryFailed, Extras, OwnedSendIds, Send, SendFrame,
     SendIds, WithExtras,
+};
+pub use self::status::{
+    Cancel, Query, ReadRequest, State, Status, StatusParty, StatusRequest, Statuses,
 };
 pub use self::supervisor::{Authorize, Authorized, SupervisorMoved};
 use super::json::{self, Scanned, Scanner, Value};

@@ -54,7 +54,7 @@ impl<'a> Session<'a> {
                 group,
             ],
         ) = scanner.record(keys)?;
-        Ok((|| {
+        let check = || {
             Some(Self {
                 json,
                 id: id.string(),
@@ -67,7 +67,8 @@ impl<'a> Session<'a> {
                 status: status.optional(Value::string)?,
                 group: group.optional(Value::string)?,
             })
-        })())
+        };
+        Ok(check())
     }
 
     /// Like `scan`, for a session that must have an id.
@@ -119,7 +120,8 @@ pub struct Content<'a> {
 
 impl<'a> Content<'a> {
     fn scan(scanner: &mut Scanner<'a>) -> Scanned<Option<Self>> {
-        let (mut text, mut attachments) = (None, Some(Vec::new()));
+        let mut text = None;
+        let mut attachments = Some(Vec::new());
         let json = scanner.object(|key, scanner| {
             match key {
                 b"text" => text = scanner.value()?.string(),
@@ -144,9 +146,66 @@ pub struct Body<'a> {
     pub expects_reply: Option<bool>,
     pub reply_error: Option<Str<'a>>,
     pub content: Content<'a>,
+    /// Unchecked: to an old client these three are unknown fields, which may hold anything.
+    pub priority: Value<'a>,
+    pub expires_in_ms: Value<'a>,
+    pub redelivered: Value<'a>,
+}
+
+/// How soon a message should reach a model.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Priority {
+    /// Reaches a busy model after its running tool
+    Urgent,
+    /// Starts a turn, or waits for the end of the present one
+    #[default]
+    Normal,
+    /// Wakes nobody, and comes with the next turn
+    Fyi,
+}
+
+impl Priority {
+    /// `None` unless the value is a priority's name.
+    pub fn read(value: Value<'_>) -> Option<Self> {
+        value.text()?.parse()
+    }
+
+    /// Whether a record leaves it out.
+    pub fn is_normal(&self) -> bool {
+        *self == Self::Normal
+    }
+}
+
+impl ToJson for Priority {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        <&str>::from(self).write_json(out);
+    }
+
+    fn is_omitted(&self) -> bool {
+        self.is_normal()
+    }
 }
 
 impl Body<'_> {
+    /// A value that is no priority counts as `normal`.
+    pub fn priority(&self) -> Priority {
+        Priority::read(self.priority).unwrap_or_default()
+    }
+
     /// Whether the sender waits for an answer.
     pub fn is_ask(&self) -> bool {
         self.expects_reply == Some(true)
@@ -202,7 +261,10 @@ impl<'a> Draft<'a> {
             mut reply_to,
             mut expects_reply,
             mut reply_error,
-        ] = [Value::default(); 5];
+            mut priority,
+            mut expires_in_ms,
+            mut redelivered,
+        ] = [Value::default(); 8];
         let mut content = None;
         let json = scanner.object(|key, scanner| {
             match key {
@@ -212,6 +274,9 @@ impl<'a> Draft<'a> {
                 b"expectsReply" => expects_reply = scanner.value()?,
                 b"replyError" => reply_error = scanner.value()?,
                 b"content" => content = Content::scan(scanner)?,
+                b"priority" => priority = scanner.value()?,
+                b"expiresInMs" => expires_in_ms = scanner.value()?,
+                b"redelivered" => redelivered = scanner.value()?,
                 _ => drop(scanner.value()?),
             }
             Ok(())
@@ -222,6 +287,9 @@ impl<'a> Draft<'a> {
                 expects_reply: expects_reply.optional(Value::boolean)?,
                 reply_error: reply_error.optional(Value::string)?,
                 content,
+                priority,
+                expires_in_ms,
+                redelivered,
             })
         });
         Ok(Self {

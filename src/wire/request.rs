@@ -1,14 +1,19 @@
 //! Reading a frame that a client has sent.
 
 use super::frames::{
-    Authorize, CancelAsk, CancelMessage, EndAsk, Fetch, Health, List, MailAck, MessageReceipt,
-    PresenceFields, PresenceRequest, Receipt, Register, Relayed, Replay, Send,
+    Authorize, Cancel, CancelAsk, CancelMessage, EndAsk, Fetch, Health, List, MailAck,
+    MessageReceipt, PresenceFields, PresenceRequest, ReadRequest, Receipt, Register, Relayed,
+    Replay, Report, Send, StatusRequest,
 };
 use super::json::{self, SyntaxError, Value};
 
 /// A client's frame.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "each frame's type has its description")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "most requests are sends, and a box would cost each an allocation"
+)]
 pub enum Request<'a> {
     Register(Box<Register<'a>>),
     Unregister,
@@ -28,6 +33,10 @@ pub enum Request<'a> {
 pub enum NativeRequest<'a> {
     Receipt(Receipt<'a>),
     MailAck(MailAck<'a>),
+    Report(Report<'a>),
+    Status(StatusRequest<'a>),
+    Cancel(Cancel<'a>),
+    Read(ReadRequest<'a>),
     Fetch(Fetch<'a>),
     Relayed(Relayed<'a>),
     EndAsk(EndAsk<'a>),
@@ -110,6 +119,10 @@ impl<'a> NativeRequest<'a> {
         Ok(match kind {
             b"receipt" => Receipt::read(frame).map(Self::Receipt),
             b"collected" => MailAck::read(frame).map(Self::MailAck),
+            b"report" => Report::read(frame).map(Self::Report),
+            b"status" => StatusRequest::read(frame).map(Self::Status),
+            b"cancel" => Cancel::read(frame).map(Self::Cancel),
+            b"read" => ReadRequest::read(frame).map(Self::Read),
             b"take" => Fetch::read(frame).map(Self::Fetch),
             b"relayed" => Relayed::read(frame).map(Self::Relayed),
             b"end_ask" => EndAsk::read(frame).map(Self::EndAsk),

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::stops::{Stops, Until};
 use crate::time::{Millis, Now};
 use crate::wire::codec::FrameQueue;
 use crate::wire::write::ToJson;
@@ -27,11 +28,54 @@ pub struct Output {
     bytes_to_mark: usize,
     /// When the peer last read, or last had nothing to read.
     progress_at: Millis,
+    /// How many bytes have left the queue in all.
+    written: u64,
+    stops: Stops,
 }
 
 impl Output {
     pub fn front(&self) -> &[u8] {
-        self.queue.front()
+        let front = self.queue.front();
+        match self.stops.first_position() {
+            Some(stop) => &front[..front.len().min((stop - self.written) as usize)],
+            None => front,
+        }
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// What `written` will be once all that is queued has gone.
+    pub fn end(&self) -> u64 {
+        self.written + self.queue.len() as u64
+    }
+
+    /// Stops what is queued from now on, and returns the stop's position.
+    pub fn stop_until(&mut self, until: Until) -> u64 {
+        self.stops.add(self.end(), until);
+        self.end()
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stops.first_position().is_some()
+    }
+
+    pub fn clear_stop(&mut self, position: u64, until: Until) {
+        self.stops.clear(position, until);
+    }
+
+    pub fn clear_stops(&mut self, is_over: impl Fn(Until) -> bool) {
+        self.stops.clear_where(is_over);
+    }
+
+    pub fn note_progress(&mut self, now: Now) {
+        self.progress_at = now.steady;
+    }
+
+    /// Like [`Self::push`], for a frame whose last field has this value.
+    pub fn push_with_last_value(&mut self, frame: impl ToJson, value: &Bytes) -> usize {
+        self.queue.push_with_last_value(frame, value)
     }
 
     pub fn queued_bytes(&self) -> usize {
@@ -62,6 +106,7 @@ impl Output {
     /// Drops what has been written, and returns how many bytes are left.
     pub fn advance(&mut self, bytes: usize, now: Now) -> usize {
         self.queue.advance(bytes);
+        self.written += bytes as u64;
         self.progress_at = now.steady;
         let left = self.queue.len() + self.share.len();
         self.bytes_to_mark = self.bytes_to_mark.saturating_sub(bytes);

@@ -39,13 +39,16 @@ fn a_sender_waits_for_a_full_connection_and_is_woken_when_that_reads() {
     filled(&mut connections, recipient);
     ready(&mut connections);
     let wait = Flow::Wait(Some(STALL_MS));
-    assert_eq!(connections.room(sender, recipient, at(1)), Room::Soon(wait));
+    assert_eq!(
+        connections.room(sender, recipient, 0, at(1)),
+        Room::Soon(wait)
+    );
     assert_eq!(connections.must_wait(sender, at(2)), Some(wait));
 
     drain(&mut connections, recipient, at(3));
     assert_eq!(ready(&mut connections), [sender]);
     assert_eq!(connections.must_wait(sender, at(3)), None);
-    assert_eq!(connections.room(sender, recipient, at(3)), Room::Free);
+    assert_eq!(connections.room(sender, recipient, 0, at(3)), Room::Free);
 }
 
 #[test]
@@ -54,7 +57,7 @@ fn a_full_connection_that_reads_nothing_has_stalled() {
     let [sender, recipient] = [connections.open(), connections.open()];
     filled(&mut connections, recipient);
     assert_eq!(
-        connections.room(sender, recipient, at(STALL_MS)),
+        connections.room(sender, recipient, 0, at(STALL_MS)),
         Room::Stalled
     );
 }

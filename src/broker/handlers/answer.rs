@@ -2,7 +2,8 @@
 
 use crate::broker::Broker;
 use crate::broker::connections::{ConnectionId, Dialect};
-use crate::broker::outcome::Route;
+use crate::broker::envelope::Envelope;
+use crate::broker::messages::{RecordId, Route};
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::Text;
@@ -16,7 +17,28 @@ pub enum SendKind {
     Ask,
 }
 
+impl SendKind {
+    pub fn of(envelope: &Envelope<'_>) -> Self {
+        match envelope.extras.wait {
+            Some(_) => Self::Ask,
+            None => Self::Message,
+        }
+    }
+}
+
 impl Broker {
+    /// Has a sender's next answer wait until its message is in the recipient's socket or in the store. Otherwise the
+    /// message could be called delivered, and die with its sender and the broker.
+    pub(super) fn delay_answer(&mut self, sender: ConnectionId, id: RecordId) {
+        if let Some(record) = self.messages.get(id)
+            && let Some(recipient) = record.connection()
+            && self.messages.awaits_first_commit(record)
+        {
+            self.connections
+                .stop_until_passed(sender, recipient, record.dedup_key.sent_id());
+        }
+    }
+
     pub(super) fn answer_delivered(
         &mut self,
         sender: ConnectionId,
@@ -75,8 +97,14 @@ impl Broker {
     }
 
     /// Ignores a session's calls until it has started to send them again. Its client must be ours.
-    pub(super) fn want_replay(&mut self, sender: ConnectionId, wanted: ReplayWanted, now: Now) {
-        self.recovery.want_replay(sender, &wanted);
-        self.connections.push(sender, wanted, now);
+    pub(super) fn want_replay(&mut self, sender: ConnectionId, now: Now) {
+        self.recovery.want_replay(sender);
+        self.connections.push(
+            sender,
+            ReplayWanted {
+                with_unacked: false,
+            },
+            now,
+        );
     }
 }

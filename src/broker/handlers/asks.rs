@@ -1,15 +1,20 @@
 //! Opening asks, and ending those that can get no answer.
 
+use std::sync::Arc;
+
+use super::notice::Notice;
 use crate::address::presence::{Patience, is_idle};
 use crate::address::target::Address;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
+use crate::broker::keys::{IdHash, SentId};
+use crate::broker::messages::{Asker, Kind, Record, RecordId};
 use crate::broker::sessions::{Departure, Session};
-use crate::broker::waits::{Ask, AskId};
+use crate::broker::waits::{Ask, AskId, STOPPED_WAITING};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
-use crate::wire::frames::Wait;
+use crate::wire::frames::{AskEnded, State, Wait};
 use crate::wire::record::placeholder_session;
 
 impl Broker {
@@ -24,7 +29,11 @@ impl Broker {
         if self.recovery.was_answered_early(asker, id) {
             return;
         }
-        let mut ask = Ask::new(to, wait, now);
+        let sent = SentId {
+            id: IdHash::of_text(id),
+            sender: self.sessions[asker].sender_key(),
+        };
+        let mut ask = Ask::new(sent, to, wait, now);
         if let Some(asked) = self.sessions.with_id(&ask.to().id) {
             if asked.status().is_some() && !is_idle(asked.status()) {
                 ask.note_turn();
@@ -34,6 +43,80 @@ impl Broker {
             self.review_by(now.steady);
         }
         self.waits.open(asker, id, ask);
+        self.note_asker(asker, id, now);
+    }
+
+    /// If this ask is open, its record learns so. If that has ended unread, the ask ends too.
+    pub(super) fn note_asker(&mut self, asker: ConnectionId, id: &Text<'_>, now: Now) {
+        let Some(ask) = self.waits.get(asker, id) else {
+            return;
+        };
+        let Some(record) = self.messages.find(ask.sent()) else {
+            return;
+        };
+        let why_ended = match &record.unread {
+            Some(unread) => unread.ending.as_ref().map(|ending| ending.1.clone()),
+            None => record.reason.as_deref().cloned(),
+        };
+        if let Some(why) = why_ended {
+            return self.end_ask(asker, id, &why, now);
+        }
+        let was_undecided = record.kind == Kind::Ask(Asker::MayWait) && record.waiting().is_some();
+        let to = Arc::clone(&record.to);
+        self.messages.set_asker(record.id, Asker::Waits);
+        if was_undecided {
+            self.offer(&to, now);
+        }
+    }
+
+    /// Nobody waits for an ask's reply any more.
+    pub(super) fn withdraw_ask(&mut self, id: RecordId, why: Error, now: Now) {
+        let Some(record) = self.messages.get(id) else {
+            return;
+        };
+        let is_read = record.unread.is_none();
+        let was_undecided = record.kind == Kind::Ask(Asker::MayWait);
+        let to = Arc::clone(&record.to);
+        self.messages.set_asker(id, Asker::HasStopped);
+        if is_read {
+            return self.tell_ask_ended(id, now);
+        }
+        self.end_unread(id, State::Withdrawn, why, now);
+        if was_undecided {
+            self.offer(&to, now);
+        }
+    }
+
+    /// A session that has resumed has sent again all the asks that it still waits for.
+    pub(super) fn withdraw_unclaimed_asks(&mut self, asker: ConnectionId, now: Now) {
+        let sender = &self.sessions[asker];
+        let is_unclaimed = |record: &&Record| {
+            record.kind == Kind::Ask(Asker::MayWait)
+                && record.dedup_key.sender == sender.sender_key()
+        };
+        for id in self
+            .messages
+            .undecided_asks()
+            .filter(is_unclaimed)
+            .map(|record| record.id)
+            .collect::<Vec<_>>()
+        {
+            self.withdraw_ask(id, Code::Withdrawn.error(STOPPED_WAITING), now);
+        }
+    }
+
+    /// Tells the session that has read an ask that nobody waits any more.
+    pub(super) fn tell_ask_ended(&mut self, id: RecordId, now: Now) {
+        if let Some(record) = self.messages.get(id)
+            && record.state == State::Read
+            && let Some(reader) = record
+                .holder
+                .and_then(|holder| self.sessions.find_uuid(holder))
+            && self.connections.knows_states(reader)
+        {
+            self.connections
+                .push(reader, AskEnded(record.received()), now);
+        }
     }
 
     /// Fails if `asker` would wait for `asked`, which waits for it in turn. `answered` is an ask of `asked` that
@@ -118,8 +201,20 @@ impl Broker {
             } else {
                 gone.address().left_unanswered()
             };
-            if self.waits.remove(asker, &message_id).is_some() {
-                self.send_notice(asker, &message_id, gone.record(), &why, now);
+            if self
+                .waits
+                .close(asker, &message_id, Some(why.clone()))
+                .is_some()
+            {
+                self.notify_asker(
+                    asker,
+                    Notice {
+                        reply_to: &message_id,
+                        from: gone.record(),
+                        why: &why,
+                    },
+                    now,
+                );
             }
         }
     }
@@ -165,7 +260,7 @@ impl Broker {
     }
 
     pub(super) fn end_ask(&mut self, asker: ConnectionId, id: &Text<'_>, why: &Error, now: Now) {
-        let Some(ask) = self.waits.remove(asker, id) else {
+        let Some(ask) = self.waits.close(asker, id, Some(why.clone())) else {
             return;
         };
         let to = ask.to();
@@ -178,6 +273,14 @@ impl Broker {
                 self.sessions[asker].group(),
             ),
         };
-        self.send_notice(asker, id, &from, why, now);
+        self.notify_asker(
+            asker,
+            Notice {
+                reply_to: id,
+                from: &from,
+                why,
+            },
+            now,
+        );
     }
 }

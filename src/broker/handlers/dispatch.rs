@@ -4,6 +4,7 @@ use super::error::ProtocolError;
 use crate::broker::Broker;
 use crate::broker::connections::{ConnectionId, Dialect, Flow};
 use crate::broker::sessions::Departure;
+use crate::broker::waits::STOPPED_WAITING;
 use crate::error::Code;
 use crate::time::Now;
 use crate::wire::frames::{ErrorFrame, HealthOk, RegistrationFailed};
@@ -18,7 +19,12 @@ impl Broker {
     ) -> Result<Flow, ProtocolError> {
         let is_registered = self.sessions.get(connection).is_some();
         let is_native = self.connections.is_native(connection);
-        match Request::parse(payload)? {
+        let request = Request::parse(payload)?;
+        // Sends to mailboxes share commits. Nothing else overtakes them.
+        if !matches!(request, Request::Send(_)) && self.answers.has_send_of(connection) {
+            return Ok(self.connections.park(connection, None));
+        }
+        match request {
             Request::Health(health) => {
                 let request_id = health.request_id;
                 self.connections
@@ -37,9 +43,9 @@ impl Broker {
                     "Received a frame before register",
                 ));
             }
-            Request::Unregister => self.leave(connection, Departure::ForGood, now),
+            Request::Unregister => return Ok(self.unregister(connection, now)),
             Request::Native(request) if is_native => {
-                self.dispatch_native(connection, request, now)?
+                return self.dispatch_native(connection, request, now);
             }
             Request::Pi(request) if !is_native => self.dispatch_pi(connection, request, now),
             Request::Native(_) | Request::Pi(_) => return Err(BadRequest::Unknown.into()),
@@ -47,7 +53,8 @@ impl Broker {
                 if !is_native {
                     self.connections.set_dialect(connection, Dialect::Pi);
                 }
-                self.waits.remove(connection, &cancel.message_id);
+                let why = Code::Withdrawn.error(STOPPED_WAITING);
+                self.waits.close(connection, &cancel.message_id, Some(why));
             }
             // The frames below are calls, which a session sends again when it replays.
             _ if self.recovery.awaits_replay(connection) => {}
@@ -64,11 +71,12 @@ impl Broker {
         connection: ConnectionId,
         request: NativeRequest<'_>,
         now: Now,
-    ) -> Result<(), ProtocolError> {
+    ) -> Result<Flow, ProtocolError> {
         match request {
             NativeRequest::Ping => {}
             NativeRequest::Receipt(receipt) => self.receipt(connection, &receipt, now),
             NativeRequest::MailAck(ack) => self.mail_ack(connection, &ack, now),
+            NativeRequest::Report(report) => self.report(connection, &report, now),
             NativeRequest::Relayed(relayed) => self.relayed(connection, relayed, now),
             NativeRequest::EndAsk(end) => self.end_remote_ask(connection, end, now),
             NativeRequest::Replay(replay) => {
@@ -79,8 +87,11 @@ impl Broker {
             _ if self.recovery.awaits_replay(connection) => {}
             NativeRequest::CaughtUp => self.caught_up(connection, now),
             NativeRequest::Fetch(fetch) => self.fetch(connection, fetch, now),
+            NativeRequest::Status(request) => self.status(connection, request, now),
+            NativeRequest::Read(request) => self.read(connection, &request, now),
+            NativeRequest::Cancel(cancel) => return Ok(self.cancel(connection, &cancel, now)),
         }
-        Ok(())
+        Ok(Flow::Next)
     }
 
     fn dispatch_pi(&mut self, connection: ConnectionId, request: PiRequest<'_>, now: Now) {

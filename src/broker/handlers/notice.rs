@@ -1,4 +1,4 @@
-//! The broker's own messages, which tell a sender that its ask has ended or its message has expired.
+//! The broker's own messages, which tell a sender that its ask has ended, or its message has expired or failed.
 
 use std::sync::Arc;
 
@@ -6,28 +6,86 @@ use crate::address::target::Address;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
 use crate::broker::journal::Labels;
-use crate::broker::record::{DedupKey, MessageKey, Record, SenderKey};
+use crate::broker::keys::{DedupKey, IdHash, SenderKey, SentId};
+use crate::broker::mailbox::{Mailbox, MailboxId, Party};
+use crate::broker::messages::{Kind, Record, RecordId};
 use crate::error::Error;
-use crate::time::Now;
+use crate::time::{Now, WEEK_MS};
 use crate::wire::frames::{MessageFrame, RelayFrame};
 use crate::wire::record::{Draft, FailureNotice, Session};
 use crate::wire::write::Json;
 use crate::wire::{Text, json};
 
+/// A reply in the name of a message's recipient, which is the one form that every client takes as a failure.
+pub(super) struct Notice<'a> {
+    pub reply_to: &'a Text<'a>,
+    pub from: &'a Json,
+    pub why: &'a Error,
+}
+
+/// How a notice gets to its recipient.
+enum Way {
+    /// Straight to a session, with no record.
+    Session(ConnectionId),
+    Mailbox,
+    Bridge,
+}
+
 impl Broker {
-    /// Replies to a message in its recipient's name, which is the one form that every client takes as a failure.
-    pub(super) fn send_notice(
-        &mut self,
-        sender: ConnectionId,
-        message_id: &Text<'_>,
-        from: &Json,
-        why: &Error,
-        now: Now,
-    ) {
+    /// An asker waits for this, so only a listed consumer gets it through its mailbox.
+    pub(super) fn notify_asker(&mut self, asker: ConnectionId, notice: Notice<'_>, now: Now) {
+        let session = &self.sessions[asker];
+        let way = if session.role().is_proxy() {
+            Way::Bridge
+        } else if session.role().listed_mailbox().is_some() {
+            Way::Mailbox
+        } else {
+            Way::Session(asker)
+        };
+        self.send_notice(Arc::clone(session.party()), way, notice, now);
+    }
+
+    /// Tells a message's sender, who may be long gone, why it has ended.
+    pub(super) fn notify_sender(&mut self, id: RecordId, now: Now) {
+        let Some(record) = self.messages.get(id) else {
+            return;
+        };
+        let Some(why) = record.reason.clone() else {
+            return;
+        };
+        let live = self.sessions.find(&record.from.address.id);
+        let sender = Arc::clone(live.map_or(&record.from, |live| self.sessions[live].party()));
+        let way = match (sender.mailbox.id(), live) {
+            (_, Some(live)) if self.sessions[live].role().is_proxy() => Way::Bridge,
+            (MailboxId::Remote { .. }, _) => Way::Bridge,
+            (MailboxId::Transient { .. }, Some(live)) => Way::Session(live),
+            (MailboxId::Transient { .. }, None) => return,
+            _ => Way::Mailbox,
+        };
+        let reply_to = record.message_id.clone();
+        let from = record.to.mailbox.placeholder_session();
+        self.send_notice(
+            sender,
+            way,
+            Notice {
+                reply_to: &reply_to,
+                from: &from,
+                why: &why,
+            },
+            now,
+        );
+    }
+
+    fn send_notice(&mut self, to: Arc<Party>, way: Way, notice: Notice<'_>, now: Now) {
+        let Notice {
+            reply_to,
+            from,
+            why,
+        } = notice;
         let notice = Json::of(FailureNotice {
             id: &(self.new_id)().to_string(),
             timestamp: now.unix,
-            reply_to: message_id,
+            reply_to,
             code: why.code.name(),
             reason: &why.message,
         });
@@ -40,46 +98,70 @@ impl Broker {
             unreachable!("the broker writes valid records")
         };
         let author = Address::of(&author);
-        let session = &self.sessions[sender];
-        self.journal.message(
-            &Labels::new(&author, session.group()),
-            session.labels(),
-            &message,
-            now,
-        );
+        let labels = Labels::new(&to.address, &to.group);
+        self.journal
+            .message(&Labels::new(&author, &to.group), &labels, &message, now);
 
-        if session.role().is_proxy() {
-            let Some(bridge) = self.sessions.bridge(session.group()) else {
-                return;
-            };
-            let relay = RelayFrame {
-                ticket: None,
-                from,
-                is_listed: false,
-                to: session.id(),
-                is_known: true,
-                message: &notice,
-            };
-            self.connections.push(bridge, relay, now);
-        } else if let Some(mailbox) = session.role().listed_mailbox() {
-            let dedup_key = DedupKey {
-                key: MessageKey((self.new_id)().as_u128()),
-                signature: 0,
-                sender: SenderKey(0),
-            };
-            let expires = self.settings.expiry(now);
-            let record = Record::new(
-                dedup_key,
-                Arc::clone(mailbox),
-                from.clone(),
-                author.id,
-                &message,
-                expires,
-            );
-            self.commit(record, now);
-        } else {
-            self.connections
-                .push(sender, MessageFrame::plain(from, &notice), now);
+        match way {
+            Way::Session(session) => {
+                self.connections
+                    .push(session, MessageFrame::plain(from, &notice), now);
+            }
+            Way::Bridge => {
+                let Some(bridge) = self.sessions.bridge(&to.group) else {
+                    return;
+                };
+                let is_connected = self.sessions.find(&to.address.id).is_some();
+                let target = if is_connected {
+                    &to.address.id
+                } else {
+                    &to.mailbox.address().id
+                };
+                let relay = RelayFrame {
+                    ticket: None,
+                    from,
+                    is_listed: false,
+                    to: target,
+                    is_known: true,
+                    message: &notice,
+                };
+                self.connections.push(bridge, relay, now);
+            }
+            // A notice passes the limits on a mailbox, but not that on all mail. The status and the history remain.
+            Way::Mailbox if self.messages.is_overfull() => {}
+            Way::Mailbox => {
+                let sent = SentId {
+                    id: IdHash::of(message.id),
+                    sender: SenderKey(0),
+                };
+                let dedup_key = DedupKey {
+                    key: sent.key(),
+                    signature: 0,
+                    sender: sent.sender,
+                };
+                let author = Party::of(Mailbox::transient(author, to.group.clone()));
+                let lifetime = if self.settings.holds_mail() {
+                    WEEK_MS
+                } else {
+                    0
+                };
+                let mut record = Record::new(
+                    dedup_key,
+                    author,
+                    Arc::new(from.clone()),
+                    Arc::clone(&to),
+                    &message,
+                    lifetime,
+                    now,
+                );
+                record.kind = Kind::Notice;
+                self.messages.hold(record, now);
+                if to.mailbox.is_named() {
+                    self.tell_consumers(&to.mailbox, Some(reply_to), now);
+                } else {
+                    self.offer(&to, now);
+                }
+            }
         }
     }
 }

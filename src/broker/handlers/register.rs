@@ -3,7 +3,7 @@
 use crate::address::presence::Presence;
 use crate::broker::Broker;
 use crate::broker::connections::{ConnectionId, Dialect, Flow};
-use crate::broker::recovery;
+use crate::broker::recovery::{self, RETURN_MS};
 use crate::broker::sessions::{Departure, Role, Session};
 use crate::broker::supervision::Binding;
 use crate::error::{Code, Error};
@@ -46,7 +46,10 @@ impl Broker {
         if let Some(binding) = binding {
             self.supervision.bind(connection, binding);
         }
-        if register.native.is_some() {
+        if let Some(hello) = &register.native {
+            if hello.knows_states {
+                self.connections.set_knows_states(connection);
+            }
             self.receipts.add_sender(connection);
             self.recovery.add(connection);
         }
@@ -65,6 +68,18 @@ impl Broker {
         Ok(Flow::Next)
     }
 
+    /// A sender that leaves keeps nothing any more, so its unread messages are stored first.
+    pub(super) fn unregister(&mut self, connection: ConnectionId, now: Now) -> Flow {
+        if self
+            .messages
+            .save_all_from(self.sessions[connection].sender_key())
+        {
+            return self.connections.park(connection, None);
+        }
+        self.leave(connection, Departure::ForGood, now);
+        Flow::Next
+    }
+
     pub(in crate::broker) fn leave(
         &mut self,
         connection: ConnectionId,
@@ -76,6 +91,7 @@ impl Broker {
         };
         self.last_departure = now.steady;
         self.connections.wake_waiters(connection);
+        self.answers.forget(connection);
         self.waits.forget_asker(connection);
         self.supervision.unbind(connection);
         self.receipts.remove_sender(connection);
@@ -95,12 +111,16 @@ impl Broker {
         }
         self.journal.mark_urgent();
         self.end_asks_to(&session, departure, now);
-        if self.connections.is_native(connection) {
-            for sender in self.receipts.senders_to(session.uuid()) {
-                self.tell_peer_gone(sender, session.uuid(), departure, now);
+        let resumes_until = match departure {
+            Departure::ConnectionLost if self.connections.is_native(connection) => {
+                now.steady + RETURN_MS
             }
+            _ => now.steady,
+        };
+        self.requeue_mail_of(connection, &session, resumes_until, now);
+        for sender in self.receipts.senders_to(session.uuid()) {
+            self.tell_peer_gone(sender, session.uuid(), resumes_until, now);
         }
-        self.keep_mail_of(connection, &session, now);
     }
 
     fn new_session(&mut self, register: &Register<'_>) -> Result<Session, Error> {
@@ -189,6 +209,7 @@ impl Broker {
                     .store_problem()
                     .map(|problem| problem.message.borrowed()),
                 has_named_mailboxes: true,
+                knows_states: true,
             });
         }
         self.connections.answer(connection, registered, now);

@@ -10,13 +10,15 @@ use crate::broker::Broker;
 use crate::broker::connections::{ConnectionId, Room};
 use crate::broker::envelope::Envelope;
 use crate::broker::journal::Labels;
-use crate::broker::outcome::{Outcome, Route};
-use crate::broker::relays::{PendingRelay, RelayedAsk, Ticket};
+use crate::broker::messages::{Record, RecordId, Route};
+use crate::broker::outcome::Outcome;
+use crate::broker::relays::{PendingRelay, Ticket};
 use crate::broker::resolve::Remote;
+use crate::broker::waits::STOPPED_WAITING;
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::Text;
-use crate::wire::frames::{EndAsk, GroupChanged, RelayFrame, Relayed};
+use crate::wire::frames::{EndAsk, GroupChanged, RelayFrame, Relayed, State};
 use crate::wire::json::Str;
 use crate::wire::write::Json;
 
@@ -31,13 +33,18 @@ impl Broker {
     pub(super) fn relay(
         &mut self,
         envelope: &Envelope<'_>,
+        record: Box<Record>,
         remote: Remote,
+        replaces: Option<RecordId>,
         now: Now,
     ) -> Result<Outcome, Error> {
         let sender = &self.sessions[envelope.sender];
         // Nothing is passed on to a third machine.
         if sender.role().is_proxy() {
             return Err(Code::NotFound.error(NOT_FOUND));
+        }
+        if self.is_over(envelope) {
+            return Err(Code::Withdrawn.error(STOPPED_WAITING));
         }
         let target = Address {
             id: remote.target.clone(),
@@ -52,7 +59,7 @@ impl Broker {
                 self.connections.park(envelope.sender, Some(end)),
             ));
         };
-        match self.connections.room(envelope.sender, bridge, now) {
+        match self.connections.room(envelope.sender, bridge, 0, now) {
             Room::Free => {}
             Room::Soon(wait) => return Ok(Outcome::Blocked(wait)),
             Room::Stalled => {
@@ -72,8 +79,7 @@ impl Broker {
         };
         self.connections.push(bridge, frame, now);
 
-        let proxy = remote.proxy.map(|proxy| &self.sessions[proxy]);
-        let to = proxy.map_or(target, |proxy| proxy.address().clone());
+        let to = record.to.address.clone();
         self.journal.message(
             sender.labels(),
             &Labels::new(&to, sender.group()),
@@ -84,26 +90,18 @@ impl Broker {
             bridge,
             sender: sender.uuid(),
             ids: envelope.ids.owned(),
-            target: to.label().clone(),
-            ask: None,
+            record,
+            asked: None,
+            replaces,
         };
-        if let Some(proxy) = proxy
+        if let Some(proxy) = remote.proxy
             && envelope.is_ask()
         {
-            let message_id = envelope.message.id.text();
-            pending.ask = Some(RelayedAsk {
-                message_id: message_id.owned(),
-                asked: proxy.uuid(),
-            });
-            if envelope.to_supervisor {
-                self.permit_reply(envelope.sender, &message_id, now);
-            }
-            if let Some(wait) = envelope.wait() {
-                self.open_ask(envelope.sender, &message_id, to, wait, now);
-            }
+            pending.asked = Some(self.sessions[proxy].uuid());
+            self.expect_reply(envelope, to, now);
         }
         self.relays.insert(ticket, pending);
-        Ok(Outcome::Relayed)
+        Ok(Outcome::Pending)
     }
 
     pub(super) fn relayed(&mut self, bridge: ConnectionId, report: Relayed<'_>, now: Now) {
@@ -132,28 +130,39 @@ impl Broker {
     }
 
     fn answer_relay(&mut self, relay: PendingRelay, refusal: Option<Error>, now: Now) {
+        let message_id = relay.record.message_id.clone();
+        let target = Json::of(relay.record.to.address.label()).into_string();
+        match &refusal {
+            None => self.accept_relayed(relay.record, State::Delivered, relay.replaces, now),
+            Some(why) if why.code == Code::Queued => {
+                self.accept_relayed(relay.record, State::Held, relay.replaces, now)
+            }
+            Some(_) => {}
+        }
+
         let Some(sender) = self.sessions.find_uuid(relay.sender) else {
             return;
         };
         let ids = relay.ids.borrowed();
         let Some(why) = refusal else {
-            let route = match relay.ask {
-                Some(ask) if self.connections.is_native(sender) => Some(Route {
-                    call: 0,
-                    to: ask.asked,
+            self.note_asker(sender, &message_id, now);
+            let route = match relay.asked {
+                Some(to) if self.connections.is_native(sender) => Some(Route {
+                    sender: relay.sender,
+                    seq: 0,
+                    to,
                     is_numbered: false,
                 }),
                 _ => None,
             };
             return self.answer_delivered(sender, ids, route, SendKind::Ask, now);
         };
-        if let Some(ask) = &relay.ask {
-            self.waits.remove(sender, &ask.message_id);
+        if relay.asked.is_some() {
+            self.waits.close(sender, &message_id, None);
         }
         if why.code == Code::Queued {
             return self.answer_held(sender, ids, &why.message, now);
         }
-        let target = Json::of(&relay.target).into_string();
         self.journal.refusal(
             self.sessions[sender].labels(),
             Str::of(&target),
@@ -162,5 +171,22 @@ impl Broker {
             now,
         );
         self.answer_refused(sender, ids, &why, now);
+    }
+
+    fn accept_relayed(
+        &mut self,
+        record: Box<Record>,
+        state: State,
+        replaces: Option<RecordId>,
+        now: Now,
+    ) {
+        self.replace(replaces, &record.message_id, now);
+        if let Some(reply) = record.reply() {
+            self.accept_reply(&reply, now);
+        }
+        // A retry may have overtaken it.
+        if self.messages.find(record.dedup_key.sent_id()).is_none() {
+            self.messages.note_relayed(record, state, now);
+        }
     }
 }

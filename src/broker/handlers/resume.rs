@@ -9,7 +9,7 @@ use crate::broker::connections::ConnectionId;
 use crate::error::Error;
 use crate::time::Now;
 use crate::wire::Text;
-use crate::wire::frames::{Replay, ReplayWanted, Resume};
+use crate::wire::frames::{Replay, Resume};
 
 impl Broker {
     pub(super) fn resume(&mut self, connection: ConnectionId, resume: &Resume<'_>, now: Now) {
@@ -40,9 +40,7 @@ impl Broker {
             self.open_ask(connection, &ask.id, to, ask.wait, now);
         }
         for sender in self.receipts.senders_to(uuid) {
-            // An empty receipt says that it is back, however long its listener takes over what is sent again.
-            self.send_receipt(connection, sender, 0, now);
-            self.want_replay(sender, ReplayWanted { with_unacked: true }, now);
+            self.tell_peer_back(sender, uuid, now);
         }
     }
 
@@ -65,6 +63,7 @@ impl Broker {
 
     pub(super) fn caught_up(&mut self, connection: ConnectionId, now: Now) {
         if self.recovery.finish_catching_up(connection) {
+            self.withdraw_unclaimed_asks(connection, now);
             self.break_cycles_through(connection, now);
         }
     }

@@ -1,21 +1,21 @@
 //! Routing one message: deduplicate it, resolve its target, admit it, and accept it.
 
-use uuid::Uuid;
+use std::sync::Arc;
 
 use super::answer::SendKind;
-use super::mail::MailOutcome;
-use crate::address::target::Address;
-use crate::broker::Broker;
+use super::deliver::receipt_for;
 use crate::broker::connections::{ConnectionId, Flow, MAX_UNREAD_BYTES, Room};
 use crate::broker::envelope::{Envelope, call_number};
-use crate::broker::messages::Delivery;
-use crate::broker::outcome::{Outcome, Route};
-use crate::broker::record::{DedupKey, MessageKey};
+use crate::broker::keys::{DedupKey, IdHash, SentId};
+use crate::broker::mailbox::Party;
+use crate::broker::messages::{Ack, Holder, Record, RecordId, Route};
+use crate::broker::outcome::Outcome;
 use crate::broker::resolve::{Recipient, Resolver};
-use crate::broker::sessions::Departure;
+use crate::broker::waits::STOPPED_WAITING;
+use crate::broker::{Broker, status};
 use crate::error::{Code, Error};
-use crate::time::{Millis, Now};
-use crate::wire::frames::{ReplayWanted, Send, SendIds};
+use crate::time::Now;
+use crate::wire::frames::{MessageFrame, Send, SendIds};
 use crate::wire::json::Str;
 use crate::wire::record::Message;
 use crate::wire::{MIB, Text};
@@ -26,27 +26,23 @@ impl Broker {
         let target = send.to.string();
         let envelope = match Envelope::check(sender, self.connections.dialect(sender), send) {
             Ok(envelope) => envelope,
-            Err(why) => {
-                self.refuse_send(sender, ids, target, None, &why, now);
-                return Flow::Next;
-            }
+            Err(why) => return self.refuse_send(sender, ids, target, None, &why, now),
         };
         match self.route(&envelope, now) {
             Ok(Outcome::Delivered(route)) => {
-                let kind = match envelope.extras.wait {
-                    Some(_) => SendKind::Ask,
-                    None => SendKind::Message,
-                };
-                self.answer_delivered(sender, ids, route, kind, now);
+                self.answer_delivered(sender, ids, route, SendKind::of(&envelope), now)
             }
             Ok(Outcome::Held(notice)) => self.answer_held(sender, ids, &notice, now),
-            Ok(Outcome::Relayed | Outcome::Ignored) => {}
+            Ok(Outcome::Pending | Outcome::Ignored) => {}
             Ok(Outcome::Blocked(flow)) => return flow,
-            Err(why) => self.refuse_send(sender, ids, target, Some(&envelope.message), &why, now),
+            Err(why) => {
+                return self.refuse_send(sender, ids, target, Some(&envelope.message), &why, now);
+            }
         }
         Flow::Next
     }
 
+    /// Answers go out in order, so a refusal waits for the sends before it.
     fn refuse_send(
         &mut self,
         sender: ConnectionId,
@@ -55,62 +51,106 @@ impl Broker {
         message: Option<&Message<'_>>,
         why: &Error,
         now: Now,
-    ) {
+    ) -> Flow {
+        if self.answers.has_send_of(sender) {
+            return self.connections.park(sender, None);
+        }
         let call = call_number(ids, self.connections.dialect(sender));
         self.recovery.note_refusal(sender, call);
         self.journal
             .refusal(self.sessions[sender].labels(), target, message, why, now);
         self.answer_refused(sender, ids, why, now);
+        Flow::Next
     }
 
     /// An error is a refusal.
     fn route(&mut self, envelope: &Envelope<'_>, now: Now) -> Result<Outcome, Error> {
-        if envelope.seq.is_some()
+        if let Some(outcome) = self.take_stock_refusal(envelope, now) {
+            return Ok(outcome);
+        }
+        let dedup_key = self.dedup_key(envelope);
+        if let Some(seq) = envelope.seq
             && let Some(recipient) = envelope.extras.copy_for.as_ref().and_then(Text::parse)
         {
-            return Ok(self
-                .resend(envelope, recipient, now)
-                .map_or(Outcome::Ignored, Outcome::Blocked));
+            return Ok(self.take_copy(envelope, dedup_key, seq, recipient, now));
+        }
+        if let Some(outcome) = self.repeat(envelope, dedup_key, now)? {
+            return Ok(outcome);
         }
 
-        let dedup_key = self.dedup_key(envelope);
-        if let Some(earlier) = self.messages.delivery(dedup_key.key, now) {
-            envelope.check_repeat(earlier.signature, dedup_key)?;
-            return self.route_again(envelope, earlier, now);
+        let recipient = self.resolve(envelope, now)?;
+        let sender = &self.sessions[envelope.sender];
+        let replaces = match &envelope.replaces {
+            Some(id) => Some(status::find_own(&self.messages, sender, id)?.id),
+            None => None,
+        };
+        let is_for_mailbox = matches!(recipient, Recipient::Mailbox(_) | Recipient::Unseen(_));
+        if let Recipient::NotYet(until) = recipient {
+            return Ok(Outcome::Blocked(
+                self.connections.park(envelope.sender, Some(until)),
+            ));
         }
-        if self.messages.has_accepted(dedup_key.key, now) {
-            return self.outcome_of_mail(envelope, dedup_key, now);
+        if !is_for_mailbox && self.answers.has_send_of(envelope.sender) {
+            return Ok(Outcome::Blocked(
+                self.connections.park(envelope.sender, None),
+            ));
+        }
+        // Were the refusal's answer lost, that send would come again, and might then succeed behind this one.
+        if self
+            .recovery
+            .has_unseen_refusal(envelope.sender, envelope.extras.oldest)
+        {
+            if self.answers.has_send_of(envelope.sender) {
+                return Ok(Outcome::Blocked(
+                    self.connections.park(envelope.sender, None),
+                ));
+            }
+            self.want_replay(envelope.sender, now);
+            return Ok(Outcome::Ignored);
+        }
+        if self.recovery.is_catching_up(envelope.sender) {
+            self.withdraw_unclaimed_asks(envelope.sender, now);
         }
 
-        match self.resolve(envelope, now)? {
-            Recipient::NotYet(until) => Ok(self.await_resumes(envelope, until)),
-            // Were the refusal's answer lost, that send would come again, and might then succeed behind this one.
-            _ if self
-                .recovery
-                .has_unseen_refusal(envelope.sender, envelope.extras.oldest) =>
-            {
-                self.want_replay(
-                    envelope.sender,
-                    ReplayWanted {
-                        with_unacked: false,
-                    },
+        let is_for_anyone = matches!(recipient, Recipient::Unseen(_));
+        match recipient {
+            Recipient::Live(recipient) => {
+                let record = self.record_of(
+                    envelope,
+                    dedup_key,
+                    Arc::clone(self.sessions[recipient].party()),
                     now,
                 );
-                Ok(Outcome::Ignored)
+                self.send_live(envelope, record, recipient, replaces, now)
             }
-            Recipient::Live(recipient) => self.send_live(envelope, recipient, dedup_key, now),
-            Recipient::Remote(remote) => self.relay(envelope, remote, now),
-            Recipient::Mailbox(mailbox) => {
-                self.hold(envelope, mailbox, dedup_key, now)?;
-                self.outcome_of_mail(envelope, dedup_key, now)
+            Recipient::Mailbox(mailbox) | Recipient::Unseen(mailbox) => {
+                let mut record = self.record_of(envelope, dedup_key, Party::of(mailbox), now);
+                if let Some(unread) = &mut record.unread {
+                    unread.is_for_anyone = is_for_anyone;
+                }
+                self.hold(envelope, record, replaces, now)
             }
+            Recipient::Remote(remote) => {
+                let record = self.record_of(
+                    envelope,
+                    dedup_key,
+                    remote.party(&self.sessions, envelope.sender),
+                    now,
+                );
+                self.relay(envelope, record, remote, replaces, now)
+            }
+            Recipient::NotYet(_) => unreachable!("that has been parked"),
         }
     }
 
     fn dedup_key(&self, envelope: &Envelope<'_>) -> DedupKey {
         let sender = self.sessions[envelope.sender].sender_key();
         DedupKey {
-            key: MessageKey::of(envelope.message.id, sender),
+            key: SentId {
+                id: IdHash::of(envelope.message.id),
+                sender,
+            }
+            .key(),
             signature: envelope
                 .message
                 .body
@@ -124,6 +164,7 @@ impl Broker {
             settings: &self.settings,
             sessions: &self.sessions,
             mailboxes: &self.mailboxes,
+            messages: &self.messages,
             waits: &self.waits,
             supervision: &self.supervision,
             recovery: &self.recovery,
@@ -133,22 +174,56 @@ impl Broker {
         .resolve()
     }
 
-    fn await_resumes(&mut self, envelope: &Envelope<'_>, until: Millis) -> Outcome {
-        Outcome::Blocked(self.connections.park(envelope.sender, Some(until)))
+    /// A call that is replayed after a crash may have been delivered by the last broker. A recipient that has resumed
+    /// would know, and drop it. Any other is told that it may be a repeat.
+    fn record_of(
+        &self,
+        envelope: &Envelope<'_>,
+        dedup_key: DedupKey,
+        to: Arc<Party>,
+        now: Now,
+    ) -> Box<Record> {
+        let mut record = self.new_record(envelope, dedup_key, to, now);
+        if self.recovery.is_catching_up(envelope.sender) && !record.to.mailbox.is_named() {
+            let recipient = self.sessions.find(&record.to.address.id);
+            record.is_redelivered = !recipient.is_some_and(|it| self.recovery.has_resumed(it));
+        }
+        record
     }
 
     fn send_live(
         &mut self,
         envelope: &Envelope<'_>,
+        mut record: Box<Record>,
         recipient: ConnectionId,
-        dedup_key: DedupKey,
+        replaces: Option<RecordId>,
         now: Now,
     ) -> Result<Outcome, Error> {
         if let Some(wait) = self.admit(envelope, recipient, now)? {
             return Ok(Outcome::Blocked(wait));
         }
-        self.note_pi_route(envelope, recipient, now);
-        let seq = self.forward(envelope, recipient, now);
+        // After a crash the recipient may have it already, and must then hear of its withdrawal.
+        if self.is_over(envelope) && !self.connections.knows_states(recipient) {
+            return Err(Code::Withdrawn.error(STOPPED_WAITING));
+        }
+        self.replace(replaces, &record.message_id, now);
+        self.supersede_for_pi(envelope, recipient, now);
+
+        // A recipient counts numbers by the id that a message is from.
+        let is_own = envelope.author(&self.sessions) == envelope.sender;
+        let seq = if is_own && self.connections.is_native(recipient) {
+            envelope.seq
+        } else {
+            None
+        };
+        record.route = envelope.seq.map(|call| Route {
+            sender: self.sessions[envelope.sender].uuid(),
+            seq: call,
+            to: self.sessions[recipient].uuid(),
+            is_numbered: seq.is_some(),
+        });
+        let route = record.route;
+        let ack = self.forward(envelope, &record, recipient, seq, now);
         let from = self.sessions[envelope.sender].labels();
         self.journal.message(
             from,
@@ -156,10 +231,32 @@ impl Broker {
             &envelope.message,
             now,
         );
-        let route = self.accept(envelope, recipient, seq, now);
-        let signature = dedup_key.signature;
-        self.messages
-            .note_delivery(dedup_key.key, Delivery { signature, route }, now);
+        if let Some(reply) = record.reply() {
+            self.note_reply(recipient, &reply.reply_to, &reply.replier.address.id);
+            self.accept_reply(&reply, now);
+        }
+
+        let uuid = self.sessions[recipient].uuid();
+        let id = self.messages.pass_on(
+            record,
+            Holder {
+                connection: recipient,
+                uuid,
+                ack,
+                party: None,
+            },
+            now,
+        );
+        if let Some(seq) = seq {
+            self.receipts.owe(envelope.sender, uuid, seq, id);
+        }
+        if envelope.to_supervisor || envelope.is_ask() {
+            self.expect_reply(envelope, self.sessions[recipient].address().clone(), now);
+            self.withdraw_if_over(envelope, id, now);
+        }
+        if route.is_some() {
+            self.delay_answer(envelope.sender, id);
+        }
         Ok(Outcome::Delivered(route))
     }
 
@@ -175,13 +272,20 @@ impl Broker {
             self.check_cycle(envelope.sender, recipient, answered.as_ref(), now)?;
         }
         let from = self.sessions[envelope.author(&self.sessions)].record();
-        if !self.connections.fits(recipient, envelope.frame(from, None)) {
+        if !self
+            .connections
+            .fits(recipient, MessageFrame::plain(from, envelope.message.json))
+        {
             let problem = "runs pi-intercom, which takes no message larger than 1 MiB";
             return Err(self.sessions[recipient]
                 .address()
                 .error(Code::TooLarge, problem));
         }
-        match self.connections.room(envelope.sender, recipient, now) {
+        let unacked_bytes = self.messages.unacked_bytes(recipient);
+        match self
+            .connections
+            .room(envelope.sender, recipient, unacked_bytes, now)
+        {
             Room::Free => Ok(None),
             Room::Soon(wait) => Ok(Some(wait)),
             Room::Stalled => {
@@ -198,134 +302,32 @@ impl Broker {
         }
     }
 
-    /// A message that was delivered has come again. If that is the same call, its answer was lost, and with a new
-    /// broker so was what the first delivery had set up.
-    fn route_again(
-        &mut self,
-        envelope: &Envelope<'_>,
-        earlier: Delivery,
-        now: Now,
-    ) -> Result<Outcome, Error> {
-        if let Some(route) = earlier.route
-            && self.call_of(envelope) == Some(route.call)
-        {
-            if route.is_numbered
-                && let Some(wait) = self.resend(envelope, route.to, now)
-            {
-                return Ok(Outcome::Blocked(wait));
-            }
-            let recipient = self.sessions.address_of(route.to).into_owned();
-            self.expect_reply(envelope, recipient, now);
-            return Ok(Outcome::Delivered(Some(route)));
-        }
-        // A named mailbox may have had this ask from a broker that crashed before it said so.
-        if envelope.extras.wait.is_some() && self.recovery.is_catching_up(envelope.sender) {
-            match self.resolve(envelope, now)? {
-                Recipient::NotYet(until) => return Ok(self.await_resumes(envelope, until)),
-                Recipient::Mailbox(mailbox) => {
-                    if let Some(consumer) = self.sessions.listed_consumer(&mailbox) {
-                        return Ok(Outcome::Delivered(
-                            self.accept(envelope, consumer, None, now),
-                        ));
-                    }
-                }
-                Recipient::Live(_) | Recipient::Remote(_) => {}
-            }
-        }
-        Ok(Outcome::Delivered(None))
-    }
-
-    fn outcome_of_mail(
-        &mut self,
-        envelope: &Envelope<'_>,
-        dedup_key: DedupKey,
-        now: Now,
-    ) -> Result<Outcome, Error> {
-        Ok(match self.mail_outcome(envelope, dedup_key, now)? {
-            MailOutcome::Undecided(until) => {
-                Outcome::Blocked(self.connections.park(envelope.sender, until))
-            }
-            MailOutcome::AtConsumer(consumer) => {
-                Outcome::Delivered(self.accept(envelope, consumer, None, now))
-            }
-            MailOutcome::Delivered => Outcome::Delivered(None),
-            MailOutcome::Held(notice) => Outcome::Held(notice),
-        })
-    }
-
-    /// A live session has the message, or will have. `seq` is the number that it went out with.
-    fn accept(
-        &mut self,
-        envelope: &Envelope<'_>,
-        recipient: ConnectionId,
-        seq: Option<u64>,
-        now: Now,
-    ) -> Option<Route> {
-        if envelope.to_supervisor || envelope.is_ask() {
-            self.expect_reply(envelope, self.sessions[recipient].address().clone(), now);
-        }
-        Some(Route {
-            call: self.call_of(envelope)?,
-            to: self.sessions[recipient].uuid(),
-            is_numbered: seq.is_some(),
-        })
-    }
-
-    /// Stands for a call of our own client, among those of all sessions.
-    fn call_of(&self, envelope: &Envelope<'_>) -> Option<u64> {
-        Some(envelope.seq? ^ self.sessions[envelope.sender].uuid().as_u64_pair().1)
-    }
-
-    /// Queues the message for a live session. Returns its number, if the recipient owes a receipt for it.
+    /// Queues the message for a live session, and returns what will show that it has arrived.
     fn forward(
         &mut self,
         envelope: &Envelope<'_>,
+        record: &Record,
         recipient: ConnectionId,
+        seq: Option<u64>,
         now: Now,
-    ) -> Option<u64> {
-        let author = envelope.author(&self.sessions);
-        // A recipient counts numbers by the id that a message is from.
-        let can_be_numbered = self.connections.is_native(recipient) && author == envelope.sender;
-        let seq = if can_be_numbered { envelope.seq } else { None };
-        let is_new = match seq {
-            Some(seq) => {
-                self.receipts
-                    .note_sent(envelope.sender, self.sessions[recipient].uuid(), seq)
-            }
-            None => true,
-        };
-        let author = &self.sessions[author];
-        if is_new {
+    ) -> Ack {
+        let unread = record.unread.as_ref().expect("a new record is unread");
+        let mut frame = MessageFrame::plain(&unread.from, &unread.message);
+        frame.from_child = unread.from_child;
+        frame.seq = seq;
+        frame.confirm = seq.is_some() && envelope.extras.confirm;
+        let acks_by_key = seq.is_none() && self.connections.knows_states(recipient);
+        if acks_by_key {
+            frame.mail = Some(record.key().0.to_string().into());
+        }
+        if !self.is_over(envelope) {
             self.connections
-                .push(recipient, envelope.frame(author.record(), seq), now);
+                .push_message(recipient, frame, record.is_redelivered, now);
         }
-        if let Some(ask) = envelope.message.body.reply_to {
-            self.note_reply(recipient, &ask.text(), &author.id().clone());
-        }
-        seq
-    }
-
-    /// Passes on a message that was called delivered before, and so is never refused. Gives the wait if its recipient
-    /// may be about to resume.
-    fn resend(&mut self, envelope: &Envelope<'_>, recipient: Uuid, now: Now) -> Option<Flow> {
-        if let Some(recipient) = self.sessions.find_uuid(recipient) {
-            self.forward(envelope, recipient, now);
-        } else if let Some(settled) = self.recovery.settles_at(now) {
-            return Some(self.connections.park(envelope.sender, Some(settled)));
-        } else {
-            self.tell_peer_gone(envelope.sender, recipient, Departure::ConnectionLost, now);
-        }
-        None
-    }
-
-    /// Notes what a reply to this message will need.
-    fn expect_reply(&mut self, envelope: &Envelope<'_>, recipient: Address, now: Now) {
-        let id = envelope.message.id.text();
-        if envelope.to_supervisor {
-            self.permit_reply(envelope.sender, &id, now);
-        }
-        if let Some(wait) = envelope.wait() {
-            self.open_ask(envelope.sender, &id, recipient, wait, now);
+        match seq {
+            Some(seq) => receipt_for(&record.from.address.id, seq),
+            None if acks_by_key => Ack::Key(record.key()),
+            None => Ack::Written(self.connections.end_of_output(recipient)),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::address::group;
 use crate::broker::mailbox::Mailbox;
+use crate::wire::Text;
 use crate::wire::frames::Register;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -16,8 +17,11 @@ pub enum Role {
         mailbox: Arc<Mailbox>,
         is_listed: bool,
     },
-    /// A command without a name. It is unlisted, and takes only the replies to its open asks.
+    /// A command without a name. It is unlisted, and takes only the replies to its open asks. Other replies to it wait
+    /// in the named mailbox `cli`.
     Command,
+    /// It is unlisted, runs in the process of the pi session with this id, and says when that one's model reads.
+    Companion { of: Text<'static> },
     /// The unlisted session through which `intercom link` takes a group's messages for other machines.
     Bridge,
     /// It stands for a session on another machine.
@@ -32,6 +36,9 @@ impl Role {
         let is_listed = !hello.is_unlisted;
         if hello.is_bridge {
             return Self::Bridge;
+        }
+        if let Some(id) = &hello.companion_of {
+            return Self::Companion { of: id.owned() };
         }
         if hello.proxy_for.is_some() {
             return Self::Proxy { is_listed };
@@ -54,7 +61,7 @@ impl Role {
         match self {
             Self::Agent => true,
             Self::Consumer { is_listed, .. } | Self::Proxy { is_listed } => *is_listed,
-            Self::Command | Self::Bridge => false,
+            Self::Command | Self::Companion { .. } | Self::Bridge => false,
         }
     }
 

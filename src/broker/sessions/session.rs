@@ -10,8 +10,8 @@ use crate::address::group;
 use crate::address::presence::Presence;
 use crate::address::target::Address;
 use crate::broker::journal::Labels;
-use crate::broker::mailbox::Mailbox;
-use crate::broker::record::SenderKey;
+use crate::broker::keys::SenderKey;
+use crate::broker::mailbox::{Mailbox, Party};
 use crate::time::Millis;
 use crate::wire::frames::Register;
 use crate::wire::json::{self, Str, Value};
@@ -19,16 +19,16 @@ use crate::wire::write::{Fields, Json, ToJson, object};
 use crate::wire::{LimitError, MAX_SESSION_BYTES, Text, pi};
 
 pub struct Session {
-    /// The id in `address` is this, unless the session is a proxy or pi's client chose one.
+    /// The id in `party` is this, unless the session is a proxy or pi's client chose one.
     uuid: Uuid,
-    address: Address,
+    party: Arc<Party>,
     role: Role,
     cwd: Text<'static>,
     presence: Presence,
     /// The fields that presence does not change, unknown ones included.
     fixed_fields: Json,
     /// The record as others get it: `fixed_fields`, `presence` and `lastActivity`.
-    record: Json,
+    record: Arc<Json>,
     owner_token: Option<Text<'static>>,
     sender_key: SenderKey,
     labels: Labels,
@@ -69,15 +69,16 @@ impl Session {
             id,
             name: presence.name.clone(),
         };
+        let cwd = owned(given.cwd);
         Self {
             uuid,
-            role,
-            cwd: owned(given.cwd),
-            record: render(&fixed_fields, &presence, given.last_activity),
+            record: Arc::new(render(&fixed_fields, &presence, given.last_activity)),
             owner_token: register.owner_token.as_ref().map(Text::owned),
             sender_key: sender_key(register),
             labels: Labels::new(&address, group_of(&presence)),
-            address,
+            party: party(address, group_of(&presence), &role, &cwd),
+            role,
+            cwd,
             presence,
             fixed_fields,
         }
@@ -88,11 +89,19 @@ impl Session {
     }
 
     pub fn id(&self) -> &Text<'static> {
-        &self.address.id
+        &self.party.address.id
     }
 
     pub fn address(&self) -> &Address {
-        &self.address
+        &self.party.address
+    }
+
+    pub fn party(&self) -> &Arc<Party> {
+        &self.party
+    }
+
+    pub fn shared_record(&self) -> Arc<Json> {
+        Arc::clone(&self.record)
     }
 
     pub fn role(&self) -> &Role {
@@ -131,18 +140,11 @@ impl Session {
         &self.labels
     }
 
-    /// Where mail for this session goes once it has left.
-    pub fn mailbox(&self) -> Option<Arc<Mailbox>> {
-        let group = self.group().clone();
-        match &self.role {
-            Role::Agent => Some(Mailbox::agent(
-                self.address.clone(),
-                group,
-                self.cwd.clone(),
-            )),
-            Role::Consumer { mailbox, .. } => Some(Arc::clone(mailbox)),
-            Role::Proxy { .. } => Some(Mailbox::remote(self.address.name.clone()?, group)),
-            Role::Command | Role::Bridge => None,
+    /// The mailbox that others can write to once the session has left. A command's takes only replies.
+    pub fn mailbox(&self) -> Option<&Arc<Mailbox>> {
+        match self.role {
+            Role::Command | Role::Companion { .. } | Role::Bridge => None,
+            _ => Some(&self.party.mailbox),
         }
     }
 
@@ -169,10 +171,14 @@ impl Session {
     pub fn apply(&mut self, change: Change) {
         let is_moved = self.is_moved_by(&change);
         self.presence = change.presence;
-        self.record = change.record;
+        self.record = Arc::new(change.record);
         if is_moved {
-            self.address.name.clone_from(&self.presence.name);
-            self.labels = Labels::new(&self.address, self.group());
+            let address = Address {
+                id: self.id().clone(),
+                name: self.presence.name.clone(),
+            };
+            self.labels = Labels::new(&address, self.group());
+            self.party = party(address, self.group(), &self.role, &self.cwd);
         }
     }
 
@@ -199,6 +205,25 @@ impl Session {
             }
         }));
     }
+}
+
+fn party(address: Address, group: &Text<'static>, role: &Role, cwd: &Text<'static>) -> Arc<Party> {
+    let lasting = match (role, &address.name) {
+        (Role::Consumer { mailbox, .. }, _) => Some(Arc::clone(mailbox)),
+        (Role::Agent, _) => Some(Mailbox::agent(address.clone(), group.clone(), cwd.clone())),
+        (Role::Command, Some(name)) => Some(Mailbox::named(name.clone(), group.clone())),
+        (Role::Proxy { .. }, Some(name)) => Some(Mailbox::remote(name.clone(), group.clone())),
+        _ => None,
+    };
+    let mailbox = match lasting {
+        Some(mailbox) if mailbox.is_named() || mailbox.can_be_remembered() => mailbox,
+        _ => Mailbox::transient(address.clone(), group.clone()),
+    };
+    Arc::new(Party {
+        address,
+        group: group.clone(),
+        mailbox,
+    })
 }
 
 /// A sender is known by its owner token, or else by its process and the name that it registered with.

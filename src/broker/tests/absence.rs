@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::harness::{Rig, registration, send, with};
-use crate::broker::Flow;
+
 use crate::broker::recovery::id_for;
 
 #[test]
@@ -13,9 +13,9 @@ fn a_short_name_is_not_taken_for_the_start_of_a_departed_id() {
         rig.outcome(&ann, &send(&bob.id[..7], "m")),
         "Session not found"
     );
-    assert_eq!(
-        rig.write(ann.connection, &send(&bob.id[..8], "m")),
-        Flow::Wait(None)
+    assert!(
+        rig.outcome(&ann, &send(&bob.id[..8], "m"))
+            .contains("is held")
     );
 }
 

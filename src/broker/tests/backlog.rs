@@ -31,8 +31,7 @@ fn queueing() -> (Rig, [Peer; 3]) {
 #[test]
 fn each_sender_that_waited_gets_one_turn() {
     let (mut rig, [ann, cy, bob]) = queueing();
-    rig.broker
-        .handle_written(bob.connection, MIB, at(rig.clock));
+    rig.write_out(bob.connection, MIB);
     assert_eq!(
         rig.outcome(&ann, &large("fills it again", MIB)),
         "delivered"
@@ -56,11 +55,9 @@ fn the_recipients_departure_wakes_the_senders_that_are_still_there() {
         std::iter::from_fn(|| rig.broker.poll_ready())
             .any(|connection| connection == ann.connection)
     );
-    assert_eq!(
-        rig.write(ann.connection, &send("bob", "m")),
-        Flow::Wait(None),
-        "it becomes mail"
-    );
+    // What was not written to him has filled his mailbox.
+    let outcome = rig.outcome(&ann, &send("bob", "m"));
+    assert!(outcome.contains("its mailbox would pass"), "{outcome}");
 }
 
 #[test]

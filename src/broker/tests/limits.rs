@@ -42,7 +42,8 @@ fn a_sender_waits_for_a_recipient_that_is_reading() {
         Flow::Wait(Some(900 + STALL_MS))
     );
     while rig.broker.poll_ready().is_some() {}
-    rig.broker.handle_written(bob.connection, MIB, at(1100));
+    rig.clock = 1100;
+    rig.write_out(bob.connection, MIB);
     assert_eq!(rig.broker.poll_ready(), Some(ann.connection));
     assert_eq!(rig.outcome(&ann, &send("bob", "next")), "delivered");
 }

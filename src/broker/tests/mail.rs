@@ -1,11 +1,9 @@
 use serde_json::json;
 
-use super::harness::{Rig, registration, send, with};
+use super::harness::{Disk, Rig, registration, send, with};
 use super::steps::{HOUR, MINUTE, NONE, ask};
-use crate::broker::stored::Write;
-use crate::broker::{Flow, Settings};
-use crate::error::Code;
-use crate::testing::at;
+use crate::broker::Settings;
+use crate::time::DAY_MS;
 
 #[test]
 fn mail_goes_once_and_in_order_to_the_same_name_group_and_directory() {
@@ -83,12 +81,8 @@ fn our_client_has_mail_only_once_it_has_collected_it() {
         bob.connection,
         &json!({"type": "collected", "mail": records[1]["mail"]}),
     );
-    let [Write::Remember(_), Write::Remember(_), Write::Ack(_, until)] =
-        rig.broker.take_writes()[..]
-    else {
-        panic!("the store is not told")
-    };
-    assert_eq!(until, at(10 * MINUTE).unix);
+    rig.commit();
+    assert_eq!(rig.stored.mail.len(), 2);
     rig.drop(&bob);
     assert_eq!(rig.arrive(&registration("bob", "g")), ["1", "3"]);
 }
@@ -105,7 +99,7 @@ fn each_record_expires_on_time_and_its_sender_is_told() {
         rig.pass(MINUTE);
         rig.post(&ann, &send("bob", id));
     }
-    for (end, id) in [(HOUR + MINUTE, "1"), (HOUR + 2 * MINUTE, "2")] {
+    for (end, id) in [(DAY_MS + MINUTE, "1"), (DAY_MS + 2 * MINUTE, "2")] {
         rig.pass(end - 1 - rig.clock);
         assert_eq!(rig.notices(&ann), NONE);
         rig.pass(1);
@@ -124,31 +118,15 @@ fn each_record_expires_on_time_and_its_sender_is_told() {
 fn mail_that_could_not_be_stored_is_refused_and_not_delivered() {
     let mut rig = Rig::new();
     let (ann, _) = (rig.native("ann", json!({})), rig.visit("bob", "/"));
-    assert_eq!(
-        rig.write(ann.connection, &send("bob", "m")),
-        Flow::Wait(None)
-    );
-    let Some(Write::Hold(record)) = rig.broker.take_writes().pop() else {
-        panic!("nothing is held")
-    };
-    while rig.broker.poll_ready().is_some() {}
-    rig.broker.handle_stored(
-        &[record.dedup_key.key],
-        Err(Code::MailFailed.error("full")),
-        at(0),
-    );
-    assert_eq!(rig.broker.poll_ready(), Some(ann.connection));
-    assert_eq!(
-        rig.request(ann.connection, &send("bob", "m"))["code"],
-        "MAIL_FAILED"
-    );
+    rig.disk = Disk::IsFull;
+    assert_eq!(rig.code(&ann, &send("bob", "m")), "MAIL_FAILED");
     assert_eq!(rig.arrive(&registration("bob", "g")), NONE);
     let connection = rig.broker.open();
     let registered = rig.request(
         connection,
         &with(registration("cy", "g"), json!({"/native": {"key": "k"}})),
     );
-    assert_eq!(registered["native"]["mailProblem"], "full");
+    assert_eq!(registered["native"]["mailProblem"], "the disk is full");
 }
 
 #[test]
@@ -161,7 +139,7 @@ fn the_sender_is_told_for_how_long_mail_is_held() {
     ];
     for (mail_ms, words) in cases {
         let mut rig = Rig::with_settings(Settings {
-            mail_ms,
+            mail_ms: Some(mail_ms),
             ..Settings::default()
         });
         let (ann, _) = (rig.join("ann", "g"), rig.visit("bob", "/"));
@@ -188,6 +166,6 @@ fn a_sender_that_waits_for_the_store_is_woken_although_another_connection_has_cl
     rig.write(ann.connection, &send("bob", "m"));
     rig.drop(&cy);
     while rig.broker.poll_ready().is_some() {}
-    rig.broker.handle_stored(&[], Ok(()), at(0));
+    rig.commit();
     assert_eq!(rig.broker.poll_ready(), Some(ann.connection));
 }

@@ -2,9 +2,8 @@ use serde_json::json;
 
 use super::harness::{Rig, registration, send, with};
 use super::steps::{HOUR, NONE};
-use crate::broker::stored::{Stored, Write};
-use crate::broker::{Broker, Settings};
-use crate::testing::{at, ids};
+use crate::broker::Settings;
+use crate::time::DAY_MS;
 use crate::wire::MIB;
 
 #[test]
@@ -18,7 +17,7 @@ fn the_defaults_are_those_of_the_documentation() {
     } = Settings::default();
     assert_eq!(
         (mail_ms, mail_per_recipient, mail_bytes, history_bytes),
-        (HOUR, 1000, 64 * MIB, 16 * MIB as u64)
+        (None, 1000, 64 * MIB, 16 * MIB as u64)
     );
 }
 
@@ -65,7 +64,7 @@ fn a_record_that_expires_makes_room_behind_the_others() {
     for (id, wait, expected) in [
         ("1", 0, "QUEUED"),
         ("2", 1000, "QUEUED"),
-        ("3", HOUR - 1000, "QUEUED"),
+        ("3", DAY_MS - 1000, "QUEUED"),
         ("4", 0, "MAIL_FULL"),
     ] {
         rig.pass(wait);
@@ -124,7 +123,7 @@ fn no_mail_is_held_for_a_blank_or_huge_name() {
 #[test]
 fn with_mail_off_nothing_is_stored_and_a_listed_consumer_still_gets_its_messages() {
     let mut rig = Rig::with_settings(Settings {
-        mail_ms: 0,
+        mail_ms: Some(0),
         ..Settings::default()
     });
     let (ann, _) = (rig.native("ann", json!({})), rig.visit("bob", "/"));
@@ -133,7 +132,12 @@ fn with_mail_off_nothing_is_stored_and_a_listed_consumer_still_gets_its_messages
     let outcomes = ["bob", &hook.id, "bot"].map(|to| rig.code(&ann, &send(to, to)));
     assert_eq!(outcomes, ["NOT_FOUND", "NOT_FOUND", "delivered"]);
     rig.pass(HOUR);
-    assert!(rig.broker.take_writes().is_empty());
+    assert!(rig.broker.take_writes().is_none());
+    assert!(
+        rig.stored.mail.is_empty()
+            && rig.stored.states.is_empty()
+            && rig.stored.mailboxes.is_empty()
+    );
     assert_eq!(rig.notices(&ann), NONE);
     rig.write(
         bot.connection,
@@ -146,18 +150,9 @@ fn with_mail_off_nothing_is_stored_and_a_listed_consumer_still_gets_its_messages
 fn mail_from_the_store_sets_one_alarm_for_its_expiry() {
     let mut rig = Rig::new();
     let (ann, _) = (rig.join("ann", "g"), rig.visit("bob", "/"));
-    rig.write(ann.connection, &send("bob", "m"));
-    let Some(Write::Hold(record)) = rig.broker.take_writes().pop() else {
-        panic!("nothing is held")
-    };
-    let stored = Stored {
-        records: vec![(*record).clone()],
-        ..Stored::default()
-    };
-    assert_eq!(
-        Broker::new(Settings::default(), Ok(stored), ids(1), at(1000)).poll_timeout(),
-        Some(HOUR)
-    );
+    rig.post(&ann, &send("bob", "m"));
+    rig.restart(1000);
+    assert_eq!(rig.broker.poll_timeout(), Some(DAY_MS));
 }
 
 #[test]

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
-use super::harness::{Rig, send, with};
+use super::harness::{Rig, registration, send, with};
 use super::steps::{MINUTE, NONE};
+use crate::broker::recovery::RETURN_MS;
 
 fn numbered(to: &str, seq: u64) -> Value {
     with(
@@ -32,35 +33,34 @@ fn a_sender_hears_of_a_departure_only_while_it_is_owed_a_receipt() {
         rig.drop(&bob);
         let peer_gone = json!({"type": "parted", "sessionId": bob.id, "forGood": says_goodbye});
         assert_eq!(
-            rig.frames(&ann, "parted"),
-            Vec::from_iter(is_told.then_some(peer_gone))
+            rig.frames(&ann, "parted").pop(),
+            is_told.then_some(peer_gone)
         );
         assert_eq!(rig.frames(&cy, "parted"), NONE);
     }
 }
 
 #[test]
-fn a_recipient_that_resumes_within_ten_minutes_has_the_copies_sent_again() {
-    for (absence, is_owed) in [(10 * MINUTE, true), (10 * MINUTE + 1, false)] {
+fn a_recipient_that_resumes_gets_its_unread_messages_again_from_the_broker() {
+    for (absence, is_still_kept) in [(RETURN_MS - 1, true), (10 * MINUTE, false)] {
         let mut rig = Rig::new();
-        let [ann, bob, cy] = ["ann", "bob", "cy"].map(|name| rig.native(name, json!({})));
+        let [ann, bob] = ["ann", "bob"].map(|name| rig.native(name, json!({})));
         rig.write(ann.connection, &numbered("bob", 1));
-        rig.write(ann.connection, &numbered("cy", 2));
-        rig.clock = 1000;
         rig.drop(&bob);
-        rig.clock += absence;
-        rig.drop(&cy);
-        rig.native("bob", json!({"resume": {}}));
-        let back = [
-            json!({"type": "receipt", "sessionId": bob.id, "seq": 0}),
-            json!({"type": "rewind", "copies": true}),
-        ];
-        let told: Vec<_> = rig
-            .read(ann.connection)
-            .into_iter()
-            .filter(|frame| back.contains(frame))
-            .collect();
-        assert_eq!(told, if is_owed { &back[..] } else { &[] });
+        rig.pass(absence);
+        let back = rig.broker.open();
+        let native = json!({"key": "bob", "resume": {}});
+        let again = rig.request(
+            back,
+            &with(registration("bob", "g"), json!({"/native": native})),
+        );
+        assert_eq!(again["seq"], 1);
+        assert_eq!(again["message"].get("redelivered"), None);
+        let told = rig.read(ann.connection);
+        let is_back = json!({"type": "receipt", "sessionId": bob.id, "seq": 0});
+        let is_gone = json!({"type": "parted", "sessionId": bob.id, "forGood": true});
+        assert_eq!(told.contains(&is_back), is_still_kept);
+        assert_eq!(told.contains(&is_gone), !is_still_kept);
     }
 }
 
@@ -124,7 +124,7 @@ fn a_return_is_announced_to_all_but_those_that_never_saw_the_session_leave() {
 }
 
 #[test]
-fn only_the_same_call_of_the_same_session_is_forwarded_again() {
+fn only_the_same_call_of_the_same_session_is_numbered_again_and_none_is_forwarded_twice() {
     for (key, attempt, is_same) in [
         ("ann", 1, true),
         ("ann", 2, false),
@@ -149,11 +149,7 @@ fn only_the_same_call_of_the_same_session_is_forwarded_again() {
             (&json!("delivered"), is_same),
             "{key} {attempt}"
         );
-        assert_eq!(
-            rig.inbox(&bob).len(),
-            usize::from(is_same),
-            "{key} {attempt}"
-        );
+        assert_eq!(rig.inbox(&bob), NONE, "{key} {attempt}");
     }
 }
 

@@ -192,7 +192,7 @@ fn a_remote_senders_expired_mail_is_reported_through_the_bridge() {
     let (mut rig, [ann, bob, bridge]) = bridged();
     rig.drop(&ann);
     assert_eq!(rig.code(&bob, &send("ann", "m")), "QUEUED");
-    rig.pass(61 * MINUTE);
+    rig.pass(24 * 60 * MINUTE);
     let notice = rig.frames(&bridge, "relay").remove(0);
     assert_eq!(
         json!([notice["ticket"], notice["to"], notice["message"]["replyTo"]]),

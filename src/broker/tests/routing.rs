@@ -16,7 +16,7 @@ proptest! {
     fn a_send_reaches_the_one_session_of_that_name_in_the_group(
         steps in prop::collection::vec((0..8u8, any::<prop::sample::Index>(), 0..NAMES.len(), 0..GROUPS.len()), 0..60),
     ) {
-        let mut rig = Rig::with_settings(Settings { mail_ms: 0, ..Settings::default() });
+        let mut rig = Rig::with_settings(Settings { mail_ms: Some(0), ..Settings::default() });
         let mut present: Vec<(Peer, &str, &str)> = Vec::new();
         for (number, (action, actor, name, group)) in steps.into_iter().enumerate() {
             let (name, group) = (NAMES[name], GROUPS[group]);

@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 
 use super::harness::{Peer, Rig, registration, send, with};
-use crate::broker::stored::Write;
-use crate::broker::{Broker, Flow, Settings};
-use crate::testing::{at, ids};
+use crate::testing::at;
 use crate::time::Millis;
 
 pub const MINUTE: Millis = 60_000;
@@ -29,13 +27,6 @@ pub fn reply(to: &str, ask: &str) -> Value {
 }
 
 impl Rig {
-    pub fn with_settings(settings: Settings) -> Self {
-        Self {
-            broker: Broker::new(settings, Ok(Default::default()), ids(0), at(0)),
-            clock: 0,
-        }
-    }
-
     /// Registers our own client in group `g`, with these further fields of `native`.
     pub fn native(&mut self, name: &str, mut native: Value) -> Peer {
         native
@@ -45,6 +36,35 @@ impl Rig {
             .or_insert(name.into());
         self.register(&with(registration(name, "g"), json!({"/native": native})))
             .unwrap()
+    }
+
+    /// Registers a client of this release in group `g`.
+    pub fn current(&mut self, name: &str) -> Peer {
+        self.native(name, json!({"states": true}))
+    }
+
+    /// Has a recipient say what it has done with a message.
+    pub fn report(&mut self, recipient: &Peer, sender: &Peer, id: &str, progress: &str) {
+        let report = json!({"type": "report", "sessionId": sender.id, "messageId": id, "progress": progress});
+        self.write(recipient.connection, &report);
+    }
+
+    /// The status that a `status`, `cancel` or `read` is answered with, or else the refusal.
+    pub fn call(&mut self, caller: &Peer, kind: &str, id: &str) -> Value {
+        let request = json!({"type": kind, "requestId": "r", "messageId": id});
+        self.write(caller.connection, &request);
+        let mut answer = self.frames(caller, "statuses").remove(0);
+        match answer.pointer_mut("/messages/0") {
+            Some(status) => status.take(),
+            None => answer,
+        }
+    }
+
+    /// A message's state, or the code of the refusal.
+    pub fn state(&mut self, caller: &Peer, id: &str) -> String {
+        let status = self.call(caller, "status", id);
+        let state = status.get("state").unwrap_or(&status["code"]);
+        state.as_str().unwrap().into()
     }
 
     /// Has the broker know of a session that is away.
@@ -82,6 +102,7 @@ impl Rig {
         while let Some(alarm) = self.broker.poll_timeout().filter(|&alarm| alarm <= end) {
             self.clock = self.clock.max(alarm);
             self.broker.handle_timeout(at(self.clock));
+            self.commit();
             assert!(
                 self.broker
                     .poll_timeout()
@@ -92,26 +113,9 @@ impl Rig {
         self.clock = end;
     }
 
-    /// The answer to a send, once the store has committed what it was given.
+    /// The answer to a send.
     pub fn post(&mut self, sender: &Peer, frame: &Value) -> Value {
-        if self.write(sender.connection, frame) == Flow::Wait(None) {
-            let key = |write| {
-                if let Write::Hold(record) = write {
-                    Some(record.dedup_key.key)
-                } else {
-                    None
-                }
-            };
-            let keys: Vec<_> = self
-                .broker
-                .take_writes()
-                .into_iter()
-                .filter_map(key)
-                .collect();
-            self.broker.handle_stored(&keys, Ok(()), at(self.clock));
-            self.write(sender.connection, frame);
-        }
-        self.read(sender.connection).pop().unwrap()
+        self.request(sender.connection, frame)
     }
 
     /// `delivered`, or the code of the refusal, which only our own client gets.

@@ -104,7 +104,11 @@ fn the_id_of_a_past_session_leads_to_its_mailbox_within_the_group() {
     rig.drop(&listener);
     assert_eq!(rig.code(&ann, &send(&hook.id, "held")), "QUEUED");
     let [_, hook] = mailbox(&mut rig);
-    assert_eq!(take(&mut rig, &hook, json!({})), ["attended", "held"]);
+    assert_eq!(
+        take(&mut rig, &hook, json!({})),
+        ["held"],
+        "the ask ended with its listener"
+    );
 }
 
 #[test]
@@ -140,18 +144,13 @@ fn the_end_of_a_listed_consumers_ask_becomes_mail_and_that_of_an_unlisted_one_do
     let ([listener, hook], ann) = (mailbox(&mut rig), rig.join("ann", "g"));
     rig.write(listener.connection, &ask("ann", "m"));
     rig.write(hook.connection, &ask("ann", "n"));
-    rig.broker.take_writes();
     rig.drop(&ann);
     assert_eq!(
         [rig.notices(&listener), rig.notices(&hook)],
         [vec![], vec!["n RECIPIENT_LEFT"]]
     );
-    assert!(
-        rig.broker
-            .take_writes()
-            .iter()
-            .any(|write| matches!(write, crate::broker::stored::Write::Hold(_)))
-    );
+    assert_eq!(rig.stored.mail.len(), 1);
+    assert_eq!(take(&mut rig, &listener, json!({"/replyTo": "m"})).len(), 1);
 }
 
 #[test]

@@ -1,10 +1,15 @@
 use super::*;
+use crate::broker::keys::{IdHash, SenderKey};
 use crate::testing::at;
 
 const NAMES: [&str; 3] = ["ann", "bob", "cy"];
 
 fn ask(to: &'static str, wait: Wait) -> Ask {
     Ask::new(
+        SentId {
+            id: IdHash::of_text(&to.into()),
+            sender: SenderKey(0),
+        },
         Address {
             id: to.into(),
             name: None,

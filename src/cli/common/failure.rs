@@ -32,6 +32,11 @@ impl Failure {
     pub const CLOSED_PIPE: Self = Self::Quiet(0);
     pub const INTERRUPTED: Self = Self::Quiet(130);
 
+    /// An error that goes to stderr alone, because stdout already has the result.
+    pub fn after_output(error: Error) -> Self {
+        Self::Quiet(Self::Error(error).report(Format::Text))
+    }
+
     /// Says what happened, and returns the exit code.
     pub fn report(self, format: Format) -> u8 {
         let (exit, code, message) = match self {

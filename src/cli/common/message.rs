@@ -25,8 +25,18 @@ pub fn heading(message: &Message) -> String {
         Some(id) => format!(", answers {id}"),
         None => String::new(),
     };
+    let mut notes = String::new();
+    if !message.priority.is_normal() {
+        _ = write!(notes, ", {}", <&str>::from(message.priority));
+    }
+    if let Some(age) = &message.age {
+        _ = write!(notes, ", sent {age} ago");
+    }
+    if message.redelivered {
+        notes.push_str(", redelivered");
+    }
     let details = format!(
-        "({}, id {}{reply_to})",
+        "({}, id {}{reply_to}{notes})",
         times::local(message.timestamp, "%F %T"),
         message.id
     );
@@ -73,7 +83,7 @@ pub fn print(message: &Message, format: Format) -> Outcome {
 /// Prints messages and acks those that were written. A slow reader does not hold up the session meanwhile.
 pub async fn print_and_ack(mut batch: Batch, format: Format) -> Outcome {
     let print_all = move || {
-        while let Some(message) = batch.messages.first() {
+        while let Some(message) = batch.first() {
             print(message, format)?;
             batch.ack_first();
         }

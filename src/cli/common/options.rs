@@ -6,12 +6,15 @@ use std::path::PathBuf;
 use super::failure::Failure;
 use super::input::Content;
 use super::terminal::{self, Format};
+use super::times;
 use crate::address::group;
-use crate::driver::async_client::{AsyncClient, Draft, Identity, NamedMailbox};
+use crate::driver::async_client::{AsyncClient, Draft, Identity, NamedMailbox, Timing};
 use crate::error::Error;
 use crate::os::environment::Environment;
 use crate::server::config::Config;
+use crate::time::Millis;
 use crate::wire::Text;
+use crate::wire::record::Priority;
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Common options")]
@@ -51,15 +54,36 @@ pub struct Outgoing {
     to: String,
     #[command(flatten)]
     content: Content,
-    /// The name to send under; later replies wait in its inbox
+    /// The name to send under; later replies wait in its inbox [default: cli]
     #[arg(long = "as", value_name = "NAME", value_parser = NamedMailbox::check_name)]
     name: Option<String>,
+    /// How soon it should reach a model
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        value_enum,
+        default_value_t,
+        ignore_case = true
+    )]
+    priority: Priority,
+    /// Withdraw it if it is still unread after this long [default: a day for an agent, a week for a name]
+    #[arg(long, value_name = "TIME", value_parser = times::lifetime)]
+    expires: Option<Millis>,
+    /// Withdraw this earlier message, if it is still unread
+    #[arg(long, value_name = "ID")]
+    replaces: Option<String>,
 }
 
 impl Outgoing {
     /// Reads the message first, so that no session waits for a slow stdin.
     pub async fn prepare(self, context: &Context) -> Result<(AsyncClient, Draft), Failure> {
-        let draft = self.content.into_draft(self.to)?;
+        let mut draft = self.content.into_draft(self.to)?;
+        draft.timing = Timing {
+            priority: self.priority,
+            expires_in_ms: self.expires,
+            replaces: self.replaces,
+            hold: false,
+        };
         Ok((context.visit(self.name.as_deref()).await?, draft))
     }
 }

@@ -17,6 +17,14 @@ pub fn span(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a time like 30s, 5m or 1h".into())
 }
 
+/// A span in which something can happen, in milliseconds.
+pub fn lifetime(text: &str) -> Result<Millis, String> {
+    match span(text)?.as_millis() {
+        0 => Err("expected a time above zero, like 30s, 5m or 1h".into()),
+        ms => Ok(ms.try_into().unwrap_or(Millis::MAX)),
+    }
+}
+
 /// A span before now, an RFC 3339 time, or a local date or time. Gives epoch milliseconds.
 pub fn moment(text: &str) -> Result<Millis, String> {
     let text = text.trim();
@@ -57,4 +65,9 @@ pub fn elapsed(ms: Millis) -> String {
         "{:#}",
         jiff::SignedDuration::from_secs((ms / 1000).cast_signed())
     )
+}
+
+/// A span in its largest unit alone, like `2m`.
+pub fn rough(ms: Millis) -> String {
+    elapsed(ms).split(' ').next().unwrap_or_default().into()
 }

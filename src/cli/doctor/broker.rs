@@ -181,9 +181,18 @@ fn check_mail(paths: &Paths, reported: Option<String>, report: &mut Report) {
                 fix,
             );
         }
+        (Ok(stored), None) if stored.unreadable > 0 => report.problem(
+            "mail",
+            format!(
+                "{} of the messages in {} cannot be read. The others are delivered.",
+                stored.unreadable,
+                file.display()
+            ),
+            "They are rows of its table `letters`, where sqlite3 can show and delete them.",
+        ),
         (Ok(stored), None) => report.fine(
             "mail",
-            format!("{} held in {}.", stored.records.len(), file.display()),
+            format!("{} held in {}.", stored.mail.len(), file.display()),
         ),
     }
 }

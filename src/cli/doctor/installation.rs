@@ -8,6 +8,7 @@ use crate::error::Error;
 use crate::os::environment::Environment;
 use crate::os::paths::Paths;
 use crate::server::config::Config;
+use crate::setup::companion::{self, Host};
 use crate::setup::host::Extension;
 use crate::setup::package::Package;
 use crate::setup::record::Record;
@@ -46,6 +47,7 @@ pub fn check(env: &Environment, extension_dir: Option<&Path>, report: &mut Repor
         Ok(extension) => check_hosts(extension, record.as_ref(), &package, report),
         Err(error) => report.problem("host", error, "Name the host's builtin/intercom directory."),
     }
+    check_companions(&Paths::of(env), record.as_ref(), &package, report);
     match Config::read(&Config::path_in_force(env)) {
         Ok(config) => check_config(&config, env, record.as_ref(), &package, report),
         Err(error) => report.problem(
@@ -104,6 +106,11 @@ fn check_hosts(
         let fix = format!("Run `intercom setup --extension-dir {:?}`.", extension.dir);
         if shims::are_present(&extension.dir) {
             match is_current(|plan| shims::plan_write(&extension, package.root()?, plan)) {
+                Ok(true) if extension.ignores_companion() => report.problem(
+                    "host",
+                    format!("{host} runs on our modules, but ignores the companion extension. A session connects only when its model uses intercom."),
+                    "Upgrade intercom-native.",
+                ),
                 Ok(true) => report.fine("host", format!("{host} runs on our modules.")),
                 Ok(false) => {
                     let causes = "the host was upgraded, or the package has moved or changed";
@@ -132,6 +139,37 @@ fn check_hosts(
                 format!("{host} runs on its own modules. `intercom setup` switches it over."),
             );
         }
+    }
+}
+
+fn check_companions(
+    paths: &Paths,
+    record: Option<&Record>,
+    package: &Package,
+    report: &mut Report,
+) {
+    let has_switched_atomic = record.is_some_and(|record| !record.extensions.is_empty());
+    for host in Host::ALL {
+        let file = companion::path(paths, host);
+        let is_needed = host == Host::Atomic && has_switched_atomic;
+        if !is_needed && !file.exists() {
+            continue;
+        }
+        let file = file.display();
+        if is_current(|plan| companion::plan_write(paths, host, package.root()?, plan)) == Ok(true)
+        {
+            report.fine("companion", format!("{file} loads this package."));
+            continue;
+        }
+        let fix = match host {
+            Host::Atomic => RUN_SETUP,
+            Host::Pi => "Run `intercom setup --pi`.",
+        };
+        report.problem(
+            "companion",
+            format!("{file} is missing or out of date."),
+            fix,
+        );
     }
 }
 

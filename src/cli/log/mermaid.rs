@@ -23,7 +23,7 @@ impl Diagram {
 
     pub fn add(&mut self, entry: &Entry) -> Outcome {
         let arrow = match entry.kind {
-            Kind::Joined | Kind::Left | Kind::Other => return Ok(()),
+            Kind::Joined | Kind::Left | Kind::End | Kind::Other => return Ok(()),
             Kind::Gap if self.0.is_empty() => return Ok(()),
             Kind::Gap => {
                 return say(format_args!(

@@ -55,7 +55,7 @@ impl View {
     }
 
     pub fn add(&mut self, entry: Entry) {
-        if matches!(entry.kind, Kind::Message | Kind::Refusal)
+        if matches!(entry.kind, Kind::Message | Kind::Refusal | Kind::End)
             && self.group.as_ref().is_none_or(|it| *it == entry.group)
         {
             self.messages.truncate(MAX_MESSAGES - 1);

@@ -2,14 +2,14 @@
 
 use crate::client::Client;
 use crate::error::Error;
-use crate::wire::frames::{EndAsk, Refusal, Relayed};
+use crate::wire::frames::{EndAsk, Relayed};
 
 impl Client {
     /// Says what became of a relayed message.
     pub fn settle_relay(&mut self, ticket: &str, why_not: Option<&Error>) {
         self.tell_broker(Relayed {
             ticket: ticket.into(),
-            refusal: why_not.map(refusal),
+            refusal: why_not.map(Error::refusal),
         });
     }
 
@@ -18,14 +18,7 @@ impl Client {
         self.tell_broker(EndAsk {
             session_id: asker.into(),
             message_id: message_id.into(),
-            why: refusal(why),
+            why: why.refusal(),
         });
-    }
-}
-
-fn refusal(error: &Error) -> Refusal<'_> {
-    Refusal {
-        code: error.code.name().into(),
-        reason: error.message.borrowed(),
     }
 }

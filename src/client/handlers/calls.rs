@@ -6,8 +6,8 @@ use crate::client::{Answer, Authorization, CallId, Client};
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::frames::{
-    Authorize, Authorized, CancelAsk, Fetch, Fetched, List, PresenceAnswer, PresenceFrame, Scope,
-    Sessions,
+    Authorize, Authorized, Cancel, CancelAsk, Fetch, Fetched, List, PresenceAnswer, PresenceFrame,
+    Query, ReadRequest, Scope, Selection, Sessions, StatusRequest, Statuses,
 };
 use crate::wire::write::{Json, ToJson};
 use crate::wire::{LimitError, MAX_SESSION_BYTES, Text};
@@ -29,16 +29,58 @@ impl Client {
         Ok(self.request(Awaited::List, frame, now))
     }
 
-    /// Has the oldest mail in the session's named mailbox delivered: up to this many bytes, but at least one message.
-    pub fn fetch(&mut self, bytes: u64, reply_to: Option<&str>, now: Now) -> Result<CallId, Error> {
+    /// Has some of the mail in the session's named mailbox delivered.
+    pub fn fetch(&mut self, selection: Selection<'_>, now: Now) -> Result<CallId, Error> {
         self.require_open()?;
-        let reply_to = reply_to.map(Text::from);
-        let frame = |request_id| Fetch {
+        if selection.is_peek {
+            self.require_states("Peeking")?;
+        }
+        Ok(self.request(
+            Awaited::Fetch,
+            |request_id| Fetch {
+                request_id,
+                selection,
+            },
+            now,
+        ))
+    }
+
+    /// Asks after messages.
+    pub fn status(&mut self, query: Query<'_>, now: Now) -> Result<CallId, Error> {
+        self.require_states("A message's status")?;
+        if let Query::One(id) | Query::Received(id) = &query {
+            LimitError::check_size("Message id", id.as_bytes().len(), MAX_SESSION_BYTES)?;
+        }
+        Ok(self.request(
+            Awaited::Statuses,
+            |request_id| StatusRequest { request_id, query },
+            now,
+        ))
+    }
+
+    /// Takes a message back. The result is its status, once it is known whether that was too late.
+    pub fn cancel(&mut self, message_id: Text<'_>, now: Now) -> Result<CallId, Error> {
+        self.require_states("Cancelling")?;
+        LimitError::check_size("Message id", message_id.as_bytes().len(), MAX_SESSION_BYTES)?;
+        Ok(self.request(
+            Awaited::Statuses,
+            |request_id| Cancel {
+                request_id,
+                message_id,
+            },
+            now,
+        ))
+    }
+
+    /// For a companion: marks a message read, unless it has ended unread. The result is its status.
+    pub fn read(&mut self, message_id: Text<'_>, now: Now) -> Result<CallId, Error> {
+        self.require_states("Reporting a read")?;
+        LimitError::check_size("Message id", message_id.as_bytes().len(), MAX_SESSION_BYTES)?;
+        let frame = |request_id| ReadRequest {
             request_id,
-            bytes,
-            reply_to,
+            message_id,
         };
-        Ok(self.request(Awaited::Fetch, frame, now))
+        Ok(self.request(Awaited::Statuses, frame, now))
     }
 
     /// Updates presence, with no answer. A group in it must be joinable, as the broker has no way to refuse.
@@ -124,7 +166,18 @@ impl Client {
     pub(super) fn handle_fetched(&mut self, frame: &Fetched<'_>) {
         let fits = |it: &Awaited| matches!(it, Awaited::Fetch);
         if let Some((call, _)) = self.outbox.finish(&frame.request_id, fits) {
-            self.settle(call, Ok(Answer::Fetched));
+            let problem = frame.problem.as_ref().map(Text::owned);
+            self.settle(call, Ok(Answer::Fetched { problem }));
+        }
+    }
+
+    pub(super) fn handle_statuses(&mut self, frame: Statuses<'_>) {
+        let fits = |it: &Awaited| matches!(it, Awaited::Statuses);
+        if let Some((call, _)) = self.outbox.finish(&frame.request_id, fits) {
+            self.settle(
+                call,
+                frame.outcome.map(Answer::Statuses).map_err(Error::from),
+            );
         }
     }
 

@@ -1,58 +1,57 @@
-//! Messages that arrive, and their acks.
+//! Messages that arrive, and what becomes of them.
 
-use crate::client::inbox::{Arrival, Marks, Tag};
+use crate::client::inbox::{Ack, ArrivalId, Tag};
 use crate::client::{Answer, Client, Event};
 use crate::time::Now;
-use crate::wire::Text;
-use crate::wire::frames::{Incoming, MailAck, MailWaiting, Receipt};
+use crate::wire::frames::{Incoming, MailAck, MailWaiting, Progress, Receipt, Received, Withdraw};
 use crate::wire::json::Str;
 use crate::wire::write::Json;
 
 impl Client {
-    /// The listener has had the events that were taken. Their senders can let go of the messages among them.
-    pub fn ack_events(&mut self, now: Now) {
-        let receipts = self.inbox.mark_heard(now);
-        self.send_receipts(receipts);
+    /// Call this before a message is passed to a listener, a model or a command, and do not pass it on if this is false.
+    /// [`Self::mark`] must follow.
+    pub fn give(&mut self, arrival: ArrivalId) -> bool {
+        // What a session that has left had not read is another session's now.
+        self.require_open().is_ok() && self.inbox.give(arrival)
     }
 
-    /// The listener is about to get this piece of held mail. Until then the broker holds it.
-    pub fn ack_mail(&mut self, mail: &Text<'_>) {
-        self.inbox.ack_mail(mail);
-        self.tell_broker(MailAck {
-            mail: mail.borrowed(),
-        });
+    /// Says what has been done with a message.
+    pub fn mark(&mut self, arrival: ArrivalId, progress: Progress, now: Now) {
+        self.inbox.mark(arrival, progress, now);
+        self.send_acks(now);
+    }
+
+    /// Writes the receipts that would wait for more, as the process is about to end.
+    pub fn flush_acks(&mut self, now: Now) {
+        for ack in self.inbox.take_acks(true, now) {
+            self.write_ack(ack);
+        }
     }
 
     pub(super) fn handle_message(&mut self, frame: &Incoming<'_>, now: Now) {
         let sender = frame.from.id.map(Str::text).unwrap_or_default();
         // These fields mean nothing if another broker writes them.
-        let seq = if self.is_native() { frame.seq } else { None };
-        let mail = if self.is_native() {
-            frame.mail.as_ref()
-        } else {
-            None
+        let tag = match (frame.seq, &frame.mail) {
+            _ if !self.is_native() => None,
+            (Some(seq), _) => Some(Tag::Numbered {
+                seq,
+                confirm: frame.confirm,
+            }),
+            (None, Some(key)) => Some(Tag::Keyed(key.owned())),
+            (None, None) => None,
         };
-        match (seq, mail) {
-            (Some(seq), _) => {
-                let tag = Tag::Numbered {
-                    seq,
-                    confirm: frame.confirm,
-                };
-                if self.inbox.receive(&sender, &frame.message, tag, now) != Arrival::New {
-                    return;
-                }
+        let mut arrival = None;
+        if let Some(tag) = tag {
+            let message = Received {
+                session_id: sender.borrowed(),
+                message_id: frame.message.id.text(),
+            };
+            arrival = self
+                .inbox
+                .receive(message, tag, frame.message.json.raw().len(), now);
+            if arrival.is_none() {
+                return self.send_acks(now);
             }
-            (None, Some(mail)) => {
-                match self
-                    .inbox
-                    .receive(&sender, &frame.message, Tag::Held(mail), now)
-                {
-                    Arrival::New => {}
-                    Arrival::Repeat => return,
-                    Arrival::RepeatToAck => return self.ack_mail(mail),
-                }
-            }
-            (None, None) => {}
         }
 
         let from = Json::of(frame.from.json);
@@ -60,8 +59,8 @@ impl Client {
         if let Some(ask) = frame.message.body.reply_to
             && let Some(call) = self.asks.answered(&ask.text(), &sender)
         {
-            if let Some(mail) = mail {
-                self.ack_mail(mail);
+            if let Some(arrival) = arrival {
+                self.mark(arrival, Progress::Read, now);
             }
             self.settle(call, Ok(Answer::Reply { from, message }));
             return;
@@ -70,8 +69,13 @@ impl Client {
             from,
             message,
             from_child: frame.from_child,
-            mail: mail.map(Text::owned),
+            arrival,
         });
+    }
+
+    pub(super) fn handle_withdraw(&mut self, frame: &Withdraw<'_>, now: Now) {
+        self.inbox.withdraw(&frame.message, frame.seq, now);
+        self.send_acks(now);
     }
 
     pub(super) fn handle_mail_waiting(&mut self, frame: &MailWaiting<'_>) {
@@ -81,10 +85,24 @@ impl Client {
         self.events.push(Event::Mail(frame.unread));
     }
 
-    /// Without a connection they are dropped: the senders' unacked messages will come again and prompt new ones.
-    pub(super) fn send_receipts(&mut self, receipts: Marks) {
-        for (session_id, seq) in receipts {
-            self.tell_broker(Receipt { session_id, seq });
+    pub(super) fn send_acks(&mut self, now: Now) {
+        self.events
+            .extend(self.inbox.take_dropped().into_iter().map(Event::Withdrawn));
+        for ack in self.inbox.take_acks(false, now) {
+            self.write_ack(ack);
+        }
+    }
+
+    /// Without a connection it is dropped: the next broker sends the message again, which prompts a new one.
+    fn write_ack(&mut self, ack: Ack) {
+        match ack {
+            Ack::Receipt { sender, seq } => self.tell_broker(Receipt {
+                session_id: sender,
+                seq,
+                refusal: None,
+            }),
+            Ack::Key(mail) => self.tell_broker(MailAck { mail }),
+            Ack::Report(report) => self.tell_broker(report),
         }
     }
 }

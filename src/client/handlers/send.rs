@@ -2,14 +2,14 @@
 
 use crate::address::target::{Address, NOT_FOUND};
 use crate::client::outbox::{AnsweredSend, PendingSend};
-use crate::client::{Answer, CallId, Channel, Client, Outgoing, SendOptions, SendResult};
+use crate::client::{Answer, CallId, Channel, Client, Outgoing, Role, SendOptions, SendResult};
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::frames::{Delivery, PeerGone, Receipt, SendFrame};
 use crate::wire::json::{Str, Value};
-use crate::wire::record::{Body, INVALID_MESSAGE};
+use crate::wire::record::{Body, INVALID_MESSAGE, Priority};
 use crate::wire::write::Json;
-use crate::wire::{LimitError, MAX_REQUEST_BYTES, Text};
+use crate::wire::{LimitError, MAX_REQUEST_BYTES, MAX_SESSION_BYTES, Text};
 
 /// More than the fields that the client adds to a message can take, its `source` apart.
 const ADDED_BYTES: usize = 384;
@@ -27,7 +27,7 @@ impl Client {
     /// equal send with the same id is open, this returns that one's call.
     pub fn send(
         &mut self,
-        outgoing: Outgoing<'_>,
+        mut outgoing: Outgoing<'_>,
         options: SendOptions,
         now: Now,
     ) -> Result<CallId, Error> {
@@ -38,7 +38,8 @@ impl Client {
             confirm: options.confirm,
             awaits_reply: options.ask.is_some_and(|ask| !ask.detached),
         };
-        let Valid { to, body, bytes } = match self.validate(outgoing) {
+        let replaces = outgoing.replaces.take();
+        let Valid { to, body, bytes } = match self.validate(outgoing, options, replaces.as_ref()) {
             Ok(valid) => valid,
             Err(why) => return Ok(self.refuse_at_once(send, why)),
         };
@@ -54,6 +55,7 @@ impl Client {
         // The broker that would get this frame may be a new one, which does not know what the last one delivered.
         if self.is_native()
             && let Some(delivered_signature) = self.outbox.delivered_signature(&send.id, now)
+            && !(self.knows_states && self.outbox.is_abandoned(&send.id, now))
         {
             if delivered_signature != signature {
                 let why = Error::id_reused(&send.id, "was already delivered");
@@ -81,6 +83,8 @@ impl Client {
             body: &body,
             source: self.resume.registration().source.as_ref(),
             attempt_id: call.0,
+            hold: options.hold,
+            replaces: replaces.as_ref(),
         };
         let frame = Json::with_capacity(bytes, frame);
         self.outbox.push_send(call, send, signature, frame, now);
@@ -126,8 +130,11 @@ impl Client {
         self.settle_delivered(call, send, now);
     }
 
-    pub(super) fn handle_receipt(&mut self, receipt: &Receipt<'_>) {
-        let results = self.outbox.handle_receipt(&receipt.session_id, receipt.seq);
+    pub(super) fn handle_receipt(&mut self, receipt: Receipt<'_>, now: Now) {
+        let refusal = receipt.refusal.map(Error::from);
+        let results = self
+            .outbox
+            .handle_receipt(&receipt.session_id, receipt.seq, refusal, now);
         self.events.extend(results);
     }
 
@@ -158,10 +165,30 @@ impl Client {
         }
     }
 
-    fn validate<'a>(&self, outgoing: Outgoing<'a>) -> Result<Valid<'a>, Error> {
+    fn validate<'a>(
+        &self,
+        outgoing: Outgoing<'a>,
+        options: SendOptions,
+        replaces: Option<&Text<'_>>,
+    ) -> Result<Valid<'a>, Error> {
         let (Some(to), Some(body)) = (outgoing.to, outgoing.message.body) else {
             return Err(Code::InvalidArgument.error(INVALID_MESSAGE));
         };
+        // A proxy passes on what another machine's client wrote, and its broker has accepted.
+        let is_proxy = matches!(self.resume.registration().role, Role::Proxy { .. });
+        if !is_proxy {
+            check_timing(&body, options)?;
+        }
+        if options.hold {
+            self.require_states("Holding a message for a new name")?;
+        }
+        if !body.expires_in_ms.is_absent() && !is_proxy {
+            self.require_states("A message's own expiry")?;
+        }
+        if let Some(id) = replaces {
+            self.require_states("Replacing a message")?;
+            LimitError::check_size("Message id", id.as_bytes().len(), MAX_SESSION_BYTES)?;
+        }
         let source = self.resume.registration().source.as_ref();
         let bytes = outgoing.bytes + ADDED_BYTES + source.map_or(0, |it| it.as_bytes().len());
         LimitError::check_size("Message", bytes, MAX_REQUEST_BYTES)?;
@@ -206,6 +233,7 @@ impl Client {
         }
         if send.confirm
             && let Some(number) = self.outbox.delivered_number(&send.id, now)
+            && !(self.knows_states && self.outbox.is_abandoned(&send.id, now))
         {
             if let Some(result) = self.outbox.await_receipt(call, number, send.id, now) {
                 self.events.push(result);
@@ -219,4 +247,24 @@ impl Client {
         };
         self.settle(call, Ok(Answer::Sent(result)));
     }
+}
+
+fn check_timing(body: &Body<'_>, options: SendOptions) -> Result<(), Error> {
+    let invalid = |reason| Err(Code::InvalidArgument.error(reason));
+    if body.priority.optional(Priority::read).is_none() {
+        return invalid("priority must be urgent, normal or fyi");
+    }
+    if matches!(
+        body.expires_in_ms.optional(Value::count),
+        None | Some(Some(0))
+    ) {
+        return invalid("expiresInMs must be a number of milliseconds, 1 or more");
+    }
+    if body.is_ask() && body.priority() == Priority::Fyi {
+        return invalid("An ask cannot have the priority fyi, which wakes nobody");
+    }
+    if body.is_ask() && options.hold {
+        return invalid("An ask cannot be held");
+    }
+    Ok(())
 }

@@ -21,8 +21,7 @@ impl Client {
         let limit = now.steady + CLOSE_TIMEOUT_MS;
         match &mut self.phase {
             Phase::Registering { .. } | Phase::Open => {
-                let receipts = self.inbox.last_receipts();
-                self.send_receipts(receipts);
+                self.flush_acks(now);
                 self.output.push(Unregister);
                 self.phase = Phase::Leaving { deadline: limit };
             }
@@ -96,6 +95,11 @@ impl Client {
             Some(_) => Stage::Native,
             None => Stage::Plain,
         };
+        self.knows_states = frame
+            .native
+            .as_ref()
+            .is_some_and(|about| about.knows_states);
+        self.inbox.handle_broker(self.knows_states);
         if self.is_resuming() {
             self.handle_resumed(frame, now);
             return;
@@ -125,6 +129,7 @@ impl Client {
         if let Some(id) = &frame.supervisor_session_id {
             self.handle_supervisor(id);
         }
+        self.send_acks(now);
         self.write_unacked();
         self.replay_calls(now);
         if self.wants_to_leave {

@@ -69,13 +69,14 @@ impl MessageIds {
         self.open.insert(hash, open);
     }
 
-    /// Notes a delivery of the open send with this id. Only the first one counts.
+    /// Notes a delivery of the open send with this id. The first one counts, unless a later one has a number.
     pub fn deliver(&mut self, id: &Text<'_>, number: Option<CallId>, now: Now) {
         let hash = IdHash::of(id);
         if let Some(open) = self.open.get(&hash)
             && let Some(used) = self.used.get(&hash, now)
+            && (used.is_none() || number.is_some())
         {
-            used.get_or_insert(Delivered {
+            *used = Some(Delivered {
                 signature: open.signature,
                 number,
             });

@@ -28,6 +28,7 @@ pub enum Awaited {
     /// Nothing: a presence update that gets no answer, or whose answer is overdue.
     Nothing(Presence),
     Fetch,
+    Statuses,
     Authorization,
     Delivery(PendingSend),
 }
@@ -38,7 +39,7 @@ impl Awaited {
         match self {
             Self::List | Self::Asked { .. } => Some((5000, "List sessions timeout")),
             Self::PresenceAck(_) => Some((5000, "Presence update timeout")),
-            Self::Fetch => Some((10_000, "The broker does not answer")),
+            Self::Fetch | Self::Statuses => Some((10_000, "The broker does not answer")),
             Self::Nothing(_) => None,
             Self::Authorization => Some((5000, "Supervisor authorization timeout")),
             Self::Delivery(_) => Some((10_000, "Send timeout")),
@@ -74,7 +75,7 @@ pub enum Pace {
 pub struct Written<'a> {
     pub awaited: &'a Awaited,
     pub frame: &'a Json,
-    /// The oldest call that a replay would start from.
+    /// The oldest send whose answer has not come. Other calls do not count, as a `cancel` can take seconds.
     pub oldest: Option<CallId>,
 }
 
@@ -152,7 +153,7 @@ impl Pending {
     pub fn write_next(&mut self, pace: Pace) -> Option<Written<'_>> {
         let oldest = match pace {
             Pace::Windowed if !self.has_room() => return None,
-            Pace::Windowed => self.calls.keys().next().copied(),
+            Pace::Windowed => self.oldest_send(),
             Pace::Unlimited => None,
         };
         let (&call, open) = self.calls.range(self.unwritten()).next()?;
@@ -233,6 +234,12 @@ impl Pending {
         self.in_flight = InFlight::default();
         let calls = std::mem::take(&mut self.calls);
         calls.into_iter().map(|(call, open)| (call, open.awaited))
+    }
+
+    fn oldest_send(&self) -> Option<CallId> {
+        let mut calls = self.calls.iter();
+        let (&call, _) = calls.find(|(_, open)| matches!(open.awaited, Awaited::Delivery(_)))?;
+        Some(call)
     }
 
     fn unwritten(&self) -> std::ops::RangeFrom<CallId> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::client::event::{Answer, CallId, Event, SendResult};
-use crate::error::Code;
+use crate::error::{Code, Error};
 use crate::time::{Millis, Now, RECENT_MS, Recent};
 use crate::wire::Text;
 use crate::wire::write::Json;
@@ -101,11 +101,11 @@ impl Unacked {
         now: Now,
     ) -> Option<Event> {
         let Some(recipient) = self.recipients.values_mut().find(|it| it.holds(number)) else {
-            let problem = self.abandoned.get(&number, now).map(|_| LEFT);
+            let problem = self.abandoned.get(&number, now).map(|_| unconfirmed(LEFT));
             return Some(settled(call, message_id, problem));
         };
         if recipient.is_overdue(now) {
-            return Some(settled(call, message_id, Some(LEFT)));
+            return Some(settled(call, message_id, Some(unconfirmed(LEFT))));
         }
         recipient.waiters.push(Waiter { call, number });
         let deadline = now.steady + CONFIRM_MS;
@@ -119,7 +119,21 @@ impl Unacked {
         None
     }
 
-    pub fn handle_receipt(&mut self, id: &Text<'_>, seq: u64) -> Vec<Event> {
+    pub fn is_abandoned(&self, number: CallId, now: Now) -> bool {
+        self.abandoned.peek(&number, now).is_some()
+    }
+
+    /// With a refusal, the receipt is for one message, which will not be read.
+    pub fn handle_receipt(
+        &mut self,
+        id: &Text<'_>,
+        seq: u64,
+        refusal: Option<Error>,
+        now: Now,
+    ) -> Vec<Event> {
+        if refusal.is_some() {
+            self.abandoned.insert(CallId(seq), (), now);
+        }
         let Some(recipient) = self.recipients.get_mut(id.as_bytes()) else {
             return Vec::new();
         };
@@ -135,7 +149,7 @@ impl Unacked {
         if recipient.frames.is_empty() {
             self.recipients.remove(id.as_bytes());
         }
-        self.settle(waiters, None)
+        self.settle(waiters, refusal)
     }
 
     pub fn handle_peer_away(&mut self, id: &Text<'_>, now: Now) {
@@ -156,7 +170,7 @@ impl Unacked {
         for (number, _) in recipient.frames {
             self.abandoned.insert(number, (), now);
         }
-        self.settle(recipient.waiters, Some(LEFT))
+        self.settle(recipient.waiters, Some(unconfirmed(LEFT)))
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
@@ -171,7 +185,11 @@ impl Unacked {
             && oldest.get().deadline <= now.steady
         {
             let (call, confirm) = oldest.remove_entry();
-            results.push(settled(call, confirm.message_id, Some(OVERDUE)));
+            results.push(settled(
+                call,
+                confirm.message_id,
+                Some(unconfirmed(OVERDUE)),
+            ));
         }
         while self
             .checks
@@ -198,27 +216,31 @@ impl Unacked {
             Some(since) if since + RECENT_MS <= now.steady => self.handle_peer_gone(id, now),
             Some(_) => {
                 let waiters = std::mem::take(&mut recipient.waiters);
-                self.settle(waiters, Some(LEFT))
+                self.settle(waiters, Some(unconfirmed(LEFT)))
             }
         }
     }
 
     /// A waiter whose call has timed out gets no second result.
-    fn settle(&mut self, waiters: Vec<Waiter>, problem: Option<&str>) -> Vec<Event> {
+    fn settle(&mut self, waiters: Vec<Waiter>, problem: Option<Error>) -> Vec<Event> {
         let mut results = Vec::new();
         for Waiter { call, .. } in waiters {
             if let Some(confirm) = self.confirms.remove(&call) {
-                results.push(settled(call, confirm.message_id, problem));
+                results.push(settled(call, confirm.message_id, problem.clone()));
             }
         }
         results
     }
 }
 
-fn settled(call: CallId, id: Text<'static>, problem: Option<&str>) -> Event {
+fn unconfirmed(reason: &str) -> Error {
+    Code::Unconfirmed.error(reason)
+}
+
+fn settled(call: CallId, id: Text<'static>, problem: Option<Error>) -> Event {
     let result = SendResult {
         id,
-        refusal: problem.map(|problem| Code::Unconfirmed.error(problem)),
+        refusal: problem,
         lacks_receipt: false,
     };
     Event::Settled(call, Ok(Answer::Sent(result)))

@@ -25,7 +25,7 @@ fn each_call_takes_its_own_kind_of_answer_or_times_out() {
             let call = match kind {
                 0 => calls::list(client, "{}", now),
                 1 => calls::update_presence_acked(client, "{}", now),
-                2 => client.fetch(1, None, now),
+                2 => client.fetch(Default::default(), now),
                 _ => calls::authorize(client, r#"{"childName": "kid"}"#, now),
             };
             assert_eq!(call.unwrap().0, 1);

@@ -205,6 +205,8 @@ fn in_words(event: Event) -> String {
             .as_str()
             .unwrap()
             .into(),
+        Event::Withdrawn(arrival) => format!("withdrawn {}", arrival.0),
+        Event::AskEnded(ask) => format!("ended {}", ask.message_id),
         Event::Error(why) => format!("error {}", why.code.name()),
         Event::Closed(why) => format!("closed {}", why.code.name()),
         Event::Mail(_)

@@ -1,8 +1,10 @@
 use serde_json::{Value, json};
 
 use super::harness::{NONE, Rig, message, registered};
+use crate::client::ArrivalId;
 use crate::testing::at;
 use crate::wire::MIB;
+use crate::wire::frames::Progress;
 
 fn numbered(from: &str, seq: u64) -> Value {
     message(from, &format!("{from} {seq}"), json!({"/seq": seq}))
@@ -18,9 +20,14 @@ fn receipts(rig: &mut Rig) -> Vec<String> {
         .collect()
 }
 
+/// Takes the events, and reads all that has arrived.
 fn listen(rig: &mut Rig) -> Vec<String> {
     let events = rig.events();
-    rig.client.ack_events(at(rig.clock));
+    for arrival in (1..10).map(ArrivalId) {
+        if rig.client.give(arrival) {
+            rig.client.mark(arrival, Progress::Read, at(rig.clock));
+        }
+    }
     events
 }
 
@@ -42,7 +49,12 @@ fn repeats_are_dropped_and_the_receipt_follows_the_listener_by_fifty_millisecond
     assert_eq!(rig.events(), ["bob 2", "cy 1", "bob 5"]);
     rig.feed(numbered("bob", 5));
     rig.pass(1000);
-    rig.client.ack_events(at(rig.clock));
+    assert_eq!(
+        receipts(&mut rig),
+        ["bob 1"],
+        "none passes an unread message"
+    );
+    listen(&mut rig);
     rig.events_after(49);
     assert_eq!(receipts(&mut rig), NONE);
     rig.pass(1);
@@ -84,7 +96,7 @@ fn a_receipt_goes_at_once_to_a_sender_that_waits_or_holds_much() {
 fn a_session_that_leaves_gives_receipts_only_for_what_it_took() {
     let mut rig = Rig::new(true);
     rig.feed(numbered("bob", 1));
-    rig.events();
+    listen(&mut rig);
     rig.feed(numbered("bob", 2));
     rig.client.disconnect(at(rig.clock));
     assert_eq!(receipts(&mut rig), ["bob 1"]);
@@ -104,11 +116,12 @@ fn mail_that_is_delivered_again_reaches_the_listener_once() {
     }
     assert_eq!(rig.events(), ["m", "m", "n"]);
     assert_eq!(rig.written(), NONE);
-    rig.client.ack_mail(&"1".into());
+    rig.client.mark(ArrivalId(1), Progress::Read, at(rig.clock));
     rig.feed(held("bob", "m", "1"));
     rig.feed(numbered("bob", 1));
     rig.feed(held("bob", "bob 1", "4"));
     assert_eq!(rig.events(), ["bob 1"]);
+    rig.client.mark(ArrivalId(4), Progress::Read, at(rig.clock));
     assert_eq!(
         rig.frames(),
         ["1", "1", "4"].map(|mail| json!({"type": "collected", "mail": mail}))

@@ -49,7 +49,7 @@ impl AsyncClient {
     /// Starts to send a message record from another machine, which is validated like any other.
     /// [`Self::result`] gives its `Answer::Sent`.
     pub fn forward(&self, to: &str, message: &str) -> Result<CallId, Error> {
-        self.start_send(to, message, SendOptions::default())
+        self.start_send(to, message, None, SendOptions::default())
     }
 
     /// Waits for messages to other machines.

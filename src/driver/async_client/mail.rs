@@ -5,35 +5,64 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{AsyncClient, Message, State, replies, until};
+use super::{AsyncClient, Message, State, until};
+use crate::client::Answer;
 use crate::driver::Connection;
-use crate::error::Error;
-use crate::wire::frames::Unread;
+use crate::error::{Code, Error};
+use crate::wire::frames::{Progress, Selection, Unread};
+use crate::wire::record::Priority;
 
-/// Messages that are being delivered. Dropped before [`Self::ack`], they can be fetched again.
+/// Messages that are being passed on. Dropped before [`Self::ack`], they can be fetched again.
 pub struct Batch {
-    /// The oldest first.
+    /// Urgent ones first, and then the oldest.
     pub messages: Vec<Message>,
+    /// Why the store could not be read, so that there may be mail which no fetch brings.
+    pub problem: Option<Error>,
     connection: Arc<Connection>,
     state: watch::Sender<State>,
 }
 
 impl Batch {
-    /// The messages have reached their reader, and the broker can let go of them.
+    /// The messages have reached their reader.
     pub fn ack(mut self) {
-        self.connection.call(|client, _| {
-            for message in self.messages.drain(..) {
-                if let Some(mail) = &message.mail {
-                    client.ack_mail(mail);
-                }
+        for message in std::mem::take(&mut self.messages) {
+            self.mark(&message, Progress::Read);
+        }
+    }
+
+    /// The first message that has not been withdrawn while those before it were passed on.
+    pub fn first(&mut self) -> Option<&Message> {
+        while let Some(message) = self.messages.first() {
+            self.mark(message, Progress::Arrived);
+            if self.give(message) {
+                break;
             }
-        });
+            self.messages.remove(0);
+        }
+        self.messages.first()
+    }
+
+    /// A command has been started on the first message.
+    pub fn start_first(&self) {
+        self.mark(&self.messages[0], Progress::Started);
     }
 
     /// Like [`Self::ack`], for the first message alone.
     pub fn ack_first(&mut self) {
-        if let Some(mail) = self.messages.remove(0).mail {
-            self.connection.call(|client, _| client.ack_mail(&mail));
+        let message = self.messages.remove(0);
+        self.mark(&message, Progress::Read);
+    }
+
+    fn give(&self, message: &Message) -> bool {
+        message
+            .arrival
+            .is_none_or(|arrival| self.connection.call(|client, _| client.give(arrival)))
+    }
+
+    fn mark(&self, message: &Message, progress: Progress) {
+        if let Some(arrival) = message.arrival {
+            self.connection
+                .call(|client, now| client.mark(arrival, progress, now));
         }
     }
 }
@@ -43,49 +72,58 @@ impl Drop for Batch {
         if self.messages.is_empty() {
             return;
         }
+        let messages = std::mem::take(&mut self.messages);
         self.state.send_modify(|state| {
-            for message in self.messages.drain(..).rev() {
-                state.messages.push_front(message);
+            for message in messages.iter().rev() {
+                state.messages.push_front(message.clone());
             }
             state.mail_changes += 1;
         });
+        for message in &messages {
+            self.mark(message, Progress::Arrived);
+        }
     }
 }
 
 impl AsyncClient {
-    /// The oldest messages, or those that reply to one: about this many bytes, but at least one if there is any.
-    pub async fn fetch(&self, bytes: u64, reply_to: Option<&str>) -> Result<Batch, Error> {
+    /// Some of the waiting messages: at least one, if there is any that the selection allows.
+    pub async fn fetch(&self, selection: &Selection<'_>) -> Result<Batch, Error> {
         let _turn = self.fetching.lock().await;
-        let mut batch = self.next_batch(bytes, reply_to);
+        let mut batch = self.next_batch(selection);
         while batch.messages.is_empty() && self.has_named_mailboxes() {
-            self.call(|client, now| client.fetch(bytes, reply_to, now))
+            let seen = self.state.borrow().arrivals;
+            let answer = self
+                .call(|client, now| client.fetch(selection.clone(), now))
                 .await?;
-            batch = self.next_batch(bytes, reply_to);
-            // The client drops what a broker delivers a second time after a crash, so a fetch can come back empty.
-            if reply_to.is_some() || self.unread().waiting == 0 {
+            batch = self.next_batch(selection);
+            if let Answer::Fetched {
+                problem: Some(problem),
+            } = answer
+            {
+                batch.problem = Some(Code::MailFailed.error(problem));
+            }
+            // What came may have been withdrawn at once, or dropped as a repeat after a crash.
+            let was_withdrawn = self.state.borrow().arrivals != seen;
+            let may_be_repeat =
+                !self.knows_states() && selection.reply_to.is_none() && self.unread().waiting > 0;
+            if !was_withdrawn && !may_be_repeat {
                 break;
             }
         }
-        if let Some(mailbox) = &self.identity.mailbox
-            && !batch.messages.is_empty()
-            && let Err(problem) = replies::note(&self.destination.paths, mailbox, &batch.messages)
-        {
-            tracing::warn!("{problem}. These messages cannot be answered by their ids.");
-        }
+        self.note_origins(&batch.messages);
         Ok(batch)
     }
 
     /// Like [`Self::fetch`], but waits for a message until `is_over` says so. That is asked whenever the mail changes.
     pub async fn receive(
         &self,
-        bytes: u64,
-        reply_to: Option<&str>,
+        selection: &Selection<'_>,
         is_over: impl Fn() -> bool,
     ) -> Result<Batch, Error> {
         loop {
             let seen = self.state.borrow().mail_changes;
             let was_over = is_over();
-            let batch = self.fetch(bytes, reply_to).await?;
+            let batch = self.fetch(selection).await?;
             if was_over || !batch.messages.is_empty() {
                 return Ok(batch);
             }
@@ -101,10 +139,11 @@ impl AsyncClient {
         self.state.borrow().unread()
     }
 
-    /// Waits until more is left to fetch than at some moment before.
+    /// Waits until more is left to fetch than at some moment before, leaving out what is to wake nobody.
     pub async fn more_mail(&self, mut known: u64) -> Result<u64, Error> {
         until(&self.state, |state| {
-            let waiting = state.unread().waiting;
+            let unread = state.unread();
+            let waiting = unread.waiting - unread.fyi;
             if waiting > known {
                 return Some(waiting);
             }
@@ -114,35 +153,43 @@ impl AsyncClient {
         .await
     }
 
-    fn next_batch(&self, bytes: u64, reply_to: Option<&str>) -> Batch {
-        let mut messages = Vec::new();
-        self.state.send_if_modified(|state| {
-            messages = split_off_wanted(&mut state.messages, bytes, reply_to);
-            false
-        });
-        Batch {
-            messages,
+    fn next_batch(&self, selection: &Selection<'_>) -> Batch {
+        let mut batch = Batch {
+            messages: Vec::new(),
+            problem: None,
             connection: Arc::clone(&self.connection),
             state: self.state.clone(),
-        }
+        };
+        let mut wanted = Vec::new();
+        self.state.send_if_modified(|state| {
+            wanted = split_off_wanted(&mut state.messages, selection);
+            false
+        });
+        wanted.retain(|message| batch.give(message));
+        batch.messages = wanted;
+        batch
     }
 }
 
 /// A fetch that was given up leaves its messages in the queue, so there can be more than was asked for.
-fn split_off_wanted(
-    queue: &mut VecDeque<Message>,
-    bytes: u64,
-    reply_to: Option<&str>,
-) -> Vec<Message> {
+fn split_off_wanted(queue: &mut VecDeque<Message>, selection: &Selection<'_>) -> Vec<Message> {
+    let reply_to = selection.reply_to.as_ref().map(|id| id.to_string());
     let mut wanted = Vec::new();
     let mut total = 0;
+    queue
+        .make_contiguous()
+        .sort_by_key(|message| message.priority != Priority::Urgent);
     for message in std::mem::take(queue) {
-        if reply_to.is_some() && message.reply_to.as_deref() != reply_to {
+        if reply_to.is_some() && message.reply_to != reply_to {
             queue.push_back(message);
             continue;
         }
         total += message.bytes;
-        if wanted.is_empty() || total <= bytes {
+        let has_room = total <= selection.bytes
+            && selection
+                .count
+                .is_none_or(|count| (wanted.len() as u64) < count);
+        if wanted.is_empty() || has_room {
             wanted.push(message);
         } else {
             queue.push_back(message);

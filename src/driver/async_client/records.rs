@@ -2,13 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::MessageStatus;
 use crate::address::group;
 use crate::address::target::label;
+use crate::client::ArrivalId;
 use crate::error::{Code, Error};
+use crate::os::clock;
+use crate::time::notable_age;
 use crate::wire::Text;
 use crate::wire::frames::{Details, ListedWait};
 use crate::wire::json::{self, Str};
-use crate::wire::record::{self, Session};
+use crate::wire::record::{self, Priority, Session};
 use crate::wire::write::{Json, ToJson, object};
 
 /// Text that goes with a message.
@@ -52,6 +56,17 @@ pub struct Draft {
     pub attachments: Vec<Attachment>,
     pub reply_to: Option<String>,
     pub reply_error: Option<String>,
+    pub timing: Timing,
+}
+
+/// When a message is to reach its recipient, and what it does to an earlier one.
+#[derive(Debug, Clone, Default)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Timing {
+    pub priority: Priority,
+    pub expires_in_ms: Option<u64>,
+    pub hold: bool,
+    pub replaces: Option<String>,
 }
 
 impl Draft {
@@ -81,6 +96,9 @@ pub struct Sent {
     pub status: Status,
     /// Whether the recipient's receipt has come.
     pub confirmed: bool,
+    /// What became of the message that it was to replace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<MessageStatus>,
 }
 
 /// Where a message is.
@@ -139,16 +157,24 @@ pub struct Message {
     pub reply_error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply_error_code: Option<String>,
-    /// Its name in the broker's store, if it is there.
+    #[serde(skip_serializing_if = "Priority::is_normal")]
+    pub priority: Priority,
+    /// An earlier session or process may have had it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub redelivered: bool,
+    /// How old it was when it came here, in words, if that was more than a minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub age: Option<String>,
+    /// Present if the broker wants to know what becomes of it.
     #[serde(skip)]
-    pub(super) mail: Option<Text<'static>>,
+    pub(super) arrival: Option<ArrivalId>,
     /// Its size on the wire, with its sender's record.
     #[serde(skip)]
     pub(super) bytes: u64,
 }
 
 impl Message {
-    pub(super) fn read(from: &Json, message: &Json, mail: Option<Text<'static>>) -> Option<Self> {
+    pub(super) fn read(from: &Json, message: &Json, arrival: Option<ArrivalId>) -> Option<Self> {
         let from = json::decode(from.as_bytes());
         let message = json::decode(message.as_bytes());
         let draft = json::parse(&message, record::Draft::scan).ok()?;
@@ -174,7 +200,10 @@ impl Message {
             reply_to: body.reply_to.map(lossy),
             reply_error: body.reply_error.map(lossy),
             reply_error_code,
-            mail,
+            priority: body.priority(),
+            redelivered: body.redelivered.is_true(),
+            age: notable_age(timestamp.max(0).cast_unsigned(), clock::now().unix),
+            arrival,
             bytes: (from.len() + message.len()) as u64,
         })
     }
@@ -207,6 +236,8 @@ pub struct Row {
     pub pid: i64,
     pub connected: bool,
     pub held_mail: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oldest_unread_ms: Option<u64>,
     pub waits_for: Vec<Wait>,
     #[serde(skip)]
     pub is_listed: bool,
@@ -269,6 +300,7 @@ impl Row {
             connected: details.is_connected,
             is_listed: details.is_listed,
             held_mail: details.held_mail,
+            oldest_unread_ms: details.oldest_unread_ms,
             waits_for: details.waits_for.iter().map(Wait::of).collect(),
         })
     }

@@ -8,6 +8,8 @@ use uuid::Uuid;
 use super::{AsyncClient, Draft, Message, Sent, Status};
 use crate::client::{Answer, AskOptions, CallId, Outgoing, SendOptions, SendResult};
 use crate::error::{Code, Error};
+use crate::wire::Text;
+use crate::wire::frames::State;
 use crate::wire::json::Str;
 use crate::wire::write::{Json, object};
 
@@ -23,28 +25,57 @@ impl AsyncClient {
             ..SendOptions::default()
         };
         let call = self.start_draft(draft, &id, options)?;
+        let (status, confirmed) = self.await_delivery(call, &id).await?;
+        let replaced = match &draft.timing.replaces {
+            Some(earlier) => self.cancel(earlier).await.ok(),
+            None => None,
+        };
+        Ok(Sent {
+            id,
+            status,
+            confirmed,
+            replaced,
+        })
+    }
+
+    /// Also returns whether the recipient's receipt has come.
+    async fn await_delivery(&self, call: CallId, id: &str) -> Result<(Status, bool), Error> {
         loop {
             if let Ok(answer) = timeout(RECEIPT_WAIT, self.result(call)).await {
                 let result = send_result(answer?);
+                // The recipient has left since it was delivered, and the broker has the message.
+                if self.knows_states()
+                    && result
+                        .refusal
+                        .as_ref()
+                        .is_some_and(|why| why.code == Code::Unconfirmed)
+                    && self.has_delivered(id)
+                {
+                    return self.status_after_departure(id).await;
+                }
                 let status = status(result.refusal)?;
-                let confirmed = status == Status::Delivered && !result.lacks_receipt;
-                return Ok(Sent {
-                    id,
-                    status,
-                    confirmed,
-                });
+                return Ok((status, status == Status::Delivered && !result.lacks_receipt));
             }
-            if self
-                .connection
-                .call(|client, now| client.has_delivered(&id, now))
-            {
-                return Ok(Sent {
-                    id,
-                    status: Status::Delivered,
-                    confirmed: false,
-                });
+            if self.has_delivered(id) {
+                return Ok((Status::Delivered, false));
             }
         }
+    }
+
+    async fn status_after_departure(&self, id: &str) -> Result<(Status, bool), Error> {
+        let status = self.status(id).await?;
+        match status.state {
+            State::Held => Ok((Status::Held, false)),
+            state if state.is_unread_end() => {
+                Err(Code::Unconfirmed.error(status.reason.unwrap_or_default()))
+            }
+            _ => Ok((Status::Delivered, false)),
+        }
+    }
+
+    fn has_delivered(&self, id: &str) -> bool {
+        self.connection
+            .call(|client, now| client.has_delivered(id, now))
     }
 
     /// Asks, and returns the reply, which may carry a `replyError`. The ask is withdrawn when `stop` is ready.
@@ -89,10 +120,12 @@ impl AsyncClient {
         &self,
         to: &str,
         message: &str,
+        replaces: Option<&str>,
         options: SendOptions,
     ) -> Result<CallId, Error> {
         let to = Json::of(to).into_string();
-        let outgoing = Outgoing::scan(Str::of(&to), message)?;
+        let mut outgoing = Outgoing::scan(Str::of(&to), message)?;
+        outgoing.replaces = replaces.map(Text::from);
         self.connection
             .call(|client, now| client.send(outgoing, options, now))
     }
@@ -116,11 +149,22 @@ impl AsyncClient {
             message.add("id", id).add("content", &content);
             message.add("replyTo", draft.reply_to.as_deref());
             message.add("replyError", draft.reply_error.as_deref());
+            message.add("priority", draft.timing.priority);
+            message.add("expiresInMs", draft.timing.expires_in_ms);
             if options.ask.is_some() {
                 message.add("expectsReply", true);
             }
         }));
-        self.start_send(&draft.to, &message.into_string(), options)
+        let options = SendOptions {
+            hold: draft.timing.hold,
+            ..options
+        };
+        self.start_send(
+            &draft.to,
+            &message.into_string(),
+            draft.timing.replaces.as_deref(),
+            options,
+        )
     }
 }
 

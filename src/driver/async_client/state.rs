@@ -6,10 +6,12 @@ use std::sync::{Arc, Weak};
 use tokio::sync::{Notify, watch};
 
 use super::records::Message;
-use crate::client::{Answer, BrokerInfo, CallId, Client, Event, Relay};
+use super::replies::Origin;
+use crate::client::{Answer, BrokerInfo, CallId, Event, Relay};
 use crate::driver::Connection;
 use crate::error::Error;
 use crate::wire::frames::Unread;
+use crate::wire::record::Priority;
 
 #[derive(Default)]
 pub struct State {
@@ -18,8 +20,12 @@ pub struct State {
     pub messages: VecDeque<Message>,
     /// What waits at the broker, and so is not among `messages`.
     unfetched: Unread,
+    /// How many messages have come in all.
+    pub arrivals: u64,
     /// Grows whenever there may be more to fetch.
     pub mail_changes: u64,
+    /// Who sent the messages that were fetched lately, the oldest first.
+    pub origins: VecDeque<Origin>,
     pub relays: Vec<Relay>,
     pub has_group_changed: bool,
     pub end: Option<Error>,
@@ -29,7 +35,13 @@ impl State {
     /// What waits at the broker and here together.
     pub fn unread(&self) -> Unread {
         let asks = self.messages.iter().filter(|it| it.expects_reply).count();
+        let fyi = self
+            .messages
+            .iter()
+            .filter(|it| it.priority == Priority::Fyi)
+            .count();
         Unread {
+            fyi: self.unfetched.fyi + fyi as u64,
             waiting: self.unfetched.waiting + self.messages.len() as u64,
             asks: self.unfetched.asks + asks as u64,
         }
@@ -46,12 +58,18 @@ impl State {
             Event::Message {
                 from,
                 message,
-                mail,
+                arrival,
                 ..
             } => {
-                if let Some(message) = Message::read(&from, &message, mail) {
+                if let Some(message) = Message::read(&from, &message, arrival) {
                     self.messages.push_back(message);
+                    self.arrivals += 1;
                 }
+                self.mail_changes += 1;
+            }
+            Event::Withdrawn(arrival) => {
+                self.messages
+                    .retain(|message| message.arrival != Some(arrival));
                 self.mail_changes += 1;
             }
             Event::Mail(unread) => {
@@ -87,7 +105,6 @@ pub async fn absorb_events(
                     state.absorb(event);
                 }
             });
-            connection.call(Client::ack_events);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::address::target::{label, name_key};
 use crate::time::Millis;
+use crate::wire::frames::State;
 use crate::wire::json::{self, Value};
 
 /// What a line tells of.
@@ -11,6 +12,7 @@ use crate::wire::json::{self, Value};
 pub enum Kind {
     Message,
     Refusal,
+    End,
     Joined,
     Left,
     Gap,
@@ -80,12 +82,15 @@ pub struct Entry {
     pub group: String,
     pub from: Party,
     pub to: Party,
+    pub id: String,
+    /// What a message has ended as.
+    pub state: Option<State>,
     pub text: String,
     pub is_cut: bool,
     pub is_held: bool,
     pub is_ask: bool,
     pub is_reply: bool,
-    /// A refusal's reason, or a message's `replyError`.
+    /// A refusal's or an end's reason, or a message's `replyError`.
     pub problem: Option<String>,
     pub attachments: Vec<Attached>,
     pub cwd: String,
@@ -101,6 +106,7 @@ impl Entry {
         let [group, text, cwd, reason, reply_error, reply_to] = whole
             .fields(["group", "text", "cwd", "reason", "replyError", "replyTo"])
             .map(Value::lossy);
+        let [id, state] = whole.fields(["id", "state"]);
         let [is_cut, is_held, is_ask] = whole
             .fields(["cut", "held", "expectsReply"])
             .map(Value::is_true);
@@ -117,6 +123,8 @@ impl Entry {
             group: group.unwrap_or_default(),
             from: Party::read(from),
             to: Party::read(to),
+            id: id.lossy().unwrap_or_default(),
+            state: state.text().and_then(|state| state.parse()),
             text: text.unwrap_or_default(),
             is_cut,
             is_held,

@@ -6,16 +6,17 @@ use rusqlite::{Connection, Row, Transaction, TransactionBehavior, params};
 
 use crate::address::target::Address;
 use crate::broker::stored::{
-    DedupKey, Mailbox, MessageKey, Record, SeenMailbox, SenderKey, Stored, Write,
+    DedupKey, Mail, Mailbox, MessageKey, SeenMailbox, SenderKey, Stored, Write,
 };
-use crate::time::{Millis, Now, RECENT_ENTRIES};
+use crate::time::Now;
 use crate::wire::{Text, json};
 
 /// Kept in `PRAGMA user_version`. The hashes behind `key`, `signature` and `sender` are part of the format.
 const FORMAT: u32 = 1;
 
 /// Names and paths are blobs of WTF-8, as they may hold unpaired surrogates. Times are epoch milliseconds.
-/// `sessions` has the mailboxes, `letters` the records, and `collected` the keys of acked ones. `letters.seen` is unused.
+/// `sessions` has the mailboxes, and `letters` the unread messages. Only earlier releases use `letters.seen`, and write
+/// to `collected` the keys of the mail that they have delivered.
 const SCHEMA: &str = "
     CREATE TABLE sessions (id BLOB NOT NULL UNIQUE, name BLOB, grp BLOB NOT NULL, cwd BLOB NOT NULL, seen INTEGER NOT NULL);
     CREATE TABLE letters (
@@ -26,6 +27,10 @@ const SCHEMA: &str = "
     CREATE TABLE collected (key BLOB NOT NULL UNIQUE, signature INTEGER NOT NULL, until INTEGER NOT NULL);
     CREATE INDEX collected_until ON collected (until);
 ";
+
+/// The first releases have no such table, and open a file that has one.
+const STATES: &str =
+    "CREATE TABLE IF NOT EXISTS states (key BLOB NOT NULL UNIQUE, state TEXT NOT NULL)";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -46,27 +51,29 @@ pub fn read(db: &mut Connection, now: Now) -> Result<Stored, Failure> {
     if verdict != "ok" {
         return Err(Failure::Damaged(verdict));
     }
-    let mut records = Vec::new();
-    for record in rows(&db, "SELECT * FROM letters ORDER BY rowid", read_record)? {
-        let Some(record) = record else {
-            return Err(Failure::Damaged("a held message is not valid".into()));
-        };
-        records.push(record);
+    let mail = rows(&db, "SELECT * FROM letters ORDER BY rowid", read_mail)?;
+    let mut states = Vec::new();
+    if db.table_exists(None, "states")? {
+        states = rows(&db, "SELECT * FROM states ORDER BY rowid", read_state)?;
     }
     let acked = format!(
-        "SELECT key, signature FROM collected WHERE until >= {} ORDER BY rowid",
+        "SELECT key, signature FROM collected WHERE until >= {}",
         now.unix
     );
+    let acked = rows(&db, &acked, |row| {
+        Ok((MessageKey(hash(row, "key")?), number(row, "signature")?))
+    })?;
+    let mailboxes = rows(
+        &db,
+        "SELECT * FROM sessions ORDER BY rowid",
+        read_seen_mailbox,
+    )?;
     Ok(Stored {
-        mailboxes: rows(
-            &db,
-            "SELECT * FROM sessions ORDER BY rowid",
-            read_seen_mailbox,
-        )?,
-        records,
-        acked: rows(&db, &acked, |row| {
-            Ok((MessageKey(hash(row, "key")?), number(row, "signature")?))
-        })?,
+        unreadable: mail.iter().filter(|row| row.is_none()).count(),
+        mailboxes: mailboxes.into_iter().flatten().collect(),
+        mail: mail.into_iter().flatten().collect(),
+        states: states.into_iter().flatten().collect(),
+        acked: acked.into_iter().flatten().collect(),
     })
 }
 
@@ -84,19 +91,20 @@ pub fn prepare(mut db: Connection) -> Result<Connection, Failure> {
         setup.execute_batch(SCHEMA)?;
         setup.pragma_update(None, "user_version", FORMAT)?;
     }
+    setup.execute_batch(STATES)?;
     setup.commit()?;
     Ok(db)
 }
 
-pub fn write(db: &mut Connection, batch: &[Write], now: Now) -> Result<(), Failure> {
+pub fn write(db: &mut Connection, batch: &[Write]) -> Result<(), Failure> {
     let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     for write in batch {
-        apply(&db, write, now)?;
+        apply(&db, write)?;
     }
     Ok(db.commit()?)
 }
 
-fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<()> {
+fn apply(db: &Transaction<'_>, write: &Write) -> rusqlite::Result<()> {
     match write {
         Write::Remember(seen) => insert_mailbox(db, seen),
         Write::Forget(id) => run(
@@ -104,17 +112,21 @@ fn apply(db: &Transaction<'_>, write: &Write, now: Now) -> rusqlite::Result<()> 
             "DELETE FROM sessions WHERE id = ?",
             params![id.as_bytes()],
         ),
-        Write::Hold(record) => insert_record(db, record),
-        Write::Ack(dedup_key, until) => {
-            note_ack(db, dedup_key, *until, now)?;
-            delete_record(db, dedup_key.key)
-        }
-        Write::Renew(dedup_key, expires) => run(
+        Write::PutMail(mail) => insert_mail(db, mail),
+        Write::DeleteMail(key) => run(
             db,
-            "UPDATE letters SET expires = ? WHERE key = ?",
-            params![expires.cast_signed(), dedup_key.key.0.to_be_bytes()],
+            "DELETE FROM letters WHERE key = ?",
+            params![key.0.to_be_bytes()],
         ),
-        Write::Discard(dedup_key) => delete_record(db, dedup_key.key),
+        Write::PutState(key, state) => {
+            let values = params![key.0.to_be_bytes(), json::decode(state.as_bytes())];
+            run(db, "REPLACE INTO states VALUES (?, ?)", values)
+        }
+        Write::DeleteState(key) => run(
+            db,
+            "DELETE FROM states WHERE key = ?",
+            params![key.0.to_be_bytes()],
+        ),
     }
 }
 
@@ -131,58 +143,25 @@ fn insert_mailbox(db: &Transaction<'_>, seen: &SeenMailbox) -> rusqlite::Result<
     run(db, "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)", values)
 }
 
-fn insert_record(db: &Transaction<'_>, record: &Record) -> rusqlite::Result<()> {
-    let Address { id, name } = record.to.address();
-    let directory = record.to.directory();
+fn insert_mail(db: &Transaction<'_>, mail: &Mail) -> rusqlite::Result<()> {
+    let Address { id, name } = mail.to.address();
+    let directory = mail.to.directory();
     let values = params![
         id.as_bytes(),
         name.as_ref().map(Text::as_bytes),
-        record.to.group().as_bytes(),
+        mail.to.group().as_bytes(),
         directory.as_bytes(),
-        record.dedup_key.key.0.to_be_bytes(),
-        record.dedup_key.signature.cast_signed(),
-        record.dedup_key.sender.0.to_be_bytes(),
-        json::decode(record.from.as_bytes()),
-        json::decode(record.message.as_bytes()),
-        record.expires.cast_signed(),
+        mail.dedup_key.key.0.to_be_bytes(),
+        mail.dedup_key.signature.cast_signed(),
+        mail.dedup_key.sender.0.to_be_bytes(),
+        json::decode(mail.from.as_bytes()),
+        json::decode(&mail.message),
+        mail.expires.cast_signed(),
     ];
     run(
         db,
         "REPLACE INTO letters VALUES (?, ?, ?, ?, 0, ?, ?, ?, ?, ?, ?)",
         values,
-    )
-}
-
-fn delete_record(db: &Transaction<'_>, key: MessageKey) -> rusqlite::Result<()> {
-    run(
-        db,
-        "DELETE FROM letters WHERE key = ?",
-        params![key.0.to_be_bytes()],
-    )
-}
-
-/// Keeps only the newest acks, and none whose time is over.
-fn note_ack(
-    db: &Transaction<'_>,
-    dedup_key: &DedupKey,
-    until: Millis,
-    now: Now,
-) -> rusqlite::Result<()> {
-    let values = params![
-        dedup_key.key.0.to_be_bytes(),
-        dedup_key.signature.cast_signed(),
-        until.cast_signed()
-    ];
-    run(
-        db,
-        "DELETE FROM collected WHERE until < ?",
-        params![now.unix.cast_signed()],
-    )?;
-    run(db, "REPLACE INTO collected VALUES (?, ?, ?)", values)?;
-    run(
-        db,
-        "DELETE FROM collected WHERE rowid <= last_insert_rowid() - ?",
-        params![RECENT_ENTRIES as i64],
     )
 }
 
@@ -203,12 +182,19 @@ fn has_schema(db: &Connection) -> Result<bool, Failure> {
     }
 }
 
+/// A row that cannot be read is `None`, and costs nothing but itself.
 fn rows<T>(
     db: &Connection,
     sql: &str,
     read: fn(&Row<'_>) -> rusqlite::Result<T>,
-) -> rusqlite::Result<Vec<T>> {
-    db.prepare(sql)?.query_map([], read)?.collect()
+) -> rusqlite::Result<Vec<Option<T>>> {
+    db.prepare(sql)?
+        .query_map([], |row| Ok(read(row).ok()))?
+        .collect()
+}
+
+fn read_state(row: &Row<'_>) -> rusqlite::Result<(MessageKey, String)> {
+    Ok((MessageKey(hash(row, "key")?), row.get("state")?))
 }
 
 fn read_mailbox(row: &Row<'_>) -> rusqlite::Result<Arc<Mailbox>> {
@@ -227,7 +213,7 @@ fn read_seen_mailbox(row: &Row<'_>) -> rusqlite::Result<SeenMailbox> {
     })
 }
 
-fn read_record(row: &Row<'_>) -> rusqlite::Result<Option<Record>> {
+fn read_mail(row: &Row<'_>) -> rusqlite::Result<Mail> {
     let dedup_key = DedupKey {
         key: MessageKey(hash(row, "key")?),
         signature: number(row, "signature")?,
@@ -235,13 +221,14 @@ fn read_record(row: &Row<'_>) -> rusqlite::Result<Option<Record>> {
     };
     let from: String = row.get("from_session")?;
     let message: String = row.get("message")?;
-    Ok(Record::parse(
+    let mail = Mail::parse(
         dedup_key,
         read_mailbox(row)?,
         &from,
         &message,
         number(row, "expires")?,
-    ))
+    );
+    mail.ok_or(rusqlite::Error::InvalidQuery)
 }
 
 fn hash(row: &Row<'_>, column: &str) -> rusqlite::Result<u128> {

@@ -5,11 +5,11 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
-use crate::broker::tests::harness::{Rig, registration, send, with};
+use crate::broker::tests::harness::{Disk, Rig, registration, send, with};
 use crate::broker::{Broker, Settings};
 use crate::testing::{at, ids};
 
-/// Written by [`write_sample`] when format 1 was the newest. Never write it again.
+/// Written by the first release, which had no `states` table. Never write it again.
 const FORMAT_1: &[u8] = include_bytes!("format-1.db");
 
 fn place(bytes: &[u8]) -> (TempDir, PathBuf) {
@@ -21,17 +21,28 @@ fn place(bytes: &[u8]) -> (TempDir, PathBuf) {
 
 /// Has `ann` send `bob`, who is away, one message that he collects and two that stay held.
 fn write_sample(path: &Path) {
-    let mut rig = Rig::new();
+    let mut rig = Rig::with_settings(Settings {
+        mail_ms: Some(60 * 60 * 1000),
+        ..Settings::default()
+    });
+    rig.disk = Disk::Hangs;
     let (store, mut outcomes) = Store::start(path.into(), false).unwrap();
     let ann = rig.join("ann", "g");
+    let mut commit = |rig: &mut Rig| {
+        while let Some(writes) = rig.broker.take_writes() {
+            store.submit(writes);
+            rig.broker
+                .handle_stored(outcomes.blocking_recv().unwrap(), at(0));
+        }
+    };
     for ids in [&["collected"][..], &["first", "second é"]] {
         let bob = rig.join("bob", "g");
+        commit(&mut rig);
+        rig.read(bob.connection);
         rig.drop(&bob);
         for id in ids {
             rig.write(ann.connection, &send("bob", id));
-            store.submit(rig.broker.take_writes());
-            let (held, outcome) = outcomes.blocking_recv().unwrap();
-            rig.broker.handle_stored(&held, outcome, at(0));
+            commit(&mut rig);
         }
     }
     store.finish();
@@ -40,7 +51,7 @@ fn write_sample(path: &Path) {
 fn check_sample(path: &Path) {
     let mut rig = Rig {
         broker: Broker::new(Settings::default(), load(path, at(0)), ids(1), at(0)),
-        clock: 0,
+        ..Rig::new()
     };
     let ann = rig.join("ann", "g");
     assert_eq!(rig.outcome(&ann, &send("bob", "collected")), "delivered");
@@ -98,8 +109,62 @@ fn a_newer_or_damaged_store_is_refused_and_left_as_it_is() {
         );
         let (store, mut outcomes) = Store::start(path.clone(), false).unwrap();
         store.submit(vec![Write::Forget("id".into())]);
-        assert!(outcomes.blocking_recv().unwrap().1.is_err());
+        assert!(outcomes.blocking_recv().unwrap().is_err());
         store.finish();
         assert!(fs::read(&path).unwrap() == bytes, "{cause}");
     }
+}
+
+#[test]
+fn a_bad_row_costs_only_itself() {
+    let cases = [
+        (
+            "UPDATE letters SET message = '{' WHERE message LIKE '%first%'",
+            &["second é"][..],
+            1,
+        ),
+        (
+            "UPDATE letters SET key = 7 WHERE message LIKE '%first%'",
+            &["second é"],
+            1,
+        ),
+        (
+            "UPDATE states SET state = '[' WHERE state LIKE '%first%'",
+            &["first", "second é"],
+            0,
+        ),
+    ];
+    for (damage, expected, notices) in cases {
+        let (_dir, path) = place(b"");
+        write_sample(&path);
+        assert_eq!(Connection::open(&path).unwrap().execute(damage, []), Ok(1));
+        let mut rig = Rig {
+            broker: Broker::new(Settings::default(), load(&path, at(0)), ids(1), at(0)),
+            ..Rig::new()
+        };
+        assert_eq!(rig.arrive(&registration("bob", "g")), expected, "{damage}");
+        assert_eq!(
+            rig.arrive(&registration("ann", "g")).len(),
+            notices,
+            "{damage}"
+        );
+    }
+}
+
+#[test]
+fn a_store_of_format_1_is_written_on_and_stays_readable_for_its_release() {
+    let (_dir, path) = place(FORMAT_1);
+    let before = load(&path, at(0)).unwrap();
+    let (store, mut outcomes) = Store::start(path.clone(), true).unwrap();
+    store.submit(vec![Write::DeleteMail(before.mail[0].dedup_key.key)]);
+    assert_eq!(outcomes.blocking_recv(), Some(Ok(())));
+    store.finish();
+    let after = load(&path, at(0)).unwrap();
+    assert_eq!(after.mail, before.mail[1..]);
+    assert_eq!(after.mailboxes, before.mailboxes);
+    let db = Connection::open(&path).unwrap();
+    assert_eq!(
+        db.pragma_query_value(None, "user_version", |row| row.get(0)),
+        Ok(1)
+    );
 }

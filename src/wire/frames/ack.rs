@@ -1,15 +1,17 @@
 //! Saying that messages have arrived.
 
-use super::Value;
+use super::{Refusal, Value};
 use crate::wire::Text;
 use crate::wire::write::{ToJson, write_frame};
 
-/// `receipt`: a listener has had a sender's messages up to `seq`. To the broker, `session_id` is the sender's; from
-/// the broker, it is the recipient's.
+/// `receipt`. To the broker: the messages up to `seq` from the sender `session_id` have been read. From the broker: the
+/// recipient `session_id` has had them, and their sender need not keep them any longer.
 #[derive(Debug)]
 pub struct Receipt<'a> {
     pub session_id: Text<'a>,
     pub seq: u64,
+    /// From the broker: why the one message that it covers will not be read.
+    pub refusal: Option<Refusal<'a>>,
 }
 
 impl<'a> Receipt<'a> {
@@ -18,6 +20,7 @@ impl<'a> Receipt<'a> {
         Some(Self {
             session_id: session_id.text()?,
             seq: seq.count()?,
+            refusal: Refusal::read(frame),
         })
     }
 }
@@ -28,11 +31,14 @@ impl ToJson for Receipt<'_> {
             frame
                 .add("sessionId", &self.session_id)
                 .add("seq", self.seq);
+            if let Some(refusal) = &self.refusal {
+                refusal.write(frame);
+            }
         });
     }
 }
 
-/// `collected`: a listener has had the held message that came with this `mail` key.
+/// `collected`: the message that came with this `mail` key has been read.
 #[derive(Debug)]
 pub struct MailAck<'a> {
     pub mail: Text<'a>,

@@ -93,20 +93,26 @@ pub struct Details<'a> {
     pub is_connected: bool,
     pub is_listed: bool,
     pub held_mail: u64,
+    /// The age of its oldest unread message, held or delivered.
+    pub oldest_unread_ms: Option<u64>,
     pub waits_for: Vec<ListedWait<'a>>,
 }
 
 impl<'a> Details<'a> {
     /// Another broker adds none, and lists only connected sessions.
     pub fn of(session: &Session<'a>) -> Self {
-        let [connected, listed, held_mail, waits_for] =
-            session
-                .json
-                .fields(["connected", "listed", "heldMail", "waitsFor"]);
+        let [connected, listed, held_mail, oldest_unread_ms, waits_for] = session.json.fields([
+            "connected",
+            "listed",
+            "heldMail",
+            "oldestUnreadMs",
+            "waitsFor",
+        ]);
         Self {
             is_connected: connected.boolean().unwrap_or(true),
             is_listed: listed.is_true(),
             held_mail: held_mail.count().unwrap_or(0),
+            oldest_unread_ms: oldest_unread_ms.count(),
             waits_for: items(waits_for, ListedWait::read).unwrap_or_default(),
         }
     }
@@ -117,6 +123,7 @@ impl<'a> Details<'a> {
                 .add("connected", self.is_connected)
                 .add("listed", self.is_listed);
             row.add("heldMail", self.held_mail)
+                .add("oldestUnreadMs", self.oldest_unread_ms)
                 .add("waitsFor", &self.waits_for[..]);
         }))
     }

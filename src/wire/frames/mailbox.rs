@@ -1,6 +1,6 @@
 //! A named mailbox's mail, which is not pushed: its consumers are told how much waits, and fetch it.
 
-use super::Value;
+use super::{Value, flag};
 use crate::wire::Text;
 use crate::wire::write::{ToJson, write_frame};
 
@@ -10,6 +10,8 @@ pub struct Unread {
     pub waiting: u64,
     /// How many of the waiting messages are asks.
     pub asks: u64,
+    /// How many have the priority `fyi`.
+    pub fyi: u64,
 }
 
 /// `mail`: what waits has changed. If a reply has just come, `reply_to` is the ask that it answers.
@@ -21,10 +23,11 @@ pub struct MailWaiting<'a> {
 
 impl<'a> MailWaiting<'a> {
     pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
-        let [waiting, asks, reply_to] = frame.fields(["waiting", "asks", "replyTo"]);
+        let [waiting, asks, fyi, reply_to] = frame.fields(["waiting", "asks", "fyi", "replyTo"]);
         let unread = Unread {
             waiting: waiting.count()?,
             asks: asks.count()?,
+            fyi: fyi.count().unwrap_or(0),
         };
         Some(Self {
             unread,
@@ -39,27 +42,50 @@ impl ToJson for MailWaiting<'_> {
             frame
                 .add("waiting", self.unread.waiting)
                 .add("asks", self.unread.asks);
+            if self.unread.fyi > 0 {
+                frame.add("fyi", self.unread.fyi);
+            }
             frame.add("replyTo", &self.reply_to);
         });
     }
 }
 
-/// `take`: has the oldest messages delivered, up to `bytes` but at least one. [`Fetched`] follows them.
+/// `take`: has some of the waiting messages delivered. [`Fetched`] follows them.
 #[derive(Debug)]
 pub struct Fetch<'a> {
     pub request_id: Text<'a>,
+    pub selection: Selection<'a>,
+}
+
+/// Which messages a fetch is for. Urgent ones come first, and then the oldest.
+#[derive(Debug, Clone, Default)]
+pub struct Selection<'a> {
+    /// Up to this size, but at least one message.
     pub bytes: u64,
-    /// Fetches only replies to this message.
+    /// At most this many.
+    pub count: Option<u64>,
+    /// Only replies to this message.
     pub reply_to: Option<Text<'a>>,
+    /// None at all, if all that wait have the priority `fyi`.
+    pub would_wake: bool,
+    /// They come as copies, and stay unread.
+    pub is_peek: bool,
 }
 
 impl<'a> Fetch<'a> {
     pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
-        let [request_id, bytes, reply_to] = frame.fields(["requestId", "bytes", "replyTo"]);
+        let [request_id, bytes, count, reply_to, wakes, peek] =
+            frame.fields(["requestId", "bytes", "count", "replyTo", "wakes", "peek"]);
+        let selection = Selection {
+            bytes: bytes.count()?,
+            count: count.count(),
+            reply_to: reply_to.text(),
+            would_wake: wakes.is_true(),
+            is_peek: peek.is_true(),
+        };
         Some(Self {
             request_id: request_id.text()?,
-            bytes: bytes.count()?,
-            reply_to: reply_to.text(),
+            selection,
         })
     }
 }
@@ -69,8 +95,11 @@ impl ToJson for Fetch<'_> {
         write_frame(out, "take", |frame| {
             frame
                 .add("requestId", &self.request_id)
-                .add("bytes", self.bytes)
-                .add("replyTo", &self.reply_to);
+                .add("bytes", self.selection.bytes)
+                .add("count", self.selection.count)
+                .add("replyTo", &self.selection.reply_to)
+                .add("wakes", flag(self.selection.would_wake))
+                .add("peek", flag(self.selection.is_peek));
         });
     }
 }
@@ -79,13 +108,16 @@ impl ToJson for Fetch<'_> {
 #[derive(Debug)]
 pub struct Fetched<'a> {
     pub request_id: Text<'a>,
+    /// Why the store could not be read, so that mail may be missing.
+    pub problem: Option<Text<'a>>,
 }
 
 impl<'a> Fetched<'a> {
     pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
-        let [request_id] = frame.fields(["requestId"]);
+        let [request_id, problem] = frame.fields(["requestId", "problem"]);
         Some(Self {
             request_id: request_id.text()?,
+            problem: problem.text(),
         })
     }
 }
@@ -93,7 +125,9 @@ impl<'a> Fetched<'a> {
 impl ToJson for Fetched<'_> {
     fn write_json(&self, out: &mut Vec<u8>) {
         write_frame(out, "taken", |frame| {
-            frame.add("requestId", &self.request_id);
+            frame
+                .add("requestId", &self.request_id)
+                .add("problem", &self.problem);
         });
     }
 }

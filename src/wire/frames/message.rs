@@ -29,12 +29,49 @@ impl<'a, M> MessageFrame<'a, M> {
             mail: None,
         }
     }
+
+    /// The same frame around another message.
+    pub fn with<N>(self, message: N) -> MessageFrame<'a, N> {
+        let Self {
+            from,
+            from_child,
+            seq,
+            confirm,
+            mail,
+            ..
+        } = self;
+        MessageFrame {
+            from,
+            message,
+            from_child,
+            seq,
+            confirm,
+            mail,
+        }
+    }
+}
+
+/// The text of a valid message, as its recipient gets it.
+#[derive(Clone, Copy)]
+pub struct MessageText<'a> {
+    pub json: &'a [u8],
+    pub is_redelivered: bool,
+}
+
+impl ToJson for MessageText<'_> {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.json);
+        if self.is_redelivered {
+            out.pop();
+            out.extend_from_slice(br#","redelivered":true}"#);
+        }
+    }
 }
 
 impl<M: ToJson> ToJson for MessageFrame<'_, M> {
     fn write_json(&self, out: &mut Vec<u8>) {
         write_frame(out, "message", |frame| {
-            frame.add("from", self.from).add("message", &self.message);
+            frame.add("from", self.from);
             if self.from_child {
                 frame.add("channel", SUPERVISOR_CHANNEL);
             }
@@ -42,6 +79,8 @@ impl<M: ToJson> ToJson for MessageFrame<'_, M> {
                 .add("seq", self.seq)
                 .add("confirm", flag(self.confirm))
                 .add("mail", &self.mail);
+            // The message comes last, so that a large one can be queued without a copy.
+            frame.add("message", &self.message);
         });
     }
 }
@@ -57,7 +96,7 @@ pub struct Incoming<'a> {
     pub seq: Option<u64>,
     /// Whether the sender waits for the receipt.
     pub confirm: bool,
-    /// Present if it is held mail. The ack names it by this key.
+    /// Present if it has no `seq` and the broker wants an ack, which names it by this key.
     pub mail: Option<Text<'a>>,
 }
 

@@ -16,6 +16,9 @@ const RECEIPT_STATES: [&str; 8] = [
     "cancellation_requested",
 ];
 
+/// The `detail` of the receipt for a reply that a tool was waiting for.
+const AWAITED_REPLY: &str = "matched reply waiter";
+
 /// `health`, which comes before `register`.
 #[derive(Debug)]
 pub struct Health<'a> {
@@ -52,6 +55,20 @@ impl ToJson for HealthOk<'_> {
 pub struct MessageReceipt<'a> {
     pub message_id: Text<'a>,
     pub receipt: Value<'a>,
+    pub progress: PiProgress,
+}
+
+/// What a [`MessageReceipt`] shows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PiProgress {
+    /// No more than that the message has arrived.
+    Arrived,
+    /// The host has it, and will give it to the model unless the session ends first.
+    Injected,
+    /// It is a reply, and the tool that waited for it has returned it to the model.
+    Read,
+    /// It was cancelled or superseded in time.
+    Dropped,
 }
 
 impl<'a> MessageReceipt<'a> {
@@ -66,9 +83,17 @@ impl<'a> MessageReceipt<'a> {
         if !is_valid {
             return None;
         }
+        let is_awaited = detail.text().is_some_and(|it| it == *AWAITED_REPLY);
+        let progress = match status.as_bytes() {
+            b"injected" => PiProgress::Injected,
+            b"acknowledged" if is_awaited => PiProgress::Read,
+            b"cancelled" | b"superseded" => PiProgress::Dropped,
+            _ => PiProgress::Arrived,
+        };
         Some(Self {
             message_id: message_id.text()?,
             receipt,
+            progress,
         })
     }
 }
@@ -105,7 +130,7 @@ impl<'a> CancelMessage<'a> {
 /// `message_control`: tells a recipient that a message is cancelled, or superseded by another.
 pub struct MessageControl<'a> {
     pub from: &'a Json,
-    pub message_id: Str<'a>,
+    pub message_id: &'a Text<'a>,
     pub superseded_by: Option<Str<'a>>,
     pub timestamp: u64,
 }

@@ -99,12 +99,18 @@ pub struct Hello<'a> {
     pub is_bridge: bool,
     /// `remote`: it is a proxy for the session with this id on another machine.
     pub proxy_for: Option<Text<'a>>,
+    /// `companionOf`: it says when the model of the pi session with this id reads a message.
+    pub companion_of: Option<Text<'a>>,
+    /// `states`: the client reports what becomes of its messages, and gives them up when they are withdrawn.
+    pub knows_states: bool,
 }
 
 impl<'a> Hello<'a> {
     fn read(hello: Value<'a>) -> Option<Self> {
-        let [key, resume, hidden, desk, gateway, remote] =
-            hello.fields(["key", "resume", "hidden", "desk", "gateway", "remote"]);
+        let [key, resume, hidden, desk, gateway, remote, states] = hello.fields([
+            "key", "resume", "hidden", "desk", "gateway", "remote", "states",
+        ]);
+        let [companion_of] = hello.fields(["companionOf"]);
         Some(Self {
             key: key.text()?,
             resume: Resume::read(resume),
@@ -112,6 +118,8 @@ impl<'a> Hello<'a> {
             mailbox_group: desk.text(),
             is_bridge: gateway.is_true(),
             proxy_for: remote.text(),
+            companion_of: companion_of.text(),
+            knows_states: states.is_true(),
         })
     }
 }
@@ -144,6 +152,7 @@ pub struct HelloRecord<'a> {
     pub mailbox_group: Option<&'a Text<'a>>,
     pub is_bridge: bool,
     pub proxy_for: Option<&'a Text<'a>>,
+    pub companion_of: Option<&'a Text<'a>>,
 }
 
 impl ToJson for HelloRecord<'_> {
@@ -155,6 +164,8 @@ impl ToJson for HelloRecord<'_> {
                 .add("desk", self.mailbox_group)
                 .add("gateway", flag(self.is_bridge))
                 .add("remote", self.proxy_for)
+                .add("companionOf", self.companion_of)
+                .add("states", true)
                 .add("resume", &self.resume);
         });
     }
@@ -229,15 +240,19 @@ pub struct About<'a> {
     pub mail_problem: Option<Text<'a>>,
     /// `desks`: it knows named mailboxes, unlisted sessions and detailed lists.
     pub has_named_mailboxes: bool,
+    /// `states`: it keeps each message's state, and knows the frames about that.
+    pub knows_states: bool,
 }
 
 impl<'a> About<'a> {
     fn read(about: Value<'a>) -> Option<Self> {
-        let [version, mail_problem, desks] = about.fields(["version", "mailProblem", "desks"]);
+        let [version, mail_problem, desks, states] =
+            about.fields(["version", "mailProblem", "desks", "states"]);
         Some(Self {
             version: version.text()?,
             mail_problem: mail_problem.text(),
             has_named_mailboxes: desks.is_true(),
+            knows_states: states.is_true(),
         })
     }
 }
@@ -248,7 +263,9 @@ impl ToJson for About<'_> {
             fields
                 .add("version", &self.version)
                 .add("mailProblem", &self.mail_problem);
-            fields.add("desks", self.has_named_mailboxes);
+            fields
+                .add("desks", self.has_named_mailboxes)
+                .add("states", self.knows_states);
         });
     }
 }

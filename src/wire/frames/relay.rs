@@ -71,7 +71,7 @@ pub struct Refusal<'a> {
 }
 
 impl<'a> Refusal<'a> {
-    fn read(frame: Value<'a>) -> Option<Self> {
+    pub(super) fn read(frame: Value<'a>) -> Option<Self> {
         let [code, reason] = frame.fields(["code", "reason"]);
         Some(Self {
             code: code.text()?,
@@ -79,7 +79,7 @@ impl<'a> Refusal<'a> {
         })
     }
 
-    fn write(&self, frame: &mut Fields<'_>) {
+    pub(super) fn write(&self, frame: &mut Fields<'_>) {
         frame.add("code", &self.code).add("reason", &self.reason);
     }
 }

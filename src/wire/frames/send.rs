@@ -15,6 +15,10 @@ pub struct Send<'a> {
     pub attempt_id: Value<'a>,
     pub channel: Value<'a>,
     pub extras: Extras<'a>,
+    /// Whether to hold it for a name that has not been seen.
+    pub hold: bool,
+    /// The id of a message that is withdrawn if this one is accepted.
+    pub replaces: Option<Text<'a>>,
     /// The deepest nesting in the frame.
     pub depth: usize,
 }
@@ -31,6 +35,8 @@ impl<'a> Send<'a> {
             b"message" => self.message = Draft::scan(scanner)?,
             b"attemptId" => self.attempt_id = scanner.value()?,
             b"channel" => self.channel = scanner.value()?,
+            b"hold" => self.hold = scanner.value()?.is_true(),
+            b"replaces" => self.replaces = scanner.value()?.text(),
             b"extras" => self.extras = Extras::scan(scanner)?,
             _ => drop(scanner.value()?),
         }
@@ -54,6 +60,8 @@ pub struct SendFrame<'a> {
     pub body: &'a Body<'a>,
     pub source: Option<&'a Json>,
     pub attempt_id: u64,
+    pub hold: bool,
+    pub replaces: Option<&'a Text<'a>>,
 }
 
 impl ToJson for SendFrame<'_> {
@@ -65,6 +73,8 @@ impl ToJson for SendFrame<'_> {
                 .add("replyTo", self.body.reply_to)
                 .add("expectsReply", self.body.expects_reply)
                 .add("replyError", self.body.reply_error)
+                .add("priority", self.body.priority())
+                .add("expiresInMs", self.body.expires_in_ms.count())
                 .add("source", self.source)
                 .add("content", self.body.content.json);
         });
@@ -77,6 +87,8 @@ impl ToJson for SendFrame<'_> {
             frame
                 .add("to", self.to)
                 .add("message", &message)
+                .add("hold", flag(self.hold))
+                .add("replaces", self.replaces)
                 .add("attemptId", Digits(self.attempt_id));
         });
     }

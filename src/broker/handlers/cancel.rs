@@ -1,0 +1,184 @@
+//! Answering `status` and `cancel`.
+
+use crate::broker::answers::PendingCancel;
+use crate::broker::connections::{ConnectionId, Flow};
+use crate::broker::messages::{Kind, Record, RecordId};
+use crate::broker::{Broker, status};
+use crate::error::{Code, Error};
+use crate::time::{Millis, Now};
+use crate::wire::Text;
+use crate::wire::frames::{Cancel, MessageControl, Query, State, StatusRequest, Statuses};
+use crate::wire::write::Json;
+
+/// How long a cancellation waits for the message's holder. It is longer than a session takes to resume.
+const CANCEL_MS: Millis = 4000;
+
+impl Broker {
+    pub(super) fn status(&mut self, caller: ConnectionId, request: StatusRequest<'_>, now: Now) {
+        let session = self.sessions.acted_for(caller);
+        let found = match &request.query {
+            Query::One(id) => status::find(&self.messages, session, id).map(|record| vec![record]),
+            Query::Received(id) => Ok(status::matching(&self.messages, id, |record| {
+                record.to.mailbox.is_named() && record.kind != Kind::Notice
+            })),
+            Query::Unfinished => {
+                let is_unfinished =
+                    |record: &&Record| record.unread.is_some() || record.is_open_ask();
+                let unfinished = self.messages.all().filter(is_unfinished);
+                match self.messages.load_problem() {
+                    Some(problem) => Err(problem.clone()),
+                    None => Ok(unfinished
+                        .filter(|record| status::is_in_group(record, session.group()))
+                        .collect()),
+                }
+            }
+            Query::All => Ok(self.messages.all().collect()),
+        };
+        let outcome = found.map(|mut records| {
+            records.sort_by_key(|record| (record.at.accepted, record.id));
+            let describe =
+                |record| Json::of(status::describe(record, &self.sessions, &self.messages));
+            records.into_iter().map(describe).collect()
+        });
+        self.answer_statuses(caller, &request.request_id, outcome, now);
+    }
+
+    pub(super) fn cancel(&mut self, caller: ConnectionId, cancel: &Cancel<'_>, now: Now) -> Flow {
+        let id = match status::find_own(&self.messages, &self.sessions[caller], &cancel.message_id)
+        {
+            Ok(record) => record.id,
+            Err(why) => {
+                // After a crash, its sender may be about to send it again.
+                if let Some(settled) = self.recovery.settles_at(now) {
+                    return Flow::Wait(Some(settled));
+                }
+                self.answer_statuses(caller, &cancel.request_id, Err(why), now);
+                return Flow::Next;
+            }
+        };
+        self.withdraw(id, Code::Withdrawn.error("The message was cancelled"), now);
+        let request_id = cancel.request_id.owned();
+        self.answers.add_cancel(PendingCancel {
+            caller,
+            request_id,
+            id,
+            deadline: now.steady + CANCEL_MS,
+        });
+        Flow::Next
+    }
+
+    /// Takes a message back, if it is not too late. An ask ends in any case.
+    pub(super) fn withdraw(&mut self, id: RecordId, why: Error, now: Now) {
+        self.end_unread(id, State::Withdrawn, why.clone(), now);
+        self.end_ask_of(id, &why, now);
+        // pi's client drops a message that it has queued, and says so in a receipt.
+        if let Some(record) = self.messages.get(id)
+            && let Some(recipient) = self.pi_recipient(record)
+        {
+            let placeholder = record.from.mailbox.placeholder_session();
+            let from = self
+                .sessions
+                .with_id(&record.from.address.id)
+                .map_or(&placeholder, |it| it.record());
+            let control = MessageControl {
+                from,
+                message_id: &record.message_id,
+                superseded_by: None,
+                timestamp: now.unix,
+            };
+            self.connections.notify(recipient, control, now);
+        }
+    }
+
+    /// Withdraws the message, if any, whose place the accepted message `by` takes.
+    pub(super) fn replace(&mut self, replaced: Option<RecordId>, by: &Text<'_>, now: Now) {
+        if let Some(replaced) = replaced {
+            let why = Code::Withdrawn.error(Text::concat(&[&"The message was replaced by ", by]));
+            self.withdraw(replaced, why, now);
+        }
+    }
+
+    /// The live pi session that has been sent a message.
+    pub(super) fn pi_recipient(&self, record: &Record) -> Option<ConnectionId> {
+        let recipient = self.sessions.find(&record.to.address.id)?;
+        if record.holder.is_some() && self.connections.is_pi(recipient) {
+            Some(recipient)
+        } else {
+            None
+        }
+    }
+
+    /// Ends the wait for this message's reply, if there is one, and tells the asker why.
+    pub(super) fn end_ask_of(&mut self, id: RecordId, why: &Error, now: Now) {
+        let Some(record) = self.messages.get(id) else {
+            return;
+        };
+        if !record.is_open_ask() {
+            return;
+        }
+        let message_id = record.message_id.clone();
+        match self.waits.asker_of(record.dedup_key.sent_id()) {
+            Some(asker) => self.end_ask(asker, &message_id, why, now),
+            None => self.withdraw_ask(id, why.clone(), now),
+        }
+    }
+
+    /// Answers the cancellations whose outcome is known and stored, or that can wait no longer.
+    pub(super) fn answer_cancels(&mut self, now: Now) {
+        let is_ready = |cancel: &PendingCancel| {
+            let Some(record) = self.messages.get(cancel.id) else {
+                return true;
+            };
+            let will_hear = record
+                .connection()
+                .is_none_or(|holder| self.connections.knows_states(holder));
+            let is_decided = record.unread.is_none() || !will_hear;
+            cancel.deadline <= now.steady || (is_decided && !self.messages.is_being_saved(record))
+        };
+        for cancel in self.answers.take_cancels(is_ready) {
+            let outcome = match (self.messages.get(cancel.id), self.messages.store_problem()) {
+                (None, _) => Err(Code::NotFound.error("The message is no longer known")),
+                (Some(record), Some(problem))
+                    if record.is_committed() && record.state.is_unread_end() =>
+                {
+                    let risk = "The message is withdrawn, but a broker that starts before the store works again will deliver it";
+                    Err(problem.code.error(format!("{risk}. {problem}")))
+                }
+                (Some(record), _) => Ok(vec![Json::of(status::describe_cancelled(
+                    record,
+                    &self.sessions,
+                    &self.messages,
+                ))]),
+            };
+            self.answer_statuses(cancel.caller, &cancel.request_id, outcome, now);
+        }
+    }
+
+    pub(super) fn answer_statuses(
+        &mut self,
+        caller: ConnectionId,
+        request_id: &Text<'_>,
+        outcome: Result<Vec<Json>, Error>,
+        now: Now,
+    ) {
+        let request_id = request_id.borrowed();
+        match outcome {
+            Ok(records) => self.connections.answer(
+                caller,
+                Statuses {
+                    request_id,
+                    outcome: Ok(records),
+                },
+                now,
+            ),
+            Err(why) => self.connections.answer(
+                caller,
+                Statuses {
+                    request_id,
+                    outcome: Err(why.refusal()),
+                },
+                now,
+            ),
+        }
+    }
+}

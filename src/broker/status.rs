@@ -1,0 +1,204 @@
+//! Finding the message that a session asks after, and what it is told. This reads several parts, and changes none.
+
+use super::messages::{Messages, Record};
+use super::sessions::{Role, Session, Sessions};
+use crate::broker::mailbox::{MailboxId, Party};
+use crate::error::{Code, Error};
+use crate::wire::Text;
+use crate::wire::frames::{State, Status, StatusParty};
+
+/// The start of an id names a message if it has this many bytes.
+const MIN_PREFIX_BYTES: usize = 8;
+
+/// The messages with this id that pass the test or, if there is none, those whose ids start with it.
+pub fn matching<'a>(
+    messages: &'a Messages,
+    id: &Text<'_>,
+    test: impl Fn(&Record) -> bool,
+) -> Vec<&'a Record> {
+    let mut found: Vec<_> = messages.with_id(id).filter(|record| test(record)).collect();
+    let id = id.trim();
+    if found.is_empty() {
+        found.extend(messages.with_id(&id).filter(|record| test(record)));
+    }
+    if found.is_empty() && id.as_bytes().len() >= MIN_PREFIX_BYTES {
+        let has_prefix = |record: &Record| record.message_id.as_bytes().starts_with(id.as_bytes());
+        found.extend(
+            messages
+                .all()
+                .filter(|record| has_prefix(record) && test(record)),
+        );
+    }
+    found.sort_by_key(|record| record.id);
+    found
+}
+
+/// The one message that a session means by this id: its own, or else one in its group.
+pub fn find<'a>(
+    messages: &'a Messages,
+    caller: &Session,
+    id: &Text<'_>,
+) -> Result<&'a Record, Error> {
+    let mut found = matching(messages, id, |record| is_own(record, caller));
+    // One sender's processes have used the id in turn, and the last is meant.
+    found.reverse();
+    found.dedup_by(|earlier, later| earlier.message_id == later.message_id);
+    if found.is_empty() {
+        found = matching(messages, id, |record| is_in_group(record, caller.group()));
+    }
+    match found[..] {
+        [only] => Ok(only),
+        [] => Err(unknown(messages, id, caller.group())),
+        _ => {
+            let describe =
+                |it: &&Record| Text::concat(&[&it.message_id, &" from ", it.from.address.label()]);
+            let choices: Vec<_> = found.iter().take(10).map(describe).collect();
+            let parts: [&dyn AsRef<[u8]>; 4] = [
+                &"Several messages match \"",
+                id,
+                &"\": ",
+                &choices.join(&b", "[..]),
+            ];
+            Err(Code::Ambiguous.error(Text::concat(&parts)))
+        }
+    }
+}
+
+/// Like [`find`], for a message that the session may withdraw. A command without a name acts for the person, who may
+/// withdraw any.
+pub fn find_own<'a>(
+    messages: &'a Messages,
+    caller: &Session,
+    id: &Text<'_>,
+) -> Result<&'a Record, Error> {
+    let record = find(messages, caller, id)?;
+    if is_own(record, caller) || *caller.role() == Role::Command {
+        return Ok(record);
+    }
+    Err(record.from.address.error(
+        Code::NotAuthorized,
+        "sent that message, and no other session can withdraw it",
+    ))
+}
+
+pub fn is_in_group(record: &Record, group: &Text<'_>) -> bool {
+    record.from.group == *group || record.to.group == *group
+}
+
+fn is_own(record: &Record, caller: &Session) -> bool {
+    record.dedup_key.sender == caller.sender_key() || record.from.is_same_as(caller.party())
+}
+
+fn unknown(messages: &Messages, id: &Text<'_>, group: &Text<'_>) -> Error {
+    let cause = match messages.load_problem() {
+        Some(problem) => format!(". {problem}"),
+        None => ". The broker remembers unread messages, and the last 10,000 others".into(),
+    };
+    let parts: [&dyn AsRef<[u8]>; 6] = [
+        &"No message with the id \"",
+        id,
+        &"\" is known in the group \"",
+        group,
+        &"\"",
+        &cause,
+    ];
+    Code::NotFound.error(Text::concat(&parts))
+}
+
+pub fn describe<'a>(record: &'a Record, sessions: &Sessions, messages: &Messages) -> Status<'a> {
+    let mut state = record.state;
+    let mut delivered_at = record.at.delivered;
+    // A listed consumer's process counts as having its mailbox's mail, as the sender was told.
+    if record.waiting().is_some() && sessions.listed_consumer(&record.to.mailbox).is_some() {
+        state = State::Delivered;
+        delivered_at = delivered_at.max(record.at.held);
+    }
+    let mut at = vec![
+        (State::Held, record.at.held),
+        (State::Delivered, delivered_at),
+        (State::Read, record.at.read),
+    ];
+    at.push((state, record.at.ended));
+    at.retain(|&(_, time)| time > 0);
+    Status {
+        id: record.message_id.borrowed(),
+        from: party(&record.from),
+        to: party(&record.to),
+        state,
+        at,
+        reason: reason(record, messages),
+        code: record.reason.as_ref().map(|why| why.code.name().into()),
+        expects_reply: record.is_ask(),
+        priority: record.priority,
+        is_redelivered: record.is_redelivered,
+        cancelled: None,
+    }
+}
+
+/// [`describe`], as the answer to a cancellation.
+pub fn describe_cancelled<'a>(
+    record: &'a Record,
+    sessions: &Sessions,
+    messages: &Messages,
+) -> Status<'a> {
+    let mut status = describe(record, sessions, messages);
+    status.cancelled = Some(record.state.is_unread_end());
+    if record.state.is_unread_end() {
+        return status;
+    }
+    let why = if matches!(record.state, State::Read | State::Answered) {
+        record.to.address.error(
+            Code::TooLate,
+            "has already read the message: it is too late",
+        )
+    } else if record.unread.is_none() {
+        Code::TooLate.error(Text::concat(&[
+            &"It is too late. ",
+            &status.reason.unwrap_or_default(),
+        ]))
+    } else {
+        Code::Unconfirmed.error(status.reason.unwrap_or_default())
+    };
+    status.code = Some(why.code.name().into());
+    status.reason = Some(why.message);
+    status
+}
+
+fn reason(record: &Record, messages: &Messages) -> Option<Text<'static>> {
+    if let Some(why) = &record.reason {
+        return Some(why.message.clone());
+    }
+    let Some(unread) = &record.unread else {
+        return match (record.state, record.to.mailbox.id()) {
+            (State::Held | State::Delivered, MailboxId::Remote { .. }) => {
+                Some("It has gone to another machine, which does not say whether it is read".into())
+            }
+            (State::Delivered, _) => Some(
+                "The recipient has an old client, which does not say whether it reads a message"
+                    .into(),
+            ),
+            _ => None,
+        };
+    };
+    if let Some((end, _)) = unread.ending.as_deref() {
+        let waiting = format!(
+            "The recipient has not answered yet. It will be {}, unless it has been read",
+            end.name()
+        );
+        return Some(waiting.into());
+    }
+    match messages.store_problem() {
+        Some(problem) if !record.is_committed() => {
+            Some(format!("It is only in the broker's memory. {problem}").into())
+        }
+        _ => None,
+    }
+}
+
+fn party(party: &Party) -> StatusParty<'_> {
+    StatusParty {
+        id: party.address.id.borrowed(),
+        name: party.address.name.as_ref().map(Text::borrowed),
+        group: party.group.borrowed(),
+    }
+}
