@@ -14,7 +14,7 @@ const USAGE = `Usage, on Linux: npm run bench -- [OPTION]...
   --vs-client MODULE  Another client: a file that exports IntercomClient and spawnBrokerIfNeeded.
   --runtime PATH      What runs the clients; it repeats. By default this Node, and the Bun in node_modules.
   --anchors           Also nats-server and redis-server, from the PATH.
-  --only NAMES        Some of these, with commas: start, memory, message[-200b|-16kib|-1mib],
+  --only NAMES        Some of these, with commas: start, memory, message[-200b|-16kib|-1mib], held,
                       sessions[-10|-100|-1000|-10000], client[-send|-load|-spawn], queue.
   --rounds N          How many rounds each median is taken from; 3 by default. Use more to see a small difference.
   --quick             One short round, for rough figures.

@@ -23,7 +23,7 @@ const CRLF = Buffer.from("\r\n");
  * @param {(message: Buffer) => Buffer[]} wrap
  * @returns {import("./traffic.mjs").Post}
  */
-function poster(socket, traffic, wrap) {
+export function poster(socket, traffic, wrap) {
   const rest = Buffer.from(`","timestamp":${Date.now()},"content":${JSON.stringify({ text: traffic.text })}}`);
   /** @param {number} number */
   const message = (number) => Buffer.concat([Buffer.from(`{"id":"${String(number).padStart(UUID_LENGTH, "0")}`), rest]);
@@ -53,9 +53,14 @@ function readLines(socket, traffic, onLine) {
   });
 }
 
+const SEND_HEAD = Buffer.from(`{"type":"send","to":"${RECIPIENT}","message":`);
+const SEND_TAIL = Buffer.from("}");
+
+/** @param {Buffer} message */
+export const sendFrame = (message) => [frame(SEND_HEAD, message, SEND_TAIL)];
+
 /** @param {string} dir @returns {Promise<Dialect>} */
 async function intercom(dir) {
-  const [head, tail] = [Buffer.from(`{"type":"send","to":"${RECIPIENT}","message":`), Buffer.from("}")];
   return {
     args: [],
     subscribe: (server, traffic) =>
@@ -65,7 +70,7 @@ async function intercom(dir) {
         if (type !== "delivered") throw new Error(`${type}: ${reason}`);
         traffic.acknowledge(Number(messageId));
       });
-      return poster(socket, traffic, (message) => [frame(head, message, tail)]);
+      return poster(socket, traffic, sendFrame);
     },
   };
 }

@@ -9,12 +9,13 @@ import { KiB, MiB, rounded } from "./numbers.mjs";
  * @typedef {{ figure: string, gauge: "cpu" | "memory", bytes: number, sessions: number }} Load
  * @typedef {{ dialect: keyof typeof import("./dialects.mjs").DIALECTS, command: string[] }} Subject
  * @typedef {Subject & { effort: Effort, load?: Load }} ServerTrial
+ * @typedef {Subject & { effort: Effort, bytes: number }} HeldTrial
  * @typedef {{ effort: Effort, module: string, spawnOnly?: boolean, figure?: string }} ClientTrial
  * @typedef {{ effort: Effort, size: number }} QueueTrial
  *
  * @typedef {object} Trial A run of one script in a fresh process. It prints figures, which fill one column.
  * @property {string} column
- * @property {ServerTrial | ClientTrial | QueueTrial} input
+ * @property {ServerTrial | HeldTrial | ClientTrial | QueueTrial} input
  *
  * @typedef {object} Measurement Trials that are compared with each other, and so take turns.
  * @property {string} name
@@ -70,6 +71,15 @@ function serverMeasurements({ effort, anchors, vsBroker }) {
       const load = { figure: `CPU per message, ${size}, µs`, gauge: "cpu", bytes, sessions: 2 };
       return measurement(`message-${size.replace(" ", "").toLowerCase()}`, servers, load);
     }),
+    {
+      name: "held",
+      section: "Broker",
+      script: "trial-held.mjs",
+      trials: Object.entries(brokers).map(([column, subject]) => ({
+        column,
+        input: { ...subject, effort, bytes: SMALL_BYTES },
+      })),
+    },
     ...SESSION_COUNTS.map((sessions) => {
       const figure = `CPU per send by name, ${rounded(sessions)} sessions, µs`;
       /** @type {Load} */

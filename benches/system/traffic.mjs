@@ -62,6 +62,24 @@ export class Traffic {
   }
 
   /**
+   * Posts `count` messages that do not arrive yet, and resolves once the last of them is acknowledged.
+   * @param {Post} post
+   * @param {{ window: number, batch: number, count: number }} pace
+   */
+  async fill(post, { window, batch, count }) {
+    const end = this.#posted + count;
+    while (this.#posted < end) {
+      await this.#until(() => this.#posted - this.#acknowledged + batch <= window);
+      post(Array.from({ length: batch }, () => this.#posted++));
+    }
+    await this.#until(() => this.#acknowledged === end);
+  }
+
+  allArrived() {
+    return this.#until(() => this.#arrived === this.#posted);
+  }
+
+  /**
    * Posts one message at a time, and gives the median microseconds until its acknowledgement.
    * @param {Post} post
    * @param {number} ms

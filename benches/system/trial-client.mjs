@@ -1,5 +1,8 @@
 // One trial of a client module, on the broker that it starts. The sender and the recipient share this process.
+import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
+import { join } from "node:path";
+import { cpuMeter } from "./proc.mjs";
 import { sessionRecord } from "./session.mjs";
 import { prose, Traffic } from "./traffic.mjs";
 
@@ -60,12 +63,17 @@ async function exchange() {
   const ask = ([number = 0]) =>
     sender.send("recipient", { text: numbered(number), expectsReply: true }).then(mustBeDelivered);
 
-  /** @param {(ms: number) => Promise<number>} measure */
+  /** @template T @param {(ms: number) => Promise<T>} measure */
   const warm = (measure) => measure(effort.warmUpMs).then(() => measure(effort.measureMs));
-  const pipeline = async (/** @type {number} */ ms) =>
-    (await traffic.flow(send, { window: 64, batch: 1, ms })).perSecond;
+  const pidFile = join(process.env.ATOMIC_CODING_AGENT_DIR ?? "", "intercom", "broker.pid");
+  /** @param {number} ms */
+  async function pipeline(ms) {
+    const cpuMicros = cpuMeter(Number(readFileSync(pidFile, "utf8")));
+    const { count, perSecond } = await traffic.flow(send, { window: 64, batch: 1, ms });
+    return { "Sends per second, 64 in flight": perSecond, "Its broker's CPU per send, µs": cpuMicros() / count };
+  }
   const figures = {
-    "Sends per second, 64 in flight": await warm(pipeline),
+    ...(await warm(pipeline)),
     "Ask to its reply, µs": await warm((ms) => traffic.roundTrip(ask, ms)),
     "Send to its result, µs": await warm((ms) => traffic.roundTrip(send, ms)),
   };
