@@ -11,6 +11,8 @@ import { fixturePath, RUNTIMES, test } from "./support/sandbox.mjs";
 
 const MESSAGES = Number(process.env.STORM_MESSAGES ?? 7000);
 const KILLS = Number(process.env.STORM_KILLS ?? 7);
+/** How many sends a sender has under way. */
+const PIPELINE_DEPTH = 8;
 const SENDERS = numbered(2, "sender-");
 const RECIPIENTS = ["idle", "busy"];
 /** Who is killed together, round after round. */
@@ -48,6 +50,13 @@ test(`none of ${MESSAGES} messages is lost untold while the broker, senders and 
     if (missing() > 0) order(missing());
     await eventually(() => expect(missing()).toBeLessThanOrEqual(0));
   }
+  /** Until a sender has sent again what a dead broker and a dead recipient had, it has the only copy. */
+  async function awaitRecovery() {
+    const counts = () => SENDERS.map((name) => noted([name], "accepted").length);
+    const before = counts();
+    order(SENDERS.length * (PIPELINE_DEPTH + 1));
+    await eventually(() => expect(counts().every((count, index) => count > before[index] + PIPELINE_DEPTH)).toBe(true));
+  }
   await Promise.all([...RECIPIENTS, ...SENDERS].map(startSession));
 
   const rounds = planRounds();
@@ -61,6 +70,7 @@ test(`none of ${MESSAGES} messages is lost untold while the broker, senders and 
     for (const name of names) sessions.get(name).kill("SIGKILL");
     await Promise.all(names.map((name) => sessions.get(name).exited.then(() => startSession(name))));
     if (victims.includes("broker")) await eventually(async () => expect(await sandbox.brokerPid()).not.toBe(pid));
+    if (victims.includes("broker") && victims.includes("recipient")) await awaitRecovery();
     await sendUpTo(share * (round + 1));
   }
 

@@ -1,5 +1,6 @@
 // One trial of a broker that holds messages: a sender fills a mailbox, and its recipient returns and reads them.
 import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import { poster, sendFrame } from "./dialects.mjs";
 import { cpuMeter } from "./proc.mjs";
 import { withDirectory, withServer } from "./server.mjs";
@@ -10,6 +11,7 @@ import { prose, Traffic } from "./traffic.mjs";
 const BATCH = 32;
 const WINDOW = 2 * BATCH;
 const MAILBOX = 30 * BATCH;
+const SETTLE_MS = 30;
 
 /** @type {import("./plan.mjs").HeldTrial} */
 const { command, effort, bytes } = JSON.parse(process.argv[2] ?? "");
@@ -30,6 +32,8 @@ async function measure(broker, dir) {
     });
     await traffic.allArrived();
     await once(recipient.end(), "close");
+    // What the broker still has to store of these deliveries is not the cost of holding the next messages.
+    await sleep(SETTLE_MS);
   }
 
   /** @param {number} ms */

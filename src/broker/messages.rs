@@ -300,9 +300,14 @@ impl Messages {
 
     /// Forgets a record: one that was not accepted after all, or a finished one whose id is used again.
     pub fn forget(&mut self, id: RecordId) {
-        let Some(record) = self.records.remove(id) else {
-            return;
-        };
+        if let Some(record) = self.records.remove(id) {
+            self.clear_away(&record);
+        }
+    }
+
+    /// Removes all traces of a record that has left the table.
+    fn clear_away(&mut self, record: &Record) {
+        let id = record.id;
         if let Some(unread) = &record.unread {
             debug_assert!(unread.delivery.is_none(), "nobody has it");
             self.queues
@@ -311,7 +316,7 @@ impl Messages {
                 self.reviews.remove(&(time, id));
             }
         }
-        self.saving.forget(&record);
+        self.saving.forget(record);
     }
 
     /// The next end that has not been acted on.
@@ -327,10 +332,15 @@ impl Messages {
                 record.message_id = String::from_utf8_lossy(start).into_owned().into();
             }
         }
-        while self.retired.len() > RECENT_ENTRIES
-            && let Some(oldest) = self.retired.pop_front()
-        {
-            self.forget(oldest);
+        let excess = self.retired.len().saturating_sub(RECENT_ENTRIES);
+        if excess == 0 {
+            return;
+        }
+        // These have long left the processor's cache. In a loop of their own, it waits for many at a time.
+        let oldest = self.retired.drain(..excess);
+        let oldest: Vec<_> = oldest.filter_map(|id| self.records.remove(id)).collect();
+        for record in &oldest {
+            self.clear_away(record);
         }
     }
 
@@ -379,6 +389,7 @@ impl Messages {
     }
 }
 
+#[inline]
 fn attach(unacked: &mut Unacked, record: &mut Record, holder: Holder, now: Now) {
     record.is_redelivered = record.is_repeat_for(holder.uuid);
     let Some(unread) = &mut record.unread else {

@@ -219,6 +219,7 @@ impl Sessions {
         }
         // The index only narrows the candidates: a name beats a prefix, so the rest of the group cannot matter.
         let mut candidates = match self.named(group, target) {
+            [only] if guests.is_empty() && !target.trim().is_empty() => return Ok(*only),
             [] => self.members(group).collect(),
             named => named.to_vec(),
         };

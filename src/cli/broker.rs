@@ -107,7 +107,8 @@ fn exec_small_broker(args: &Args, env: &Environment) -> Result<(), Error> {
     if args.detach {
         command.arg(DETACH);
     }
-    let failure = command.env_clear().envs(env.iter()).exec();
+    command.env_clear().envs([spawn::ALLOCATOR_TUNING]);
+    let failure = command.envs(env.iter()).exec();
     Err(Error::syscall("spawn", &small, &failure))
 }
 

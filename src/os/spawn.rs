@@ -25,6 +25,9 @@ pub const START_TIMEOUT: Duration = Duration::from_secs(5);
 pub const DEFAULT_COMMAND: [&str; 3] = ["npx", "--no-install", "tsx"];
 /// What a broker's environment has on top of its host's.
 pub const CHILD_VARIABLES: [(&str, &str); 2] = [("NODE_NO_WARNINGS", "1"), ("AI_AGENT", "atomic")];
+/// glibc keeps 7 freed blocks of each size at hand, and a broker frees dozens at a time, after each write. Only a variable
+/// can make it keep more. The user's own comes after this one.
+pub const ALLOCATOR_TUNING: (&str, &str) = ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=128");
 
 /// What to run as the broker.
 #[derive(Debug, Clone)]
@@ -158,7 +161,11 @@ fn start(launch: &Launch, env: &Environment, paths: &Paths) -> Result<platform::
         } => custom_command(command, args, script.as_deref()),
     };
     let stderr = fresh_log(&paths.log()).map_err(Error::at("open", &paths.log()))?;
-    command.env_clear().envs(env.iter()).envs(CHILD_VARIABLES);
+    command.env_clear();
+    if matches!(launch, Launch::Native(_)) {
+        command.envs([ALLOCATOR_TUNING]);
+    }
+    command.envs(env.iter()).envs(CHILD_VARIABLES);
     platform::spawn(&mut command, stderr)
         .map_err(|cause| Error::syscall("spawn", Path::new(command.get_program()), &cause))
 }

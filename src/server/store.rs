@@ -112,7 +112,7 @@ impl Pace {
 
 struct Writer {
     path: PathBuf,
-    db: Option<Connection>,
+    db: Option<sql::Database>,
     is_checked: bool,
     /// The writes about mailboxes that have failed. They go again with the next batch; the broker repeats the others.
     backlog: Vec<Write>,
@@ -149,13 +149,14 @@ impl Writer {
         written
     }
 
-    fn open(&mut self) -> Result<Connection, Error> {
+    fn open(&mut self) -> Result<sql::Database, Error> {
         if !std::mem::take(&mut self.is_checked) {
             load(&self.path, clock::now())?;
         }
         // SQLite would create it for all to read. Its other files take their mode from this one.
         files::open_guard(&self.path)?;
-        let db = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE);
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let db = Connection::open_with_flags(&self.path, flags);
         db.map_err(Into::into)
             .and_then(sql::prepare)
             .map_err(failure("open", &self.path))

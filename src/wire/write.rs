@@ -99,7 +99,7 @@ pub struct Fields<'a> {
 
 impl Fields<'_> {
     /// Adds a field, unless its value is `None` or absent. `key` must need no escapes.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, key: &'static str, value: impl ToJson) -> &mut Self {
         if !value.is_omitted() {
             self.separate();
@@ -141,6 +141,11 @@ impl ToJson for Text<'_> {
     /// Spelled as `JSON.stringify` spells it, which [`Str::canonical`] relies on.
     fn write_json(&self, out: &mut Vec<u8>) {
         out.push(b'"');
+        let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\');
+        if self.as_bytes().iter().all(is_plain) {
+            out.extend_from_slice(self.as_bytes());
+            return out.push(b'"');
+        }
         for piece in self.pieces() {
             let written = match piece {
                 Piece::Valid(text) => Serializer::with_formatter(&mut *out, Unquoted)

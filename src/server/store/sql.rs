@@ -1,5 +1,6 @@
 //! The store's format.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rusqlite::{Connection, Row, Transaction, TransactionBehavior, params};
@@ -28,9 +29,18 @@ const SCHEMA: &str = "
     CREATE INDEX collected_until ON collected (until);
 ";
 
-/// The first releases have no such table, and open a file that has one.
-const STATES: &str =
-    "CREATE TABLE IF NOT EXISTS states (key BLOB NOT NULL UNIQUE, state TEXT NOT NULL)";
+/// The first releases have no such table, and open a file that has one. An index on `key` would make each commit write
+/// a page for each message, so [`Database`] keeps one in memory.
+const STATES: &str = "CREATE TABLE IF NOT EXISTS states (key BLOB NOT NULL, state TEXT NOT NULL)";
+
+/// The store, open for writing.
+pub struct Database {
+    connection: Connection,
+    /// The row of each state. `None` until it is read, and after a failure.
+    state_rows: Option<StateRows>,
+}
+
+type StateRows = HashMap<MessageKey, i64>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -78,13 +88,13 @@ pub fn read(db: &mut Connection, now: Now) -> Result<Stored, Failure> {
 }
 
 /// Makes a connection ready for `write`, creating the tables in a new file.
-pub fn prepare(mut db: Connection) -> Result<Connection, Failure> {
+pub fn prepare(mut db: Connection) -> Result<Database, Failure> {
     has_schema(&db)?;
     // A commit then outlasts any crash of the process without waiting for the disk. A power cut can undo the
     // last ones, but damages nothing.
     db.execute_batch(
         "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-         PRAGMA cache_size = -256; PRAGMA journal_size_limit = 1048576;",
+         PRAGMA cache_size = -256; PRAGMA journal_size_limit = 4500000;",
     )?;
     let setup = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if !has_schema(&setup)? {
@@ -93,18 +103,36 @@ pub fn prepare(mut db: Connection) -> Result<Connection, Failure> {
     }
     setup.execute_batch(STATES)?;
     setup.commit()?;
-    Ok(db)
+    Ok(Database {
+        connection: db,
+        state_rows: None,
+    })
 }
 
-pub fn write(db: &mut Connection, batch: &[Write]) -> Result<(), Failure> {
-    let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+pub fn write(database: &mut Database, batch: &[Write]) -> Result<(), Failure> {
+    let db = database
+        .connection
+        .transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let mut state_rows = match database.state_rows.take() {
+        Some(known) => known,
+        None => read_state_rows(&db)?,
+    };
     for write in batch {
-        apply(&db, write)?;
+        apply(&db, &mut state_rows, write)?;
     }
-    Ok(db.commit()?)
+    db.commit()?;
+    database.state_rows = Some(state_rows);
+    Ok(())
 }
 
-fn apply(db: &Transaction<'_>, write: &Write) -> rusqlite::Result<()> {
+fn read_state_rows(db: &Transaction<'_>) -> rusqlite::Result<StateRows> {
+    let found = rows(db, "SELECT rowid, key FROM states", |row| {
+        Ok((MessageKey(hash(row, "key")?), row.get(0)?))
+    })?;
+    Ok(found.into_iter().flatten().collect())
+}
+
+fn apply(db: &Transaction<'_>, state_rows: &mut StateRows, write: &Write) -> rusqlite::Result<()> {
     match write {
         Write::Remember(seen) => insert_mailbox(db, seen),
         Write::Forget(id) => run(
@@ -120,13 +148,17 @@ fn apply(db: &Transaction<'_>, write: &Write) -> rusqlite::Result<()> {
         ),
         Write::PutState(key, state) => {
             let values = params![key.0.to_be_bytes(), json::decode(state.as_bytes())];
-            run(db, "REPLACE INTO states VALUES (?, ?)", values)
+            run(db, "INSERT INTO states VALUES (?, ?)", values)?;
+            delete_state(db, state_rows.insert(*key, db.last_insert_rowid()))
         }
-        Write::DeleteState(key) => run(
-            db,
-            "DELETE FROM states WHERE key = ?",
-            params![key.0.to_be_bytes()],
-        ),
+        Write::DeleteState(key) => delete_state(db, state_rows.remove(key)),
+    }
+}
+
+fn delete_state(db: &Transaction<'_>, row: Option<i64>) -> rusqlite::Result<()> {
+    match row {
+        Some(row) => run(db, "DELETE FROM states WHERE rowid = ?", params![row]),
+        None => Ok(()),
     }
 }
 
