@@ -6,7 +6,7 @@ import { eventually } from "./support/assertions.mjs";
 import { CONTROLS, intercom, json, jsonLines, lines, output, start, startProgram } from "./support/cli.mjs";
 import { CLIENTS, DELIVERED, sendAll, sendAsk } from "./support/clients.mjs";
 import { MiB, numbered } from "./support/records.mjs";
-import { test } from "./support/sandbox.mjs";
+import { fixturePath, test } from "./support/sandbox.mjs";
 
 const CUT_BYTES = 4096;
 const historyPath = (sandbox, name = "history.jsonl") => join(sandbox.intercomDir, name);
@@ -298,4 +298,10 @@ describe.concurrent("log", () => {
       expect(label.replaceAll(/#\w+;/g, "")).not.toMatch(/[;#<`\p{Cc}]|%%|\$\$/u);
     }
   });
+});
+
+test("a history of format 1, as the first release wrote it, is read whole", async ({ sandbox }) => {
+  const written = readFileSync(fixturePath("history-format-1.jsonl"), "utf8");
+  sandbox.write("history.jsonl", written);
+  expect(await json(sandbox, ["log", "--all"])).toEqual(jsonLines(written));
 });
