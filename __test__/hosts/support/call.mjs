@@ -1,0 +1,57 @@
+/** One request to a model. It stays open, and its host busy, until the test answers it. */
+export class Call {
+  #host;
+  #request;
+
+  constructor(host, request) {
+    this.#host = host;
+    this.#request = request;
+    /** When the request arrived, in milliseconds since the epoch. */
+    this.at = request.at;
+    /** The whole request as `{role, text}`. A tool call is an assistant part, and its result has the role `tool`. */
+    this.parts = host.api.parts(request.body);
+    /** What the model has not seen before. */
+    this.news = this.parts.slice(this.parts.findLastIndex(({ role }) => role === "assistant") + 1);
+    this.text = this.news.map(({ text }) => text).join("\n");
+    this.tools = host.api.tools(request.body);
+  }
+
+  /** The request as the host sent it. */
+  get body() {
+    return this.#request.body;
+  }
+
+  get headers() {
+    return this.#request.headers;
+  }
+
+  say(text = "done") {
+    this.#host.api.say(this.#request, text);
+  }
+
+  use(name, args = {}) {
+    this.#host.api.use(this.#request, name, args);
+  }
+
+  /** Calls a tool of the MCP server `intercom`, under whatever name the host offers it. */
+  useIntercom(tool, args) {
+    const name = this.tools.find((name) => new RegExp(`intercom[_.]+${tool}$`).test(name));
+    if (!name) throw new Error(`No tool "${tool}" of intercom is among: ${this.tools.join(", ")}`);
+    this.use(name, args);
+  }
+
+  /** Every host runs `sleep` and `echo` without asking. */
+  runShell(command) {
+    this.use(...this.#host.shell(command));
+  }
+
+  /** Makes the host ask its user. Enter allows the call, and Escape refuses it. */
+  needPermission() {
+    this.use(...this.#host.guardedShell("touch needs-permission"));
+  }
+
+  /** Writes a file in the project, with no question asked. */
+  editFile(path, text) {
+    this.use(...this.#host.write(path, text, this.#request.project));
+  }
+}
