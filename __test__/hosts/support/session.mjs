@@ -52,7 +52,7 @@ export class Session {
 
   receive(request) {
     this.id = this.#host.idInRequest?.(request) ?? this.id;
-    this.calls.push(new Call(this.#host, { ...request, project: this.project }));
+    this.calls.push(new Call(this.#host, { ...request, project: this.project }, this.calls.at(-1)));
     this.#events.emit("call");
   }
 
@@ -95,8 +95,8 @@ export class Session {
 
   /** Types one line and submits it. */
   async prompt(text) {
-    const end = text.replace(/\s/g, "").slice(-12);
-    const copies = async () => (await this.screen()).replace(/\s/g, "").split(end).length;
+    const lastWord = text.trim().split(/\s/).at(-1);
+    const copies = async () => (await this.screen()).split(/\s/).filter((word) => word === lastWord).length;
     const before = await copies();
     await this.type(text);
     await until(

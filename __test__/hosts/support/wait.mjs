@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
-export const PATIENCE_MS = 120_000;
+export const PATIENCE_MS = 60_000;
 
 /** Polls until `check` gives something truthy, and returns that. `explain` words the failure. */
 export async function until(check, explain, { timeout = PATIENCE_MS, interval = 100 } = {}) {

@@ -3,10 +3,11 @@ import { join } from "node:path";
 import * as api from "../apis/openai-responses.mjs";
 import { readJson, writeText } from "../files.mjs";
 
+const ESCALATION = { sandbox_permissions: "require_escalated", justification: "May I?" };
 const configPath = (home) => join(home, ".codex/config.toml");
 
 // All terminals share one daemon, and so one model address. The status line says which thread is whose.
-const config = (url) => `model = "scripted"
+const config = (url) => `model = "gpt-6.1-sol"
 model_provider = "scripted"
 check_for_update_on_startup = false
 approval_policy = "on-request"
@@ -40,7 +41,7 @@ export const codex = {
   name: "codex",
   api,
   process: /^\S*\/vendor\/\S*\/codex(?! app-server)( |$)/,
-  clearCommand: "/new",
+  clearCommand: "/clear",
   quitCommand: "/quit",
   permissionPrompt: /Would you like to run/,
 
@@ -71,10 +72,18 @@ export const codex = {
     return true;
   },
 
-  shell: (cmd) => ["exec_command", { cmd, yield_time_ms: 30_000 }],
-  guardedShell: (cmd) => ["exec_command", { cmd, sandbox_permissions: "require_escalated", justification: "May I?" }],
-  write: (path, text) => ["apply_patch", patch(path, text)],
+  shell: (cmd) => script("exec_command", { cmd, yield_time_ms: 30_000 }, "result.output"),
+  guardedShell: (cmd) => script("exec_command", { cmd, ...ESCALATION }, "result.output"),
+  write: (path, text) => script("apply_patch", patch(path, text), "result"),
+  intercom: (tool, args) =>
+    script(`mcp__intercom__${tool}`, args, 'result.content.map((part) => part.text).join("\\n")'),
 };
+
+/** Codex's models reach every tool through JavaScript. They get `shown`, an expression over the tool's `result`. */
+function script(tool, input, shown) {
+  const call = `const result = await tools.${tool}(${JSON.stringify(input)});`;
+  return ["functions.exec", ['// @exec: {"yield_time_ms": 300000}', call, `text(${shown});`].join("\n")];
+}
 
 function patch(path, text) {
   const lines = text.replace(/\n$/, "").split("\n");
