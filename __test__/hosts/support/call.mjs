@@ -44,7 +44,7 @@ export class Call {
 
   /** Calls a tool of the MCP server `intercom`, under whatever name the host offers it. */
   useIntercom(tool, args = {}) {
-    if (this.#host.intercom) return this.use(...this.#host.intercom(tool, args));
+    if (this.#host.intercom) return this.use(...this.#host.intercom(tool, args, this));
     const name = this.tools.find((name) => new RegExp(`intercom[_.]+${tool}$`).test(name));
     if (!name) throw new Error(`No tool "${tool}" of intercom is among: ${this.tools.join(", ")}`);
     this.use(name, args);

@@ -7,4 +7,5 @@ export function writeText(path, text) {
 }
 
 export const writeJson = (path, value) => writeText(path, `${JSON.stringify(value, null, 2)}\n`);
-export const readJson = (path) => (existsSync(path) ? JSON.parse(readFileSync(path, "utf8")) : undefined);
+export const readText = (path) => (existsSync(path) ? readFileSync(path, "utf8") : undefined);
+export const readJson = (path) => JSON.parse(readText(path) ?? "null");

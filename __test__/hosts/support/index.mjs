@@ -65,7 +65,7 @@ class Hosts {
     const host = this.#hosts.find((host) => host.name === name);
     if (!host) throw new Error(`${name} is not among the prepared hosts`);
     const cwd = project.startsWith("/") ? project : this.project(project);
-    const session = new Session(host, cwd);
+    const session = new Session(host, cwd, this.#home);
     const url = `${this.#models.url}/${name}/${this.#sessions.push(session) - 1}`;
     const command = [name, ...(resume ? host.resumeArgs(resume, this.#home) : []), ...args];
     await session.start(await this.#terminals.open(command, { cwd, env: { ...this.env, ...host.env?.(url), ...env } }));

@@ -10,6 +10,7 @@ const PASTE_WINDOW_MS = 300;
 /** One run of a host in a terminal. */
 export class Session {
   #host;
+  #home;
   #pane;
   #taken = 0;
   #events = new EventEmitter();
@@ -20,8 +21,9 @@ export class Session {
   /** All that ran below the host when it ended, for the final cleanup. */
   leftBehind = [];
 
-  constructor(host, project) {
+  constructor(host, project, home) {
     this.#host = host;
+    this.#home = home;
     this.host = host.name;
     this.project = project;
   }
@@ -45,9 +47,10 @@ export class Session {
     await this.readId();
   }
 
-  /** Brings `id` up to date, for a host that shows it. */
+  /** Brings `id` up to date, for a host that tells it. */
   async readId() {
-    if (this.#pane && this.#host.idOnScreen) this.id = this.#host.idOnScreen(await this.screen()) ?? this.id;
+    if (!this.#pane || !this.#host.currentId) return;
+    this.id = this.#host.currentId(await this.screen(), this.#home, this.pid) ?? this.id;
   }
 
   receive(request) {
@@ -105,6 +108,19 @@ export class Session {
     );
     await sleep(PASTE_WINDOW_MS);
     await this.press("Enter");
+    if (this.#host.holdsDraft) await this.#insist();
+  }
+
+  /** Gemini can lose an Enter while it is still starting. */
+  #insist() {
+    return until(
+      async () => {
+        await sleep(PASTE_WINDOW_MS);
+        if ((await this.#pane.hasEnded()) || !this.#host.holdsDraft(await this.screen())) return true;
+        await this.press("Enter");
+      },
+      () => this.#failure("did not take the prompt"),
+    );
   }
 
   /** Starts a new conversation in the same process. The session must be idle. */
@@ -114,7 +130,7 @@ export class Session {
     await until(
       async () => {
         await this.readId();
-        return this.#host.idOnScreen ? this.id !== earlier : this.#host.isCleared(await this.screen());
+        return this.#host.currentId ? this.id !== earlier : this.#host.isCleared(await this.screen());
       },
       () => this.#failure("did not start a new conversation"),
     );

@@ -50,7 +50,7 @@ export async function startTerminals(socketPath, env) {
   /** The command sees `env` and nothing of tmux, as in a plain terminal. */
   async function open(command, { cwd, env }) {
     const variables = Object.entries(env).map(([name, value]) => `${name}=${value}`);
-    const window = ["-d", "-x", "200", "-y", "50", "-c", cwd, "-P", "-F", "#{pane_id} #{pane_pid}"];
+    const window = ["-d", "-x", "120", "-y", "50", "-c", cwd, "-P", "-F", "#{pane_id} #{pane_pid}"];
     const [id, pid] = (await tmux("new-session", ...window, "env", "-i", ...variables, ...command)).split(" ");
     return new Pane(tmux, id, Number(pid));
   }

@@ -1,6 +1,6 @@
 import { join, resolve } from "node:path";
 import * as api from "../apis/anthropic-messages.mjs";
-import { readJson, writeJson } from "../files.mjs";
+import { readJson, readText, writeJson } from "../files.mjs";
 import { sendJson } from "../models.mjs";
 
 const API_KEY = "scripted";
@@ -16,6 +16,7 @@ export const claude = {
   prepare(home) {
     writeJson(statePath(home), {
       hasCompletedOnboarding: true,
+      hasSeenAutoDefaultNudge: true,
       theme: "dark",
       customApiKeyResponses: { approved: [API_KEY], rejected: [] },
       projects: {},
@@ -34,7 +35,10 @@ export const claude = {
   resumeArgs: ({ id }) => ["--resume", id],
 
   isReady: (screen) => /^─+.*\n❯/m.test(screen),
-  isCleared: (screen) => /❯\s\/clear[\s\S]*^─+.*\n❯\s*$/m.test(screen),
+  currentId(_screen, home, pid) {
+    // Claude Code may be half-way through writing the file.
+    return readText(join(home, `.claude/sessions/${pid}.json`))?.match(/"sessionId":"([^"]+)"/)?.[1];
+  },
 
   idInRequest: ({ headers }) => headers["x-claude-code-session-id"],
   answerSideRequest(request) {
@@ -47,4 +51,9 @@ export const claude = {
   shell: (command) => ["Bash", { command }],
   guardedShell: (command) => ["Bash", { command }],
   write: (path, content, project) => ["Write", { file_path: resolve(project, path), content }],
+  // An MCP tool is deferred: a request names it in its text at most, and a model can call it all the same.
+  intercom(tool, args, { body }) {
+    const direct = `mcp__intercom__${tool}`;
+    return [JSON.stringify(body).includes(direct) ? direct : `mcp__plugin_intercom_intercom__${tool}`, args];
+  },
 };

@@ -58,7 +58,7 @@ export const codex = {
   },
   resumeArgs: ({ id }) => ["resume", id],
 
-  idOnScreen,
+  currentId: idOnScreen,
   isReady: idOnScreen,
   answerQuestion(screen) {
     const choice = screen.match(/(\d)\. Trust all/);
