@@ -68,7 +68,8 @@ class Hosts {
     const session = new Session(host, cwd, this.#home);
     const url = `${this.#models.url}/${name}/${this.#sessions.push(session) - 1}`;
     const command = [name, ...(resume ? host.resumeArgs(resume, this.#home) : []), ...args];
-    await session.start(await this.#terminals.open(command, { cwd, env: { ...this.env, ...host.env?.(url), ...env } }));
+    const pane = await this.#terminals.open(command, { cwd, env: { ...this.env, ...host.env?.(url), ...env } });
+    await session.start(pane, { resuming: Boolean(resume) });
     return session;
   }
 

@@ -28,7 +28,7 @@ export class Session {
     this.project = project;
   }
 
-  async start(pane) {
+  async start(pane, { resuming }) {
     this.#pane = pane;
     await until(
       async () => {
@@ -42,6 +42,7 @@ export class Session {
       () => this.#failure("never took input"),
       { interval: 250 },
     );
+    if (resuming && this.#host.history) await this.waitForScreen(this.#host.history);
     /** The host itself, not the launcher that npm puts before it. */
     this.pid = (family([pane.pid]).findLast(({ command }) => this.#host.process?.test(command)) ?? pane).pid;
     await this.readId();

@@ -18,9 +18,9 @@ class Pane {
     return this.#tmux("capture-pane", "-p", "-J", "-t", this.#id);
   }
 
+  /** Pastes, since a host takes some keys for shortcuts: `?` in Gemini, for one. */
   type(text) {
-    // tmux takes a final semicolon for the end of its own command.
-    return this.#tmux("send-keys", "-t", this.#id, "-l", "--", text.replace(/;$/, "\\;"));
+    return this.#tmux("send-keys", "-t", this.#id, "-l", `\x1b[200~${text}\x1b[201~`);
   }
 
   /** `key` is one of tmux's names, such as `Enter`, `Escape` or `C-c`. */

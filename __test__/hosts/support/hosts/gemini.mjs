@@ -59,6 +59,8 @@ export const gemini = {
 
   currentId: idOnScreen,
   isReady: (screen) => /Type your message/.test(screen) && idOnScreen(screen),
+  // The input box comes up some seconds before the conversation, and a prompt sent in between goes without it.
+  history: /^(✦| > (?!\s*Type your message))/m,
   holdsDraft: (screen) => /^ > (?!\s*Type your message)/m.test(screen.split("Shift+Tab to accept edits")[1] ?? ""),
 
   answerSideRequest(request) {
