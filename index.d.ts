@@ -66,6 +66,8 @@ export interface MessageStatus {
   reason?: string;
   /** The same as `reason`, as a stable code for programs. */
   code?: string;
+  /** Why the recipient cannot read or answer it now: it is blocked, or idle and cannot be woken. */
+  note?: string;
   expectsReply?: true;
   priority?: Priority;
   redelivered?: true;

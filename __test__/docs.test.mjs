@@ -29,6 +29,7 @@ const RUN_ELSEWHERE = [
     file: "__test__/host-process.test.mjs",
     words: "examples/ask.mjs",
   },
+  { page: "README.md", start: "npm install -g", file: "__test__/packaging.test.mjs", words: "installTarballs" },
   { page: "docs/install.md", start: "npm install", file: "__test__/packaging.test.mjs", words: "installTarballs" },
   { page: "docs/machines.md", start: "", file: "__test__/link.test.mjs", words: "docs/machines.md" },
   { page: "docs/mcp.md", start: "", file: "__test__/mcp-docs.test.mjs", words: "docs/mcp.md" },

@@ -1,5 +1,7 @@
+import { countTokens } from "gpt-tokenizer";
 import { describe, expect } from "vitest";
 import { eventually, rejection } from "./support/assertions.mjs";
+import { expectListed, jsonLines, start } from "./support/cli.mjs";
 import { DELIVERED, sendAll } from "./support/clients.mjs";
 import { intercom } from "./support/host.mjs";
 import { fire, startServer, test } from "./support/mcp.mjs";
@@ -22,6 +24,54 @@ describe("tools", () => {
     expect(names(tools).sort()).toEqual(["ask", "cancel", "inbox", "join", "list", "reply", "send", "status"]);
     for (const { description } of tools) expect(description).toMatch(/\w/);
     expect(JSON.stringify(tools)).not.toMatch(/"\$ref"|"null"|"format"/);
+  });
+
+  test.for(["--as", "--host"])(
+    "with %s, they and the instructions stay under 1,300 tokens",
+    async (flag, { sandbox, broker: _ }) => {
+      const host = await startServer(sandbox, ["mcp", flag, "claude"]);
+      const { tools } = await host.listTools();
+      const shown = tools.map(({ name, description, inputSchema }) => ({ name, description, inputSchema }));
+      expect(countTokens(JSON.stringify(shown) + host.getInstructions())).toBeLessThan(1300);
+    },
+  );
+
+  test("arguments that a host adds are ignored", async ({ claude, alice }) => {
+    await claude.call("send", { to: "alice", text: "hi", wait_for_previous: true });
+    expect(await alice.takeTexts()).toEqual(["hi"]);
+  });
+
+  test("a send to an asker names the ask that waits", async ({ claude, alice }) => {
+    await alice.send("claude", { text: "well?", expectsReply: true, messageId: "the-ask" });
+    expect(await claude.call("send", { to: "alice", text: "unrelated" })).not.toHaveProperty("note");
+    await claude.takeTexts(WAIT);
+    expect((await claude.call("send", { to: "Alice", text: "yes" })).note).toMatch(/reply tool.*the-ask/);
+    expect(await alice.takeTexts()).toEqual(["unrelated", "yes"]);
+  });
+
+  test("a send to a command that asks is its reply", async ({ sandbox, claude }) => {
+    const asking = intercom(sandbox, ["ask", "claude", "well?"]);
+    const [ask] = (await claude.call("inbox", WAIT)).messages;
+    expect((await claude.call("send", { to: ask.from.name, text: "yes" })).note).toContain(ask.id);
+    expect(await asking).toMatchObject({ code: 0, stdout: "yes" });
+  });
+
+  test("a cancelled ask is withdrawn", async ({ sandbox, claude, serve }) => {
+    const codex = await serve("codex");
+    const controller = new AbortController();
+    const asking = claude.call("ask", { to: "codex", text: "deploy" }, { signal: controller.signal });
+    await codex.awaitUnread(1);
+    controller.abort();
+    await rejection(asking);
+    await expectListed(sandbox, "claude", { waitsFor: [] });
+    expect(await codex.takeTexts()).toEqual([]);
+  });
+
+  test("urgent mail ends the wait of an ask", async ({ claude, alice }) => {
+    const asking = claude.call("ask", { to: "alice", text: "well?" });
+    await alice.awaitMessages(1);
+    await alice.send("claude", { text: "STOP", priority: "urgent" });
+    expect(await asking).toMatchObject({ status: "waiting", note: expect.stringContaining("Urgent mail"), unread: 1 });
   });
 
   test("a whole conversation, with an ask that outlasts one call", async ({ claude, alice }) => {
@@ -312,6 +362,21 @@ describe("a hook", () => {
 });
 
 describe("the process", () => {
+  test("speaks the revision that has no handshake", async ({ sandbox, alice }) => {
+    const server = start(sandbox, ["mcp", "--as", "claude"], { input: null });
+    const _meta = {
+      "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+      "io.modelcontextprotocol/clientInfo": { name: "test-host", version: "1.0.0" },
+      "io.modelcontextprotocol/clientCapabilities": {},
+    };
+    const call = { _meta, name: "send", arguments: { to: "alice", text: "hi" } };
+    server.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params: call })}\n`);
+    await eventually(() =>
+      expect(jsonLines(server.printed.stdout)).toMatchObject([{ id: 1, result: { isError: false } }]),
+    );
+    expect(await alice.takeTexts()).toEqual(["hi"]);
+  });
+
   test("takes a discovery probe first, and exits when stdin closes during a wait", async ({ sandbox, alice }) => {
     const server = sandbox.start(EXECUTABLE, ["mcp", "--as", "claude"]);
     const write = (frame) => server.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", ...frame })}\n`);

@@ -5,11 +5,13 @@ mod broker;
 mod cancel;
 mod common;
 mod doctor;
+mod hook;
 mod inbox;
 mod link;
 mod list;
 mod listen;
 mod log;
+mod mcp;
 mod reply;
 mod send;
 mod setup;
@@ -25,8 +27,7 @@ use tokio::runtime::{Builder, Runtime};
 
 pub use self::broker::main as broker_main;
 use self::common::failure::{self, Failure, Outcome};
-use self::common::options::{Context, Name, Options};
-use self::common::signals;
+use self::common::options::{Context, Options};
 use self::common::terminal::{self, Format};
 use crate::error::Error;
 
@@ -75,11 +76,12 @@ enum Command {
     #[command(after_help = "Examples:\n  intercom top\n  intercom top --group review")]
     Top,
     /// Serve the line to an agent as MCP tools, on stdin and stdout
-    #[command(after_help = "Examples:\n  intercom mcp --as claude")]
-    Mcp(Name),
+    Mcp(mcp::Args),
+    /// Tell a session's MCP server of an event; for the plugins that setup installs
+    Hook(hook::Args),
     /// Join groups with the same groups on other machines, over NATS
     Link(link::Args),
-    /// Switch an installed Atomic or pi over to intercom-native, or back
+    /// Put the sessions of every installed host on the line, or take them off it
     Setup(setup::Args),
     /// Say what is in use and what is wrong, with the fix
     Doctor(doctor::Args),
@@ -96,17 +98,15 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
-    let is_hook = args.iter().any(|arg| arg == "--hook");
+    let is_hook =
+        args.iter().any(|arg| arg == "--hook") || args.get(1).is_some_and(|arg| arg == "hook");
     let usage_format = if args.iter().any(|arg| arg == "--json") {
         Format::Json
     } else {
         Format::Text
     };
-    let parsed = match broker::Args::of_launch(args.get(1..).unwrap_or_default()) {
-        Some(args) => Ok(Cli {
-            command: Command::Broker(args),
-            options: Options::default(),
-        }),
+    let parsed = match parse_quickly(args.get(1..).unwrap_or_default()) {
+        Some(cli) => Ok(cli),
         None => Cli::try_parse_from(args),
     };
     let code = match parsed {
@@ -126,6 +126,21 @@ pub fn main() -> ExitCode {
     ExitCode::from(code)
 }
 
+/// The commands whose start is waited for often, in the forms in which programs run them.
+fn parse_quickly(args: &[OsString]) -> Option<Cli> {
+    if let Some(args) = broker::Args::of_launch(args) {
+        return Some(Cli {
+            command: Command::Broker(args),
+            options: Options::default(),
+        });
+    }
+    let (args, agent_dir) = hook::Args::of_plugin(args)?;
+    Some(Cli {
+        command: Command::Hook(args),
+        options: Options::with_agent_dir(agent_dir),
+    })
+}
+
 fn run(command: Command, options: Options) -> Outcome {
     if options.group.len() > 1 && !matches!(command, Command::Link(_)) {
         return Err(Failure::Usage("--group can be given only once".into()));
@@ -142,11 +157,8 @@ fn run(command: Command, options: Options) -> Outcome {
         Command::Cancel(args) => block_on(cancel::run(&args, context)),
         Command::Log(args) => log::run(&args, context),
         Command::Top => block_on(top::run(context)),
-        Command::Mcp(name) => block_on(async {
-            let mailbox = context.mailbox(&name.name);
-            crate::mcp::serve(context.env.clone(), mailbox, signals::stop()?).await?;
-            Ok(())
-        }),
+        Command::Mcp(args) => block_on(mcp::run(&args, context)),
+        Command::Hook(args) => hook::run(&args, &context.env),
         Command::Link(args) => block_on(link::run(&args, context)),
         Command::Setup(args) => setup::run(&args, context),
         Command::Doctor(args) => doctor::run(&args, context),

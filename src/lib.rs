@@ -10,7 +10,8 @@
 //! - **Operating system:** [`os`] has paths, sockets, processes, files and the clock.
 //! - **Drivers:** `server` runs the broker on a socket, and [`driver`] runs a client.
 //! - **Front ends:** `node` is the addon (feature `node`). `cli` is the `intercom` executable, and `mcp`, `bridge` and
-//!   `setup` are what three of its commands run (feature `cli`).
+//!   `setup` are what three of its commands run. They share `hosts`, which knows Claude Code, Codex, Gemini CLI and
+//!   opencode, and `text`, which words things for people and models (feature `cli`).
 //!
 //! The crate is not published, and its Rust items are no stable interface.
 
@@ -31,6 +32,8 @@ pub mod bridge;
 #[cfg(feature = "cli")]
 pub mod cli;
 #[cfg(feature = "cli")]
+pub mod hosts;
+#[cfg(feature = "cli")]
 pub mod mcp;
 #[cfg(feature = "cli")]
 pub mod server;
@@ -40,3 +43,5 @@ pub mod setup;
 mod simulation;
 #[cfg(test)]
 mod testing;
+#[cfg(feature = "cli")]
+pub mod text;

@@ -6,6 +6,7 @@ pub mod companion;
 pub mod host;
 pub mod launcher;
 pub mod package;
+pub mod plugins;
 pub mod record;
 pub mod shims;
 
@@ -122,4 +123,9 @@ pub fn plan_undo(env: &Environment, extension: Option<&Extension>) -> Result<Pla
 
 fn is_generated(contents: &[u8]) -> bool {
     String::from_utf8_lossy(contents).contains(MARK)
+}
+
+/// `text` as one word of a POSIX shell.
+fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }

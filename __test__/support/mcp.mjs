@@ -45,10 +45,11 @@ class Host extends Client {
   }
 }
 
-export async function startServer(sandbox, args, { command = EXECUTABLE, env = sandbox.env } = {}) {
-  const host = new Host({ name: "test-host", version: "1.0.0" });
+export async function startServer(sandbox, args, options = {}) {
+  const { command = EXECUTABLE, env = sandbox.env, cwd = sandbox.home, clientName = "test-host" } = options;
+  const host = new Host({ name: clientName, version: "1.0.0" });
   sandbox.defer(() => host.close());
-  await host.connect(new StdioClientTransport({ command, args, env, cwd: sandbox.home }));
+  await host.connect(new StdioClientTransport({ command, args, env, cwd }));
   return host;
 }
 

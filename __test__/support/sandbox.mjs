@@ -16,7 +16,8 @@ export const EXECUTABLE = projectPath("target/release/intercom");
 export const RUNTIMES = { Node: process.execPath, Bun: projectPath("node_modules/.bin/bun") };
 
 // The suite may itself be run by an agent, whose settings must not leak into it.
-for (const name of Object.keys(process.env)) if (/^(ATOMIC|PI)_/.test(name)) delete process.env[name];
+const AGENT_SETTINGS = /^((ATOMIC|PI|CLAUDE|CODEX|GEMINI)_|INTERCOM_NAME$|XDG_CONFIG_HOME$)/;
+for (const name of Object.keys(process.env)) if (AGENT_SETTINGS.test(name)) delete process.env[name];
 
 function ps(field, pid) {
   const { error, stdout } = spawnSync("ps", ["-ww", "-o", `${field}=`, "-p", String(pid)], { encoding: "utf8" });

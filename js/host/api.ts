@@ -23,6 +23,13 @@ export interface ToolResult {
   details: object;
 }
 
+/** The result of any tool, before the model gets it. */
+export interface ToolOutcome {
+  toolName: string;
+  content: ToolResult["content"];
+  details?: { messageId?: string; delivered?: boolean };
+}
+
 export interface HostTool<Input> {
   name: string;
   label: string;
@@ -36,6 +43,7 @@ type Handler<Event, Result> = (event: Event, context: HostContext) => Result | P
 export interface HostApi {
   on(name: "context", handler: Handler<{ messages: HostMessage[] }, { messages: HostMessage[] } | undefined>): void;
   on(name: "message_end", handler: Handler<{ message: HostMessage }, { message: HostMessage } | undefined>): void;
+  on(name: "tool_result", handler: Handler<ToolOutcome, Pick<ToolOutcome, "content"> | undefined>): void;
   on(name: string, handler: Handler<unknown, void>): void;
   events: { emit(name: string, payload: unknown): void };
   registerTool<Input>(tool: HostTool<Input>): void;

@@ -1,9 +1,11 @@
 // The companion in Atomic. It brings the session on the line, and decides when a message goes to the model.
 import { randomUUID } from "node:crypto";
+import type { MessageStatus } from "../../index";
 import type { Unread } from "../unread";
 import type { HostApi, HostContext, HostMessage } from "./api";
 import { MessagesTool } from "./messages-tool";
 import { type Arrival, COMPANION_PREFIX, type Companion, companions, type HostClient } from "./modules";
+import { addSendNotes } from "./send-note";
 import { describe, messageIn, withNotes } from "./text";
 
 /** The event on which the extension loads and connects without a call from the model. */
@@ -27,6 +29,7 @@ export function accompanyAtomic(host: HostApi): void {
   host.on("tool_execution_end", () => session?.onToolEnd());
   host.on("agent_end", () => session?.onAgentEnd());
   host.on("context", ({ messages }) => session?.onModelCall(messages));
+  addSendNotes(host, (id) => session?.status(id));
   host.on("session_shutdown", () => {
     session?.close();
     session = undefined;
@@ -90,6 +93,10 @@ class SessionCompanion implements Companion {
 
   noteSent(id: string, text: string): void {
     this.#tool.noteSent(id, text);
+  }
+
+  status(id: string): Promise<MessageStatus> | undefined {
+    return this.#client?.status(id);
   }
 
   onAgentStart(): void {

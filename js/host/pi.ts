@@ -3,6 +3,7 @@
 import { type CompanionClient, connectCompanion } from "../client";
 import type { HostApi, HostMessage } from "./api";
 import { statusTool } from "./messages-tool";
+import { addSendNotes } from "./send-note";
 import { messageIn, withNotes } from "./text";
 
 const SESSION_ID = "PI_INTERCOM_SESSION_ID";
@@ -29,6 +30,7 @@ export function accompanyPi(host: HostApi, { agentDir }: { agentDir: string }): 
     if (!current) return undefined;
     return { messages: (await Promise.all(messages.map((entry) => current.admit(entry)))).map(withNotes) };
   });
+  addSendNotes(host, (id) => session?.connect().then(({ client }) => client.status(id)));
   host.on("session_shutdown", async () => {
     const closing = session;
     session = undefined;

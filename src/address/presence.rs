@@ -104,6 +104,23 @@ pub fn is_idle(status: Option<&Text<'_>>) -> bool {
     activity(status) == b"idle"
 }
 
+/// The status of a session that waits for its user's leave to run a tool.
+pub const BLOCKED: &str = "blocked · permission prompt";
+/// The end of the status of a session that reads no mail while it is idle.
+pub const CANNOT_BE_WOKEN: &str = " · cannot be woken";
+
+/// Why a session with this status cannot answer now, as the words that follow its name.
+pub fn hindrance(status: Option<&Text<'_>>) -> Option<&'static str> {
+    let text = status?.as_bytes();
+    if text.starts_with(BLOCKED.as_bytes()) {
+        Some(" is blocked on a permission prompt, and cannot go on until its user answers that.")
+    } else if is_idle(status) && text.ends_with(CANNOT_BE_WOKEN.as_bytes()) {
+        Some(" is idle and cannot be woken. It reads its mail at its next turn.")
+    } else {
+        None
+    }
+}
+
 /// A status without its note.
 fn activity<'a>(status: Option<&'a Text<'_>>) -> &'a [u8] {
     status

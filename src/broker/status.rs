@@ -2,6 +2,7 @@
 
 use super::messages::{Messages, Record};
 use super::sessions::{Role, Session, Sessions};
+use crate::address::presence;
 use crate::broker::mailbox::{MailboxId, Party};
 use crate::error::{Code, Error};
 use crate::wire::Text;
@@ -128,6 +129,7 @@ pub fn describe<'a>(record: &'a Record, sessions: &Sessions, messages: &Messages
         at,
         reason: reason(record, messages),
         code: record.reason.as_ref().map(|why| why.code.name().into()),
+        note: note(record, sessions),
         expects_reply: record.is_ask(),
         priority: record.priority,
         is_redelivered: record.is_redelivered,
@@ -193,6 +195,19 @@ fn reason(record: &Record, messages: &Messages) -> Option<Text<'static>> {
         }
         _ => None,
     }
+}
+
+/// Why the recipient does not get on with a message that is unread or unanswered, if its status says.
+fn note(record: &Record, sessions: &Sessions) -> Option<Text<'static>> {
+    if record.unread.is_none() && !record.is_open_ask() {
+        return None;
+    }
+    let recipient = match sessions.listed_consumer(&record.to.mailbox) {
+        Some(consumer) => &sessions[consumer],
+        None => sessions.with_id(&record.to.address.id)?,
+    };
+    let hindrance = presence::hindrance(recipient.status())?;
+    Some(Text::concat(&[recipient.address().label(), &hindrance]))
 }
 
 fn party(party: &Party) -> StatusParty<'_> {

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal as _, Write as _};
 use std::time::Duration;
 
 use tokio::time::{Instant, interval_at};
+use uuid::Uuid;
 
 use super::common::failure::{Failure, Outcome};
 use super::common::options::{Context, Outgoing};
@@ -28,9 +29,18 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Outcome {
     let (client, draft) = args.outgoing.prepare(context).await?;
+    let id = Uuid::new_v4().to_string();
+    let keep_informed = async {
+        if let Some(note) = client.note_on(&id).await {
+            terminal::complain(note);
+        }
+        show_wait(&draft.to, args.timeout).await
+    };
     let mut reply = tokio::select! {
-        reply = client.ask(&draft, args.timeout, signals::stop()?) => reply,
-        never = show_wait(&draft.to, args.timeout) => never,
+        // The ask goes out before its status is asked for.
+        biased;
+        reply = client.ask(&id, &draft, args.timeout, signals::stop()?) => reply,
+        never = keep_informed => never,
     };
     for stray in client.close().await {
         // The reply and the withdrawal have crossed.

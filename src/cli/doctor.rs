@@ -2,6 +2,7 @@
 
 mod broker;
 mod installation;
+mod plugins;
 
 use std::fmt::Display;
 use std::path::PathBuf;

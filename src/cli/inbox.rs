@@ -1,15 +1,17 @@
 //! `intercom inbox`.
 
 mod hook;
+mod wake_hook;
 
 use std::time::Duration;
 
-use self::hook::Hook;
+use self::wake_hook::WakeHook;
 use super::common::failure::Outcome;
 use super::common::options::{Context, Name};
 use super::common::{message, times};
 use crate::driver::async_client::AsyncClient;
 use crate::error::Code;
+use crate::hosts::event::{Event, Step};
 use crate::mcp::MODEL_BYTES;
 use crate::wire::frames::Selection;
 
@@ -35,12 +37,19 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, context: &Context) -> Outcome {
-    let hook = if args.hook { Some(Hook::read()?) } else { None };
-    if matches!(hook, Some(Hook::Subagent)) {
-        return Ok(());
+    let name = &args.name.name;
+    let mut event = None;
+    if args.hook {
+        let Some(read) = hook::read(name, context)? else {
+            return Ok(());
+        };
+        if args.wait.is_none() && args.limit.is_none() && hook::relay(&read, name, context)? {
+            return Ok(());
+        }
+        event = Some(read);
     }
-    let client = context.visit(Some(&args.name.name)).await?;
-    let outcome = print_mail(&client, args, hook, context).await;
+    let client = context.visit(Some(name)).await?;
+    let outcome = print_mail(&client, args, event, context).await;
     message::leave(&client).await;
     outcome
 }
@@ -48,19 +57,27 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
 async fn print_mail(
     client: &AsyncClient,
     args: &Args,
-    hook: Option<Hook>,
+    event: Option<Event>,
     context: &Context,
 ) -> Outcome {
     client.require_named_mailboxes("An inbox")?;
+    let mut wake_hook = None;
+    if let Some(event) = &event {
+        if hook::is_taken(client, event.cwd.as_deref()).await? {
+            return Ok(());
+        }
+    } else if args.wait.is_some() {
+        wake_hook = WakeHook::start(client, &args.name.name, context).await?;
+    }
     let mut selection = Selection {
-        bytes: match hook {
+        bytes: match event {
             Some(_) => MODEL_BYTES,
             None if args.peek => u64::MAX,
             None => message::BATCH_BYTES,
         },
         count: args.limit,
         reply_to: None,
-        would_wake: matches!(hook, Some(Hook::Stop)),
+        would_wake: event.as_ref().is_some_and(|it| it.step() == Step::TurnEnd),
         is_peek: args.peek,
     };
     let mut batch = client.fetch(&selection).await?;
@@ -70,15 +87,16 @@ async fn print_mail(
         && let Some(wait) = args.wait
     {
         let none = |_| Code::Timeout.error(format!("No mail within {} s", wait.as_secs_f64()));
-        batch = tokio::time::timeout(wait, client.receive(&selection, || false))
-            .await
-            .map_err(none)??;
+        let mail = tokio::time::timeout(wait, client.receive(&selection, || false));
+        batch = match &wake_hook {
+            Some(hook) => hook.while_needed(mail).await?,
+            None => mail.await,
+        }
+        .map_err(none)??;
     }
     while !batch.messages.is_empty() {
-        if let Some(hook) = hook {
-            hook.answer(&batch.messages, client.unread().waiting)?;
-            batch.ack();
-            return Ok(());
+        if let Some(event) = &event {
+            return hook::answer(event, batch, client.unread().waiting);
         }
         if let Some(left) = &mut selection.count {
             *left = left.saturating_sub(batch.messages.len() as u64);

@@ -8,8 +8,9 @@ use std::time::Duration;
 use super::common::failure::Outcome;
 use super::common::options::{Context, Name};
 use super::common::{message, signals, terminal, times};
-use crate::driver::async_client::{AsyncClient, Draft, Identity, Message};
+use crate::driver::async_client::{AsyncClient, Draft, Identity, Listing, Message};
 use crate::error::Error;
+use crate::text::message::verbatim_body;
 use crate::wire::frames::Selection;
 
 #[derive(clap::Args)]
@@ -34,7 +35,7 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     let identity = Identity {
         group: mailbox.group.clone(),
         mailbox: Some(mailbox),
-        listed_as: Some("intercom listen"),
+        listed_as: Some(Listing::listening("intercom listen")),
     };
     let client = AsyncClient::open(&context.env, identity).await?;
     if io::stderr().is_terminal() {
@@ -81,7 +82,7 @@ async fn serve(client: &AsyncClient, args: &Args, context: &Context) -> Outcome 
             let input = if context.is_json() {
                 serde_json::json!(message).to_string() + "\n"
             } else {
-                message::body(message)
+                verbatim_body(message)
             };
             let output = exec::run(command, input, args.timeout).await;
             let printed = answer(client, message, output).await;

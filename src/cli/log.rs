@@ -17,6 +17,7 @@ use super::status;
 use crate::os::paths::Paths;
 use crate::server::config::Config;
 use crate::server::history::{Entry, Kind, Reader};
+use crate::text::local_time;
 use crate::time::Millis;
 
 /// How often `--follow` looks for more.
@@ -156,7 +157,7 @@ fn describe(entry: &Entry, args: &Args) -> Option<String> {
     } else {
         String::new()
     };
-    let start = paint(FAINT, &(times::local(entry.at, "%F %T") + &group));
+    let start = paint(FAINT, &(local_time(entry.at, "%F %T") + &group));
     let from = paint(NAME, entry.from.label());
     Some(match entry.kind {
         Kind::Other => return None,

@@ -43,6 +43,9 @@ pub async fn deliver(
     if context.is_json() {
         return terminal::write_json(&sent);
     }
+    if let Some(note) = &sent.note {
+        terminal::complain(note);
+    }
     let mut line = match sent.status {
         Status::Held => format!("{} for {}", paint(WAITING, "Held"), one_line(recipient)),
         Status::Delivered => format!("{} to {}", paint(GOOD, "Delivered"), one_line(recipient)),

@@ -11,6 +11,7 @@ use super::common::terminal::{self, BAD, FAINT, GOOD, NAME, WAITING, one_line, p
 use super::common::{message, times};
 use crate::driver::async_client::{AsyncClient, MessageStatus};
 use crate::error::Code;
+use crate::text::local_time;
 use crate::wire::frames::State;
 
 /// How often `--wait` asks again.
@@ -105,14 +106,14 @@ pub fn print(status: &MessageStatus, context: &Context) -> Outcome {
     for (state, &time) in steps {
         terminal::write_styled(&format!(
             "  {} {}",
-            paint(FAINT, &times::local(time, "%F %T")),
+            paint(FAINT, &local_time(time, "%F %T")),
             state.name()
         ))?;
     }
-    match &status.reason {
-        Some(reason) => terminal::say(format_args!("  {}", one_line(reason))),
-        None => Ok(()),
+    for remark in status.reason.iter().chain(&status.note) {
+        terminal::say(format_args!("  {}", one_line(remark)))?;
     }
+    Ok(())
 }
 
 async fn show_unfinished(client: &AsyncClient, context: &Context) -> Outcome {

@@ -162,7 +162,10 @@ impl Asks {
     }
 
     pub fn cancel(&mut self, call: CallId) -> Option<Ended> {
-        let id = self.by_call.get(&call)?.clone();
+        self.cancel_by_id(self.by_call.get(&call)?.clone())
+    }
+
+    pub fn cancel_by_id(&mut self, id: Text<'static>) -> Option<Ended> {
         let ask = self.remove(&id)?;
         Some(Ended {
             id,

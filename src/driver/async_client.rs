@@ -15,7 +15,7 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, Notify, watch};
 
 pub use self::bridge::{BRIDGE_MODEL, ProxyIdentity};
-pub use self::identity::{Identity, NamedMailbox};
+pub use self::identity::{Identity, Listing, NamedMailbox};
 pub use self::mail::Batch;
 pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, Status, Timing, Wait};
 use self::state::{State, absorb_events, until};
@@ -145,10 +145,15 @@ impl AsyncClient {
         self.state.borrow().end.is_some()
     }
 
+    /// Waits until the session is over.
+    pub async fn closed(&self) {
+        _ = until(&self.state, |_| None::<()>).await;
+    }
+
     /// Leaves. Returns the messages that came at the last moment, and that no broker holds.
     pub async fn close(&self) -> Vec<Message> {
         self.connection.call(Client::disconnect);
-        _ = until(&self.state, |_| None::<()>).await;
+        self.closed().await;
         let mut strays = Vec::new();
         let is_kept = self.knows_states() || self.identity.mailbox.is_some();
         self.state.send_modify(|state| {

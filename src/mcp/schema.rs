@@ -1,15 +1,20 @@
 //! The tools as a model sees them. The schemas are flat, as some hosts take no references or type lists.
 
+use std::time::Duration;
+
 use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::{Value, json};
 
-use super::tools::MAX_WAIT_SECONDS;
+pub fn has_tool(name: &str) -> bool {
+    tools(Duration::ZERO).iter().any(|tool| tool.name == name)
+}
 
-pub fn tools() -> Vec<Tool> {
+pub fn tools(max_wait: Duration) -> Vec<Tool> {
+    let max_wait = max_wait.as_secs();
     let text = |description: &str| json!({"type": "string", "description": description});
     let to = text("A session's name or id, from `list`");
     let said = text("What to say");
-    let seconds = |default: f64| json!({"type": "number", "description": format!("How long to wait, up to {MAX_WAIT_SECONDS}; by default {default}")});
+    let seconds = |default: u64| json!({"type": "number", "description": format!("How long to wait, up to {max_wait}; by default {default}")});
     let file = json!({"name": text("A file name or title"), "content": text("The text"), "language": text("For code")});
     let attachments = json!({"type": "array", "items": object(file, &["name", "content"])});
     let priority = json!({"type": "string", "enum": ["urgent", "normal", "fyi"], "description": "urgent interrupts; fyi wakes nobody"});
@@ -37,7 +42,7 @@ pub fn tools() -> Vec<Tool> {
             "ask",
             "Ask an agent and wait for its reply. If the status is `waiting`, the ask is still open: do not ask again, \
              but call `inbox` with its id as `replyTo`.",
-            json!({"to": to, "text": said, "attachments": attachments, "waitSeconds": seconds(MAX_WAIT_SECONDS), "priority": priority}),
+            json!({"to": to, "text": said, "attachments": attachments, "waitSeconds": seconds(max_wait), "priority": priority}),
             &["to", "text"],
         ),
         tool(
@@ -49,7 +54,7 @@ pub fn tools() -> Vec<Tool> {
         tool(
             "inbox",
             "Get your unread messages, each once. It can wait for the next one, or for the reply to an ask.",
-            json!({"waitSeconds": seconds(0.0), "replyTo": text("Get only the reply to the ask with this id")}),
+            json!({"waitSeconds": seconds(0), "replyTo": text("Get only the reply to the ask with this id")}),
             &[],
         ),
         tool(

@@ -6,32 +6,25 @@ use std::time::Duration;
 use rmcp::model::JsonObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
+use uuid::Uuid;
 
 use super::MODEL_BYTES;
-use crate::address::group;
-use crate::driver::async_client::{
-    AsyncClient, Attachment, Batch, Draft, Identity, NamedMailbox, Scope, Timing,
-};
+use super::agent::Agent;
+use super::waiting_asks;
+use crate::driver::async_client::{AsyncClient, Attachment, Batch, Draft, Scope, Timing};
 use crate::error::{Code, Error};
-use crate::os::environment::Environment;
 use crate::wire::frames::Selection;
 use crate::wire::record::Priority;
 
-/// Some hosts give a tool call 60 s.
-pub const MAX_WAIT_SECONDS: f64 = 45.0;
 /// So many statuses fit in what a host shows of a result.
 const MAX_STATUSES: usize = 20;
 /// How long an ask stays open. A later reply still arrives.
-const ASK_LIMIT: Duration = Duration::from_secs(60 * 60);
+pub const ASK_LIMIT: Duration = Duration::from_secs(60 * 60);
 
-/// A tool with its arguments.
+/// A tool with its arguments. Hosts add arguments of their own, which are ignored.
 #[derive(Deserialize)]
-#[serde(
-    rename_all = "lowercase",
-    rename_all_fields = "camelCase",
-    deny_unknown_fields
-)]
+#[serde(rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub enum Call {
     List {
         all: Option<bool>,
@@ -88,65 +81,44 @@ pub struct Output {
     pub batch: Option<Batch>,
 }
 
-/// The agent's session, which is opened again whenever it is found missing.
-pub struct Agent {
-    env: Environment,
-    /// Locked while the session is opened or changed.
-    identity: Mutex<Identity>,
-    client: watch::Sender<Option<Arc<AsyncClient>>>,
+/// The tools of one agent.
+pub struct Tools {
+    agent: Arc<Agent>,
+    /// How long the host lets a call wait.
+    max_wait: Duration,
     is_leaving: watch::Sender<bool>,
 }
 
-impl Agent {
-    pub fn new(env: Environment, mailbox: NamedMailbox) -> Self {
-        let identity = Identity {
-            group: mailbox.group.clone(),
-            mailbox: Some(mailbox),
-            listed_as: Some("intercom mcp"),
-        };
+/// Withdraws an ask if the call that made it is dropped, as one that the host has cancelled is.
+struct RunningAsk<'a> {
+    client: &'a AsyncClient,
+    id: Option<&'a str>,
+}
+
+impl Drop for RunningAsk<'_> {
+    fn drop(&mut self) {
+        if let Some(id) = self.id {
+            self.client.withdraw_ask(id);
+        }
+    }
+}
+
+impl Tools {
+    pub fn new(agent: Arc<Agent>, max_wait: Duration) -> Self {
         Self {
-            env,
-            identity: Mutex::new(identity),
-            client: watch::Sender::new(None),
+            agent,
+            max_wait,
             is_leaving: watch::Sender::new(false),
         }
     }
 
-    pub async fn client(&self) -> Result<Arc<AsyncClient>, Error> {
-        let identity = self.identity.lock().await;
-        match self.current() {
-            Some(client) => Ok(client),
-            None => self.open(identity.clone()).await,
-        }
-    }
-
-    pub fn unread(&self) -> u64 {
-        self.current().map_or(0, |client| client.unread().waiting)
-    }
-
-    /// Waits until more is unread than before, and returns how much.
-    pub async fn more_mail(&self, mut known: u64) -> u64 {
-        let mut clients = self.client.subscribe();
-        loop {
-            if let Some(client) = self.current()
-                && let Ok(unread) = client.more_mail(known).await
-            {
-                return unread;
-            }
-            _ = clients.changed().await;
-            known = 0;
-        }
+    pub fn max_wait(&self) -> Duration {
+        self.max_wait
     }
 
     /// Ends all waits: mail that came now would go to a host that has gone.
     pub fn stop_waiting(&self) {
         self.is_leaving.send_replace(true);
-    }
-
-    pub async fn leave(&self) {
-        if let Some(client) = self.current() {
-            client.close().await;
-        }
     }
 
     pub async fn run(&self, call: Call) -> Result<Output, Error> {
@@ -157,8 +129,8 @@ impl Agent {
                 } else {
                     Scope::OwnGroup
                 };
-                let sessions = self.client().await?.list(scope).await?;
-                json!({"self": self.describe().await?, "sessions": sessions})
+                let sessions = self.agent.client().await?.list(scope).await?;
+                json!({"self": self.agent.describe().await?, "sessions": sessions})
             }
             Call::Send {
                 to,
@@ -169,7 +141,7 @@ impl Agent {
                 replaces,
                 hold,
             } => {
-                let client = self.client().await?;
+                let client = self.agent.client().await?;
                 let mut draft = draft(to, text, attachments)?;
                 draft.timing = Timing {
                     priority: priority.unwrap_or_default(),
@@ -177,18 +149,20 @@ impl Agent {
                     replaces,
                     hold: hold == Some(true),
                 };
-                json!(client.send(&draft).await?)
+                json!(waiting_asks::send(&client, draft).await?)
             }
             Call::Status {
                 message_id: Some(id),
-            } => json!(self.client().await?.status(&id).await?),
+            } => json!(self.agent.client().await?.status(&id).await?),
             Call::Status { message_id: None } => {
-                let mut messages = self.client().await?.unfinished().await?;
+                let mut messages = self.agent.client().await?.unfinished().await?;
                 let total = messages.len();
                 messages.truncate(MAX_STATUSES);
                 json!({"messages": messages, "total": total})
             }
-            Call::Cancel { message_id } => json!(self.client().await?.cancel(&message_id).await?),
+            Call::Cancel { message_id } => {
+                json!(self.agent.client().await?.cancel(&message_id).await?)
+            }
             Call::Ask {
                 to,
                 text,
@@ -198,7 +172,7 @@ impl Agent {
             } => {
                 let mut draft = draft(to, text, attachments)?;
                 draft.timing.priority = priority.unwrap_or_default();
-                let wait = wait(wait_seconds.unwrap_or(MAX_WAIT_SECONDS))?;
+                let wait = self.wait(wait_seconds, self.max_wait)?;
                 return self.ask(draft, wait).await;
             }
             Call::Reply {
@@ -206,7 +180,7 @@ impl Agent {
                 text,
                 attachments,
             } => {
-                let client = self.client().await?;
+                let client = self.agent.client().await?;
                 let name = client
                     .identity
                     .mailbox
@@ -221,12 +195,12 @@ impl Agent {
                 wait_seconds,
                 reply_to,
             } => {
-                let wait = wait(wait_seconds.unwrap_or(0.0))?;
+                let wait = self.wait(wait_seconds, Duration::ZERO)?;
                 return self.inbox(reply_to.as_deref(), wait).await;
             }
             Call::Join { group, name } => {
-                self.join(group.as_deref(), name.as_deref()).await?;
-                json!({"self": self.describe().await?})
+                self.agent.join(group.as_deref(), name.as_deref()).await?;
+                json!({"self": self.agent.describe().await?})
             }
         };
         Ok(Output {
@@ -236,11 +210,30 @@ impl Agent {
     }
 
     async fn ask(&self, draft: Draft, wait: Duration) -> Result<Output, Error> {
-        let client = self.client().await?;
-        let id = client.open_ask(&draft, ASK_LIMIT).await?;
+        let client = self.agent.client().await?;
+        let id = Uuid::new_v4().to_string();
+        let mut running = RunningAsk {
+            client: &client,
+            id: Some(&id),
+        };
+        client.open_ask(&id, &draft, ASK_LIMIT).await?;
+        // A reply that needs a person first can take hours, and the agent may have better things to do.
+        let hindrance = client.note_on(&id).await;
+        let wait = if hindrance.is_some() {
+            Duration::ZERO
+        } else {
+            wait
+        };
         let batch = self.receive(&client, Some(&id), wait).await?;
+        running.id = None;
         let result = match batch.messages.last() {
-            None => json!({"id": id, "status": "waiting", "note": note_on_ask(&client, &id)}),
+            None => {
+                let notes: Vec<_> = hindrance
+                    .into_iter()
+                    .chain([self.note_on_ask(&client, &id)])
+                    .collect();
+                json!({"id": id, "status": "waiting", "note": notes.join(" ")})
+            }
             Some(reply) => match reply.failure() {
                 Some((code, message)) => {
                     json!({"id": id, "error": {"code": code, "message": message}})
@@ -255,7 +248,7 @@ impl Agent {
     }
 
     async fn inbox(&self, reply_to: Option<&str>, wait: Duration) -> Result<Output, Error> {
-        let client = self.client().await?;
+        let client = self.agent.client().await?;
         let mut batch = self.receive(&client, reply_to, wait).await?;
         if batch.messages.is_empty()
             && let Some(problem) = batch.problem.take()
@@ -266,7 +259,7 @@ impl Agent {
         if batch.messages.is_empty()
             && let Some(ask) = reply_to
         {
-            result["note"] = note_on_ask(&client, ask).into();
+            result["note"] = self.note_on_ask(&client, ask).into();
         }
         Ok(Output {
             result,
@@ -274,7 +267,8 @@ impl Agent {
         })
     }
 
-    /// A wait for a reply also ends when the ask does, and when somebody waits for this agent in turn.
+    /// A wait for a reply also ends when the ask does, when somebody waits for this agent in turn, and when
+    /// urgent mail comes.
     async fn receive(
         &self,
         client: &AsyncClient,
@@ -282,8 +276,9 @@ impl Agent {
         wait: Duration,
     ) -> Result<Batch, Error> {
         let is_over = || {
-            wait.is_zero()
-                || reply_to.is_some_and(|ask| !client.is_asking(ask) || client.unread().asks > 0)
+            let unread = client.unread();
+            let is_needed = unread.asks > 0 || unread.urgent > 0;
+            wait.is_zero() || reply_to.is_some_and(|ask| !client.is_asking(ask) || is_needed)
         };
         // One message at a time fits an ask's result.
         let bytes = if reply_to.is_some() { 0 } else { MODEL_BYTES };
@@ -303,83 +298,34 @@ impl Agent {
         client.fetch(&selection).await
     }
 
-    async fn join(&self, group: Option<&str>, name: Option<&str>) -> Result<(), Error> {
-        let mut identity = self.identity.lock().await;
-        let mut wanted = identity.clone();
-        if let Some(group) = group {
-            wanted.group = group::joinable(Some(&group.into()))?.to_string();
-        }
-        if let Some(name) = name
-            && let Some(mailbox) = &mut wanted.mailbox
-            && !mailbox.is_called(name)
-        {
-            *mailbox = NamedMailbox {
-                name: NamedMailbox::check_name(name)?,
-                group: wanted.group.clone(),
-            };
-        }
-        match self.current() {
-            Some(client) if wanted.mailbox == identity.mailbox => {
-                client.join(&wanted.group).await?
-            }
-            old => {
-                self.open(wanted.clone()).await?;
-                if let Some(old) = old {
-                    old.close().await;
-                }
-            }
-        }
-        *identity = wanted;
-        Ok(())
-    }
-
-    async fn describe(&self) -> Result<Value, Error> {
-        let client = self.client().await?;
-        let identity = self.identity.lock().await;
-        let name = identity.mailbox.as_ref().map(|mailbox| &mailbox.name);
-        Ok(json!({"id": client.id, "name": name, "group": identity.group}))
-    }
-
-    async fn open(&self, identity: Identity) -> Result<Arc<AsyncClient>, Error> {
-        let client = match AsyncClient::open(&self.env, identity).await {
-            Ok(client) => Arc::new(client),
-            Err(error) if error.code == Code::IdInUse => {
-                return Err(error.code.error(format!("{error}, with the join tool")));
-            }
-            Err(error) => return Err(error),
+    fn wait(&self, seconds: Option<f64>, default: Duration) -> Result<Duration, Error> {
+        let Some(seconds) = seconds else {
+            return Ok(default);
         };
-        self.client.send_replace(Some(Arc::clone(&client)));
-        Ok(client)
+        let invalid = |_| Code::InvalidArgument.error("waitSeconds cannot be negative");
+        Duration::try_from_secs_f64(seconds.min(self.max_wait.as_secs_f64())).map_err(invalid)
     }
 
-    fn current(&self) -> Option<Arc<AsyncClient>> {
-        self.client
-            .borrow()
-            .clone()
-            .filter(|client| !client.is_closed())
+    fn note_on_ask(&self, client: &AsyncClient, id: &str) -> String {
+        let go_on = format!(
+            "call inbox with replyTo \"{id}\" and waitSeconds {} to go on waiting",
+            self.max_wait.as_secs()
+        );
+        let unread = client.unread();
+        if !client.is_asking(id) {
+            "That ask is not open: its reply has been handed over already, or it has ended.".into()
+        } else if unread.asks > 0 {
+            format!(
+                "Another agent is waiting for you. Call inbox and reply to it first, then {go_on}."
+            )
+        } else if unread.urgent > 0 {
+            format!("Urgent mail has come. Read it first, then {go_on}.")
+        } else {
+            format!("No reply yet. The ask is still open, so do not ask again: {go_on}.")
+        }
     }
 }
 
 fn draft(to: String, text: String, attachments: Option<Vec<Attachment>>) -> Result<Draft, Error> {
     Draft::new(to, text, attachments.unwrap_or_default())
-}
-
-fn wait(seconds: f64) -> Result<Duration, Error> {
-    let invalid = |_| Code::InvalidArgument.error("waitSeconds cannot be negative");
-    Duration::try_from_secs_f64(seconds.min(MAX_WAIT_SECONDS)).map_err(invalid)
-}
-
-fn note_on_ask(client: &AsyncClient, id: &str) -> String {
-    let go_on = format!(
-        "call inbox with replyTo \"{id}\" and waitSeconds {MAX_WAIT_SECONDS} to go on waiting"
-    );
-    match (client.is_asking(id), client.unread().asks) {
-        (false, _) => {
-            "That ask is not open: its reply has been handed over already, or it has ended.".into()
-        }
-        (true, 0) => format!("No reply yet. The ask is still open, so do not ask again: {go_on}."),
-        (true, _) => format!(
-            "Another agent is waiting for you. Call inbox and reply to it first, then {go_on}."
-        ),
-    }
 }

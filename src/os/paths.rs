@@ -106,6 +106,16 @@ impl Paths {
         self.dir().join("replies.db")
     }
 
+    /// The sockets on which the MCP servers of hosts' sessions hear from their hooks.
+    pub fn hooks(&self) -> PathBuf {
+        self.dir().join("hooks")
+    }
+
+    /// Which session of a host has had which name.
+    pub fn names(&self) -> PathBuf {
+        self.dir().join("names")
+    }
+
     /// Exists while a client, old or new, starts a broker.
     pub fn spawn_lock(&self) -> PathBuf {
         self.dir().join("broker.spawn.lock")

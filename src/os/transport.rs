@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-pub use interprocess::local_socket::tokio::Listener;
+pub use interprocess::local_socket::tokio::{Listener, Stream as PlainStream};
 use interprocess::local_socket::traits::tokio::Listener as _;
 use interprocess::local_socket::{ConnectOptions, ListenerOptions};
 
@@ -19,6 +19,11 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Connects, waiting while the listener's backlog is full.
 pub async fn connect(path: &Path) -> io::Result<Stream> {
+    Stream::new(connect_plain(path).await?)
+}
+
+/// Like [`connect`], with a stream that has tokio's usual traits.
+pub async fn connect_plain(path: &Path) -> io::Result<PlainStream> {
     let address = platform::Address::of(path)?;
     loop {
         match ConnectOptions::new()
@@ -29,9 +34,15 @@ pub async fn connect(path: &Path) -> io::Result<Stream> {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 tokio::time::sleep(Duration::from_millis(5)).await
             }
-            result => return Stream::new(result?),
+            result => return result,
         }
     }
+}
+
+/// Connects without a runtime.
+pub fn connect_blocking(path: &Path) -> io::Result<interprocess::local_socket::Stream> {
+    let address = platform::Address::of(path)?;
+    ConnectOptions::new().name(address.name()?).connect_sync()
 }
 
 /// The next connection.

@@ -20,25 +20,42 @@ pub struct Change {
 
 /// Changes in the order in which to make them. A file that is already as wanted is left out.
 #[derive(Default)]
-pub struct Plan(Vec<Change>);
+pub struct Plan {
+    changes: Vec<Change>,
+    /// Removed afterwards, if they are empty.
+    dirs: Vec<PathBuf>,
+}
 
 impl Plan {
     /// The changes that `apply` would make.
     pub fn changes(&self) -> &[Change] {
-        &self.0
+        &self.changes
     }
 
     /// Makes the changes. If one fails, those before it are taken back.
     pub fn apply(&self) -> Result<(), Error> {
-        for (done, change) in self.0.iter().enumerate() {
+        for (done, change) in self.changes.iter().enumerate() {
             if let Err(error) = change.set(change.after.as_deref()) {
-                for change in self.0[..done].iter().rev() {
+                for change in self.changes[..done].iter().rev() {
                     change.set(change.before.as_deref())?;
                 }
                 return Err(error.code.error(format!("{error}. Nothing was changed.")));
             }
         }
+        for dir in &self.dirs {
+            _ = fs::remove_dir(dir);
+        }
         Ok(())
+    }
+
+    /// Removes a file, and the directories below `root` that this leaves empty.
+    pub(super) fn remove_with_dirs(&mut self, path: PathBuf, root: &Path) -> Result<(), Error> {
+        let dirs = path
+            .ancestors()
+            .skip(1)
+            .take_while(|dir| dir.starts_with(root) && *dir != root);
+        self.dirs.extend(dirs.map(Path::to_path_buf));
+        self.remove(path)
     }
 
     pub(super) fn write_private(
@@ -73,7 +90,7 @@ impl Plan {
     ) -> Result<(), Error> {
         let before = read(&path)?;
         if before != after {
-            self.0.push(Change {
+            self.changes.push(Change {
                 path,
                 before,
                 after,

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use super::package::Package;
-use super::{MARK, Plan};
+use super::{MARK, Plan, shell_word};
 use crate::error::Error;
 use crate::os::paths::Paths;
 
@@ -64,10 +64,9 @@ fn batch_script(executable: &str, advice: &str, dir: &str) -> String {
 }
 
 fn shell_script(executable: &str, advice: &str, dir: &str) -> String {
-    let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
-    let executable = quote(executable);
-    let advice = quote(advice);
-    let dir = quote(dir);
+    let executable = shell_word(executable);
+    let advice = shell_word(advice);
+    let dir = shell_word(dir);
     format!(
         "#!/bin/sh\n# {MARK}.\n[ \"$PI_CODING_AGENT_DIR\" -ef {dir} ] && unset ATOMIC_CODING_AGENT_DIR\n\
          [ -f {executable} ] && exec {executable} broker --detach\n\

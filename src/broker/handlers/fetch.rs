@@ -54,6 +54,7 @@ impl Broker {
             unread.waiting += 1;
             unread.asks += u64::from(record.is_ask());
             unread.fyi += u64::from(record.priority == Priority::Fyi);
+            unread.urgent += u64::from(record.priority == Priority::Urgent);
         }
         let waiting = MailWaiting {
             unread,

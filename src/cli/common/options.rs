@@ -31,6 +31,13 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn with_agent_dir(agent_dir: Option<PathBuf>) -> Self {
+        Self {
+            agent_dir,
+            ..Self::default()
+        }
+    }
+
     pub fn format(&self) -> Format {
         if self.json {
             Format::Json
@@ -89,6 +96,7 @@ impl Outgoing {
 }
 
 /// What every command is given: the common options, resolved.
+#[derive(Clone)]
 pub struct Context {
     /// This process's environment, with `--agent-dir` in it.
     pub env: Environment,
@@ -119,6 +127,11 @@ impl Context {
 
     /// The group that an agent started here would be in.
     pub fn group(&self) -> String {
+        self.group_in(&self.env)
+    }
+
+    /// Like [`Self::group`], for an agent that is started with these variables.
+    pub fn group_in(&self, shell: &Environment) -> String {
         let config = match Config::read(&Config::path_in_force(&self.env)) {
             Ok(config) => Some(config),
             Err(problem) => {
@@ -131,7 +144,7 @@ impl Context {
             .and_then(|config| config.values.get("group")?.as_str())
             .map(Text::from);
         let named = self.named_groups.first().map(|name| Text::from(&**name));
-        self.env
+        shell
             .home_group([named.as_ref(), None], configured.as_ref())
             .to_string()
     }

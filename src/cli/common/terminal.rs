@@ -1,6 +1,6 @@
 //! Printing. Names, texts and paths come from elsewhere, so none of their control characters reach a terminal.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, IsTerminal as _, Write as _};
 
 use clap::builder::styling::{AnsiColor, Style};
@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::failure::{Failure, Outcome};
 use crate::error::Error;
+pub use crate::text::{one_line, printable};
 
 pub const NAME: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
@@ -53,7 +54,7 @@ pub fn write_json(value: &impl Serialize) -> Outcome {
 }
 
 pub fn write_json_line(json: &str) -> Outcome {
-    write_exact((escape(json, |_| false) + "\n").as_bytes())
+    write_exact((one_line(json) + "\n").as_bytes())
 }
 
 /// Writes what somebody said: to a pipe as it is, and to a terminal printable and with an end of line.
@@ -76,29 +77,6 @@ pub fn complain(problem: impl Display) {
         "intercom: {}",
         printable(&problem.to_string())
     );
-}
-
-/// `text` with its control characters escaped, but for line ends and tabs.
-pub fn printable(text: &str) -> String {
-    escape(&text.replace("\r\n", "\n"), |c| matches!(c, '\n' | '\t'))
-}
-
-pub fn one_line(text: &str) -> String {
-    escape(text, |_| false)
-}
-
-/// Escapes control characters and those that reorder text. The escapes are also valid inside a JSON string.
-fn escape(text: &str, is_kept: impl Fn(char) -> bool) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (c.is_control() || reorders_text) && !is_kept(c) {
-            _ = write!(escaped, "\\u{:04x}", u32::from(c));
-        } else {
-            escaped.push(c);
-        }
-    }
-    escaped
 }
 
 fn check(written: io::Result<()>) -> Outcome {

@@ -46,19 +46,6 @@ pub fn moment(text: &str) -> Result<Millis, String> {
     Ok(moment.as_millisecond().try_into().unwrap_or(0))
 }
 
-/// Epoch milliseconds in local time, in a `strftime` format.
-pub fn local(unix: impl TryInto<i64>, format: &str) -> String {
-    let Ok(unix) = unix.try_into() else {
-        return String::new();
-    };
-    let Ok(time) = Timestamp::from_millisecond(unix) else {
-        return String::new();
-    };
-    time.to_zoned_datetime(TimeZone::system())
-        .strftime(format)
-        .to_string()
-}
-
 /// A span in whole seconds, like `2m 5s`.
 pub fn elapsed(ms: Millis) -> String {
     format!(

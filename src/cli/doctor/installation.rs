@@ -47,6 +47,7 @@ pub fn check(env: &Environment, extension_dir: Option<&Path>, report: &mut Repor
         Ok(extension) => check_hosts(extension, record.as_ref(), &package, report),
         Err(error) => report.problem("host", error, "Name the host's builtin/intercom directory."),
     }
+    super::plugins::check(env, &package, report);
     check_companions(&Paths::of(env), record.as_ref(), &package, report);
     match Config::read(&Config::path_in_force(env)) {
         Ok(config) => check_config(&config, env, record.as_ref(), &package, report),
@@ -249,7 +250,7 @@ fn check_config(
 }
 
 /// Whether a step of setup would change nothing.
-fn is_current(step: impl FnOnce(&mut Plan) -> Result<(), Error>) -> Result<bool, Error> {
+pub fn is_current(step: impl FnOnce(&mut Plan) -> Result<(), Error>) -> Result<bool, Error> {
     let mut plan = Plan::default();
     step(&mut plan)?;
     Ok(plan.changes().is_empty())

@@ -17,6 +17,7 @@ use crate::cli::common::times;
 use crate::cli::{list, log};
 use crate::driver::async_client::Row;
 use crate::server::history::{Entry, Kind};
+use crate::text::local_time;
 
 /// More than any terminal shows.
 const MAX_MESSAGES: usize = 200;
@@ -232,7 +233,7 @@ fn message_line(entry: &Entry) -> Line<'static> {
         .collect::<Vec<_>>()
         .join(" ");
     Line::from(vec![
-        times::local(entry.at, "%T ").dim(),
+        local_time(entry.at, "%T ").dim(),
         one_line(entry.from.label()).bold(),
         " → ".into(),
         one_line(entry.to.label()).bold(),

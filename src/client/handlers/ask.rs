@@ -22,6 +22,13 @@ impl Client {
         }
     }
 
+    /// Like [`Self::cancel_ask`], also for an ask that no call waits for.
+    pub fn cancel_ask_by_id(&mut self, id: &str) {
+        if let Some(ask) = self.asks.cancel_by_id(id.to_owned().into()) {
+            self.withdraw_ask(ask);
+        }
+    }
+
     /// How the sender of a message waits, if the client must keep track of that.
     pub(super) fn wait_for(&self, body: &Body<'_>, ask: Option<AskOptions>) -> Option<Wait> {
         let is_proxy = matches!(self.resume.registration().role, Role::Proxy { .. });

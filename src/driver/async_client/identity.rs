@@ -43,8 +43,27 @@ pub struct Identity {
     pub group: String,
     /// The mailbox that it fetches from.
     pub mailbox: Option<NamedMailbox>,
-    /// Set for a session that is listed and can be asked; says what it is, in the place of a model.
-    pub listed_as: Option<&'static str>,
+    /// Set for a session that is listed and can be asked.
+    pub listed_as: Option<Listing>,
+}
+
+/// How a session is shown in a list.
+#[derive(Debug, Clone)]
+pub struct Listing {
+    /// What it is, in the place of a model.
+    pub program: &'static str,
+    /// Its first status.
+    pub status: String,
+}
+
+impl Listing {
+    /// That of a program which knows nothing of what its reader is doing.
+    pub fn listening(program: &'static str) -> Self {
+        Self {
+            program,
+            status: "listening".into(),
+        }
+    }
 }
 
 impl Identity {
@@ -76,15 +95,15 @@ impl Identity {
     fn session(&self) -> SessionInfo {
         let name = self.mailbox.as_ref().map_or(ANONYMOUS, |it| &it.name);
         let cwd = std::env::current_dir().unwrap_or_default();
-        let status = match self.listed_as {
-            Some(_) => "listening",
-            None => "command",
+        let (model, status) = match &self.listed_as {
+            Some(listing) => (listing.program, &*listing.status),
+            None => ("intercom", "command"),
         };
         SessionInfo {
             name: Some(name.into()),
             group: self.group.clone(),
             cwd: cwd.to_string_lossy().into(),
-            model: self.listed_as.unwrap_or("intercom").into(),
+            model: model.into(),
             status: Some(status.into()),
             pid: std::process::id(),
             started_at: clock::now().unix,

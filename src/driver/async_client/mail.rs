@@ -42,6 +42,22 @@ impl Batch {
         self.messages.first()
     }
 
+    /// The messages wait in a queue on the way to their reader, and can be withdrawn until [`Self::keep_wanted`].
+    pub fn allow_withdrawal(&self) {
+        for message in &self.messages {
+            self.mark(message, Progress::Arrived);
+        }
+    }
+
+    /// Leaves out the messages that have been withdrawn, and returns whether all are left. The rest can no longer be.
+    pub fn keep_wanted(&mut self) -> bool {
+        let mut messages = std::mem::take(&mut self.messages);
+        let count = messages.len();
+        messages.retain(|message| self.give(message));
+        self.messages = messages;
+        self.messages.len() == count
+    }
+
     /// A command has been started on the first message.
     pub fn start_first(&self) {
         self.mark(&self.messages[0], Progress::Started);
@@ -85,6 +101,31 @@ impl Drop for Batch {
     }
 }
 
+/// Keeps the reply to an ask for the call that waits for it.
+struct AwaitedReply<'a> {
+    state: &'a watch::Sender<State>,
+    ask: String,
+}
+
+impl<'a> AwaitedReply<'a> {
+    fn new(state: &'a watch::Sender<State>, ask: String) -> Self {
+        state.send_modify(|state| state.awaited.push(ask.clone()));
+        Self { state, ask }
+    }
+}
+
+impl Drop for AwaitedReply<'_> {
+    fn drop(&mut self) {
+        self.state.send_modify(|state| {
+            if let Some(index) = state.awaited.iter().position(|ask| *ask == self.ask) {
+                state.awaited.swap_remove(index);
+            }
+            // A reply that the call has left behind is anybody's now.
+            state.mail_changes += u64::from(!state.messages.is_empty());
+        });
+    }
+}
+
 impl AsyncClient {
     /// Some of the waiting messages: at least one, if there is any that the selection allows.
     pub async fn fetch(&self, selection: &Selection<'_>) -> Result<Batch, Error> {
@@ -120,18 +161,30 @@ impl AsyncClient {
         selection: &Selection<'_>,
         is_over: impl Fn() -> bool,
     ) -> Result<Batch, Error> {
+        let ask = selection.reply_to.as_ref();
+        let _awaited = ask.map(|ask| AwaitedReply::new(&self.state, ask.to_string()));
         loop {
-            let seen = self.state.borrow().mail_changes;
+            let seen = self.mail_changes();
             let was_over = is_over();
             let batch = self.fetch(selection).await?;
             if was_over || !batch.messages.is_empty() {
                 return Ok(batch);
             }
-            until(&self.state, |state| {
-                (state.mail_changes != seen).then_some(())
-            })
-            .await?;
+            self.mail_changed(seen).await?;
         }
+    }
+
+    /// A number that grows whenever there may be more to fetch.
+    pub fn mail_changes(&self) -> u64 {
+        self.state.borrow().mail_changes
+    }
+
+    /// Waits until [`Self::mail_changes`] is no longer `seen`.
+    pub async fn mail_changed(&self, seen: u64) -> Result<(), Error> {
+        until(&self.state, |state| {
+            (state.mail_changes != seen).then_some(())
+        })
+        .await
     }
 
     /// How much is left to fetch.
@@ -162,17 +215,21 @@ impl AsyncClient {
         };
         let mut wanted = Vec::new();
         self.state.send_if_modified(|state| {
-            wanted = split_off_wanted(&mut state.messages, selection);
+            wanted = split_off_wanted(&mut state.messages, selection, &state.awaited);
             false
         });
-        wanted.retain(|message| batch.give(message));
         batch.messages = wanted;
+        batch.keep_wanted();
         batch
     }
 }
 
 /// A fetch that was given up leaves its messages in the queue, so there can be more than was asked for.
-fn split_off_wanted(queue: &mut VecDeque<Message>, selection: &Selection<'_>) -> Vec<Message> {
+fn split_off_wanted(
+    queue: &mut VecDeque<Message>,
+    selection: &Selection<'_>,
+    awaited: &[String],
+) -> Vec<Message> {
     let reply_to = selection.reply_to.as_ref().map(|id| id.to_string());
     let mut wanted = Vec::new();
     let mut total = 0;
@@ -180,7 +237,14 @@ fn split_off_wanted(queue: &mut VecDeque<Message>, selection: &Selection<'_>) ->
         .make_contiguous()
         .sort_by_key(|message| message.priority != Priority::Urgent);
     for message in std::mem::take(queue) {
-        if reply_to.is_some() && message.reply_to != reply_to {
+        let is_for_another = match &reply_to {
+            Some(_) => message.reply_to != reply_to,
+            None => message
+                .reply_to
+                .as_ref()
+                .is_some_and(|ask| awaited.contains(ask)),
+        };
+        if is_for_another {
             queue.push_back(message);
             continue;
         }

@@ -99,6 +99,9 @@ pub struct Sent {
     /// What became of the message that it was to replace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced: Option<MessageStatus>,
+    /// Why the recipient cannot read it now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 /// Where a message is.

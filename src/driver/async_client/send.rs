@@ -31,6 +31,7 @@ impl AsyncClient {
             None => None,
         };
         Ok(Sent {
+            note: self.note_on(&id).await,
             id,
             status,
             confirmed,
@@ -81,11 +82,12 @@ impl AsyncClient {
     /// Asks, and returns the reply, which may carry a `replyError`. The ask is withdrawn when `stop` is ready.
     pub async fn ask(
         &self,
+        id: &str,
         draft: &Draft,
         limit: Duration,
         stop: impl Future,
     ) -> Result<Message, Error> {
-        let call = self.start_ask(draft, waiting_for(limit))?;
+        let call = self.start_ask(id, draft, waiting_for(limit))?;
         let answer = tokio::select! {
             answer = self.result(call) => answer,
             _ = stop => {
@@ -99,15 +101,21 @@ impl AsyncClient {
         Ok(Message::read(&from, &message, None).expect("the client has validated both records"))
     }
 
-    /// Asks, and returns the ask's id once it is delivered. The reply comes as mail.
-    pub async fn open_ask(&self, draft: &Draft, limit: Duration) -> Result<String, Error> {
+    /// Asks, and returns once the ask is delivered. The reply comes as mail.
+    pub async fn open_ask(&self, id: &str, draft: &Draft, limit: Duration) -> Result<(), Error> {
         let ask = AskOptions {
             detached: true,
             ..waiting_for(limit)
         };
-        let result = send_result(self.result(self.start_ask(draft, ask)?).await?);
+        let result = send_result(self.result(self.start_ask(id, draft, ask)?).await?);
         status(result.refusal)?;
-        Ok(result.id.to_string())
+        Ok(())
+    }
+
+    /// Ends an ask of this session, if it is still open.
+    pub fn withdraw_ask(&self, id: &str) {
+        self.connection
+            .call(|client, _| client.cancel_ask_by_id(id));
     }
 
     /// Whether an ask of this session has neither had its reply nor ended.
@@ -130,12 +138,12 @@ impl AsyncClient {
             .call(|client, now| client.send(outgoing, options, now))
     }
 
-    fn start_ask(&self, draft: &Draft, ask: AskOptions) -> Result<CallId, Error> {
+    fn start_ask(&self, id: &str, draft: &Draft, ask: AskOptions) -> Result<CallId, Error> {
         let options = SendOptions {
             ask: Some(ask),
             ..SendOptions::default()
         };
-        self.start_draft(draft, &Uuid::new_v4().to_string(), options)
+        self.start_draft(draft, id, options)
     }
 
     fn start_draft(&self, draft: &Draft, id: &str, options: SendOptions) -> Result<CallId, Error> {

@@ -24,6 +24,8 @@ pub struct State {
     pub arrivals: u64,
     /// Grows whenever there may be more to fetch.
     pub mail_changes: u64,
+    /// The asks whose replies a call is waiting for. No other fetch takes those.
+    pub awaited: Vec<String>,
     /// Who sent the messages that were fetched lately, the oldest first.
     pub origins: VecDeque<Origin>,
     pub relays: Vec<Relay>,
@@ -34,17 +36,14 @@ pub struct State {
 impl State {
     /// What waits at the broker and here together.
     pub fn unread(&self) -> Unread {
-        let asks = self.messages.iter().filter(|it| it.expects_reply).count();
-        let fyi = self
-            .messages
-            .iter()
-            .filter(|it| it.priority == Priority::Fyi)
-            .count();
-        Unread {
-            fyi: self.unfetched.fyi + fyi as u64,
-            waiting: self.unfetched.waiting + self.messages.len() as u64,
-            asks: self.unfetched.asks + asks as u64,
+        let mut unread = self.unfetched;
+        for message in &self.messages {
+            unread.waiting += 1;
+            unread.asks += u64::from(message.expects_reply);
+            unread.fyi += u64::from(message.priority == Priority::Fyi);
+            unread.urgent += u64::from(message.priority == Priority::Urgent);
         }
+        unread
     }
 
     fn absorb(&mut self, event: Event) {

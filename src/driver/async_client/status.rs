@@ -29,6 +29,8 @@ pub struct MessageStatus {
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub expects_reply: bool,
     #[serde(skip_serializing_if = "Priority::is_normal")]
@@ -78,6 +80,7 @@ impl MessageStatus {
             at: status.at.iter().copied().collect(),
             reason: status.reason.as_ref().map(Text::to_string),
             code: status.code.as_ref().map(Text::to_string),
+            note: status.note.as_ref().map(Text::to_string),
             expects_reply: status.expects_reply,
             priority: status.priority,
             redelivered: status.is_redelivered,
@@ -110,6 +113,11 @@ impl AsyncClient {
     /// The one message that this id, or the start of it, names in the session's group.
     pub async fn status(&self, id: &str) -> Result<MessageStatus, Error> {
         only(self.statuses(Query::One(id.into())).await?)
+    }
+
+    /// Why the recipient of a message cannot read or answer it now, if the broker knows of a cause.
+    pub async fn note_on(&self, id: &str) -> Option<String> {
+        self.status(id).await.ok()?.note
     }
 
     /// The group's unread messages and open asks, the oldest first.

@@ -12,6 +12,8 @@ pub struct Unread {
     pub asks: u64,
     /// How many have the priority `fyi`.
     pub fyi: u64,
+    /// How many have the priority `urgent`.
+    pub urgent: u64,
 }
 
 /// `mail`: what waits has changed. If a reply has just come, `reply_to` is the ask that it answers.
@@ -23,11 +25,13 @@ pub struct MailWaiting<'a> {
 
 impl<'a> MailWaiting<'a> {
     pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
-        let [waiting, asks, fyi, reply_to] = frame.fields(["waiting", "asks", "fyi", "replyTo"]);
+        let [waiting, asks, fyi, urgent, reply_to] =
+            frame.fields(["waiting", "asks", "fyi", "urgent", "replyTo"]);
         let unread = Unread {
             waiting: waiting.count()?,
             asks: asks.count()?,
             fyi: fyi.count().unwrap_or(0),
+            urgent: urgent.count().unwrap_or(0),
         };
         Some(Self {
             unread,
@@ -44,6 +48,9 @@ impl ToJson for MailWaiting<'_> {
                 .add("asks", self.unread.asks);
             if self.unread.fyi > 0 {
                 frame.add("fyi", self.unread.fyi);
+            }
+            if self.unread.urgent > 0 {
+                frame.add("urgent", self.unread.urgent);
             }
             frame.add("replyTo", &self.reply_to);
         });

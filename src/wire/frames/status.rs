@@ -202,6 +202,8 @@ pub struct Status<'a> {
     pub reason: Option<Text<'a>>,
     /// For programs: why it was not read, or could not be cancelled.
     pub code: Option<Text<'a>>,
+    /// Why the recipient cannot read or answer it now.
+    pub note: Option<Text<'a>>,
     pub expects_reply: bool,
     pub priority: Priority,
     pub is_redelivered: bool,
@@ -219,8 +221,8 @@ pub struct StatusParty<'a> {
 
 impl<'a> Status<'a> {
     pub fn read(record: Value<'a>) -> Option<Self> {
-        let [id, from, to, state, at, reason] =
-            record.fields(["id", "from", "to", "state", "at", "reason"]);
+        let [id, from, to, state, at, reason, note] =
+            record.fields(["id", "from", "to", "state", "at", "reason", "note"]);
         let [code, expects_reply, priority, redelivered, cancelled] = record.fields([
             "code",
             "expectsReply",
@@ -247,6 +249,7 @@ impl<'a> Status<'a> {
             at: times,
             reason: reason.text(),
             code: code.text(),
+            note: note.text(),
             expects_reply: expects_reply.is_true(),
             priority: Priority::read(priority).unwrap_or_default(),
             is_redelivered: redelivered.is_true(),
@@ -271,6 +274,7 @@ impl ToJson for Status<'_> {
                 .add("at", &at)
                 .add("reason", &self.reason)
                 .add("code", &self.code)
+                .add("note", &self.note)
                 .add("expectsReply", flag(self.expects_reply))
                 .add("priority", self.priority)
                 .add("redelivered", flag(self.is_redelivered))
