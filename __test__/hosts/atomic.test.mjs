@@ -172,4 +172,10 @@ describe.runIf(command)("Atomic", () => {
     await expectStatus(alice, note, "held");
     expect(await alice.takeTexts()).toEqual([]);
   });
+
+  test("is told when it has sent to a session that cannot read that now", async ({ sandbox, worker }) => {
+    await sandbox.connect("sleeper", { status: "idle · cannot be woken" });
+    (await worker.prompt()).use("intercom", { action: "send", to: "sleeper", message: "hi" });
+    expect((await worker.nextCall()).text).toContain("sleeper is idle and cannot be woken");
+  });
 });

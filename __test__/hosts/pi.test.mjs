@@ -58,4 +58,10 @@ describe.runIf(command)("pi", () => {
     expect(await worker.child.exited).toMatchObject({ code: 0, stdout: "the result\n" });
     await expectStatus(alice, note, "held");
   });
+
+  test("is told when it has sent to a session that cannot read that now", async ({ sandbox, worker }) => {
+    await sandbox.connect("sleeper", { status: "idle · cannot be woken" });
+    (await worker.prompt()).use("intercom", { action: "send", to: "sleeper", message: "hi" });
+    expect((await worker.nextCall()).text).toContain("sleeper is idle and cannot be woken");
+  });
 });

@@ -61,13 +61,13 @@ class Hosts {
   }
 
   /** Starts a host and waits until it takes input. `project` is a name or a path from `project()`. */
-  async open(name, { resume, project = resume?.project ?? "project", env, args = [] } = {}) {
+  async open(name, { resume, project = resume?.project ?? "project", env, args = [], launcher = [] } = {}) {
     const host = this.#hosts.find((host) => host.name === name);
     if (!host) throw new Error(`${name} is not among the prepared hosts`);
     const cwd = project.startsWith("/") ? project : this.project(project);
     const session = new Session(host, cwd, this.#home);
     const url = `${this.#models.url}/${name}/${this.#sessions.push(session) - 1}`;
-    const command = [name, ...(resume ? host.resumeArgs(resume, this.#home) : []), ...args];
+    const command = [...launcher, name, ...(resume ? host.resumeArgs(resume, this.#home) : []), ...args];
     const pane = await this.#terminals.open(command, { cwd, env: { ...this.env, ...host.env?.(url), ...env } });
     await session.start(pane, { resuming: Boolean(resume) });
     return session;

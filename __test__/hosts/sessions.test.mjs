@@ -1,0 +1,275 @@
+// Claude Code, Codex, Gemini CLI and opencode in terminals, judged by what their models are shown.
+import { appendFileSync, cpSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, expect, vi } from "vitest";
+import { eventually } from "../support/assertions.mjs";
+import { commandLine, expectListed, intercom, startProgram } from "../support/cli.mjs";
+import { snapshot } from "../support/host.mjs";
+import { names } from "../support/records.mjs";
+import { EXECUTABLE, test } from "../support/sandbox.mjs";
+import { expectStatus } from "../support/states.mjs";
+import { prompt, readMail, setUpHosts, useAndEnd } from "../support/terminals.mjs";
+import { HOST_NAMES, prepareHosts } from "./support/index.mjs";
+import { survivors } from "./support/processes.mjs";
+
+const CONFIG_DIRS = { claude: ".claude", codex: ".codex", gemini: ".gemini", opencode: ".config/opencode" };
+
+const shown = (session) => session.calls.map(({ text }) => text).join("\n");
+
+describe.each(HOST_NAMES)("%s", (host) => {
+  const name = `${host}-shop`;
+  const idle = host === "gemini" ? /^idle · cannot be woken$/ : /^idle$/;
+
+  test("three sessions are listed before any prompt, and each answers its own ask", async ({ sandbox, alice }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const sessions = [
+      await line.open(host, name),
+      await line.open(host, `${name}-2`),
+      await line.open(host, `${host}-blog`, { project: "blog" }),
+    ];
+    for (const session of sessions) await line.awaitStatus(session.name, idle);
+    expect(sessions.flatMap(({ calls }) => calls)).toEqual([]);
+
+    for (const [index, session] of sessions.entries()) {
+      await alice.send(session.name, { text: `question-${index}`, messageId: `ask-${index}`, expectsReply: true });
+    }
+    for (const [index, session] of sessions.entries()) {
+      const call = await readMail(session);
+      expect(call.text).toContain(`ask-${index}`);
+      const result = await useAndEnd(session, call, "reply", { messageId: `ask-${index}`, text: `answer-${index}` });
+      expect(result).toContain("delivered");
+      const body = { replyTo: `ask-${index}`, content: { text: `answer-${index}` } };
+      expect(await alice.awaitMessages(1)).toMatchObject([{ from: { name: session.name }, body }]);
+    }
+    for (const [index, session] of sessions.entries()) {
+      await line.awaitStatus(session.name, idle);
+      expect(shown(session).match(/question-\d/g)).toEqual([`question-${index}`]);
+    }
+  });
+
+  test("a busy session sees urgent mail after its running tool, and none that was withdrawn", async ({
+    sandbox,
+    alice,
+  }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const session = await line.open(host, name);
+    const call = await prompt(session);
+    await line.awaitStatus(name, /^working/);
+    call.runShell("sleep 6");
+    await line.awaitStatus(name, /^tool:/);
+    const withdrawn = await alice.send(name, { text: "drop the table" });
+    await alice.send(name, { text: "review this" });
+    const urgent = await alice.send(name, { text: "STOP now", priority: "urgent" });
+    expect(await alice.cancel(withdrawn.id)).toMatchObject({ cancelled: true });
+    await expectStatus(alice, urgent, "delivered");
+
+    const next = await session.nextCall();
+    expect(next.text).toMatch(/a peer's words.*STOP now.*review this/s);
+    expect(next.text).not.toContain("drop the table");
+    // Claude Code has its own way to show a peer's message, and no way to add to a tool's result.
+    const { role, text } = next.news.find((part) => part.text.includes("STOP now"));
+    if (host === "claude") expect(text).toContain("not typed by your user");
+    else expect(role).toBe("tool");
+    await expectStatus(alice, urgent, "read");
+  });
+
+  test("the status shows a permission prompt, and a sender is told", async ({ sandbox, alice }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const session = await line.open(host, name);
+    (await prompt(session)).needPermission();
+    await session.waitForPermissionPrompt();
+    await line.awaitStatus(name, /^blocked · permission prompt/);
+    const sent = JSON.parse(await line.intercom("send", name, "how is it going", "--json"));
+    expect(sent.note).toContain(`${name} is blocked on a permission prompt`);
+
+    // A prompt ignores keys at first, lest they were meant for what it has covered.
+    await sleep(1500);
+    await session.press("Enter");
+    const next = await session.nextCall();
+    expect(next.text).toContain("how is it going");
+    await expectStatus(alice, sent, "read");
+  });
+
+  test("a session that is killed leaves no process, and gets its unread mail on its return", async ({
+    sandbox,
+    alice,
+  }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const first = await line.open(host, name);
+    await prompt(first);
+    const sent = await alice.send(name, { text: "still wanted" });
+    await first.kill();
+    await line.awaitGone(name);
+    await expectStatus(alice, sent, "held");
+    // Codex's daemon keeps a thread, and so its server, until its turn is over.
+    const ours = first.leftBehind.filter(({ command }) => host !== "codex" && /intercom (mcp|hook)/.test(command));
+    await vi.waitFor(() => expect(survivors(ours)).toEqual([]), { timeout: 30_000 });
+
+    await line.open(host, `${host}-blog`, { project: "blog" });
+    const second = await line.open(host, name);
+    expect((await readMail(second)).text).toContain("still wanted");
+    await expectStatus(alice, sent, "read");
+    expect(shown(first)).not.toContain("still wanted");
+  });
+
+  test("a name from join lasts through a new conversation, and comes back with a resumed one", async ({
+    sandbox,
+    alice,
+  }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const first = await line.open(host, name);
+    await useAndEnd(first, await prompt(first), "join", { name: "reviewer" });
+    await line.awaitStatus("reviewer", idle);
+    await first.clear();
+    (await prompt(first, "again")).say();
+    await line.awaitStatus("reviewer", idle);
+    await alice.send("reviewer", { text: "after the clearing" });
+    const call = await readMail(first);
+    expect(call.text).toContain("after the clearing");
+    call.say();
+    await line.awaitStatus("reviewer", idle);
+
+    await first.quit();
+    await line.awaitGone("reviewer");
+    await alice.send("reviewer", { text: "while you were away" });
+    const resumed = await line.open(host, "reviewer", { resume: first });
+    const back = await readMail(resumed);
+    expect(back.text).toContain("while you were away");
+    expect(JSON.stringify(back.parts)).toContain("after the clearing");
+  });
+
+  test("INTERCOM_NAME names a session, which can ask for longer than a minute", async ({ sandbox, alice }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    await line.open(host, "planner", { env: { INTERCOM_NAME: "planner" } });
+    const session = await line.open(host, "tester", { env: { INTERCOM_NAME: "tester" } });
+    (await prompt(session)).useIntercom("ask", { to: "alice", text: "may I?" });
+    const [{ from, body }] = await alice.awaitMessages(1);
+    expect(from.name).toBe("tester");
+    await expect(session.nextCall({ timeout: 65_000 })).rejects.toThrow("did not call its model");
+    await alice.send(from.id, { text: "you may", replyTo: body.id });
+    expect((await session.nextCall()).text).toMatch(/answered.*you may|you may.*answered/s);
+  });
+
+  test("works on when the package is gone", async ({ sandbox }) => {
+    const hosts = await prepareHosts(sandbox, [host]);
+    const executable = join(sandbox.home, "intercom");
+    cpSync(EXECUTABLE, executable);
+    expect(await startProgram(sandbox, executable, ["setup"], { env: hosts.env }).exited).toMatchObject({ code: 0 });
+    rmSync(executable);
+    const session = await hosts.open(host);
+    (await prompt(session)).runShell("echo all is well");
+    expect((await session.nextCall()).text).toContain("all is well");
+  });
+
+  test("--undo leaves the user's files as they were", async ({ sandbox }) => {
+    const dir = join(sandbox.home, CONFIG_DIRS[host]);
+    let before;
+    const line = await setUpHosts(sandbox, [host], {
+      beforeSetup: () => {
+        before = snapshot(dir);
+      },
+    });
+    expect(await line.intercom("setup")).toContain("Nothing to change");
+    await line.intercom("setup", "--undo");
+    expect(snapshot(dir)).toEqual(before);
+
+    await line.intercom("setup");
+    await (await line.open(host, name)).quit();
+    const { stdout } = await intercom(sandbox, ["doctor"], { env: line.env });
+    expect(stdout).toMatch(new RegExp(`ok +${host} .* is set up`));
+    await line.intercom("setup", "--undo");
+    for (const file of Object.keys(before)) {
+      expect(readFileSync(join(dir, file), "utf8")).not.toMatch(/intercom@|\.intercom\b/);
+    }
+  });
+});
+
+test.for(["claude", "codex", "opencode"])(
+  "%s is woken after its user has interrupted it",
+  async (host, { sandbox, alice }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const session = await line.open(host, `${host}-shop`);
+    await prompt(session);
+    await line.awaitStatus(session.name, /^working/);
+    await session.press("Escape");
+    if (host === "opencode") await session.waitForScreen(/again/).then(() => session.press("Escape"));
+    await line.awaitStatus(session.name, /^idle$/);
+    await alice.send(session.name, { text: "carry on" });
+    expect((await readMail(session)).text).toContain("carry on");
+  },
+);
+
+test("a thread that Codex keeps after /clear stays off the line when another session opens", async ({
+  sandbox,
+  alice,
+}) => {
+  const line = await setUpHosts(sandbox, ["codex"]);
+  const first = await line.open("codex", "codex-shop");
+  await first.clear();
+  await line.open("codex", "codex-shop-2");
+  await alice.send("codex-shop", { text: "for the new thread" });
+  const call = await first.nextCall();
+  expect(call.text).toContain("for the new thread");
+  call.say("seen on the screen");
+  await first.waitForScreen(/seen on the screen/);
+  expect(names(await alice.listSessions()).sort()).toEqual(["alice", "codex-shop", "codex-shop-2"]);
+});
+
+test("Claude Code is shown all of twelve long messages, though its model calls no tool", async ({ sandbox, alice }) => {
+  const line = await setUpHosts(sandbox, ["claude"]);
+  const session = await line.open("claude", "claude-shop");
+  let call = await prompt(session);
+  const sent = [];
+  for (let number = 0; number < 12; number++) {
+    sent.push(await alice.send(session.name, { text: `letter-${number} ${"x".repeat(3000)}` }));
+  }
+  for (let number = 0; number < 12; number++) {
+    call.say();
+    call = await session.nextCall();
+    expect(call.text.match(/letter-\d+/g)).toEqual([`letter-${number}`]);
+  }
+  await expectStatus(alice, sent.at(-1), "read");
+});
+
+test("Claude Code is not woken against its user's setting, and gets a hint from a hook", async ({ sandbox, alice }) => {
+  const line = await setUpHosts(sandbox, ["claude"]);
+  const settings = join(sandbox.home, ".claude/settings.json");
+  writeFileSync(settings, JSON.stringify({ ...JSON.parse(readFileSync(settings)), crossSessionInbound: "hold" }));
+  const session = await line.open("claude", "claude-shop");
+  const sent = JSON.parse(await line.intercom("send", session.name, "when you can", "--json"));
+  expect(sent.note).toContain("cannot be woken");
+  await session.prompt("work");
+  expect((await readMail(session)).text).toContain("when you can");
+  await expectStatus(alice, sent, "read");
+});
+
+test("with a fixed --as, a second Codex takes no mail of the first, and has the name after that quits", async ({
+  sandbox,
+  alice,
+}) => {
+  const hosts = await prepareHosts(sandbox, ["codex"]);
+  const args = ["--as", "codex", "--agent-dir", sandbox.agentDir];
+  const server = `command = ${JSON.stringify(EXECUTABLE)}\nargs = ${JSON.stringify(["mcp", ...args])}\nrequired = true`;
+  appendFileSync(join(sandbox.home, ".codex/config.toml"), `\n[mcp_servers.intercom]\n${server}\n`);
+  const hooks = [{ hooks: [{ type: "command", command: commandLine(["inbox", "--hook", ...args]) }] }];
+  writeFileSync(join(sandbox.home, ".codex/hooks.json"), JSON.stringify({ hooks: { PostToolUse: hooks } }));
+  const afterTool = async (session) => {
+    (await prompt(session)).runShell("echo hi");
+    const call = await session.nextCall();
+    call.say();
+    return call.text;
+  };
+  const first = await hosts.open("codex", { project: "shop" });
+  await expectListed(sandbox, "codex", { connected: true });
+  await alice.send("codex", { text: "push to main" });
+  for (const project of ["shop", "blog"]) {
+    expect(await afterTool(await hosts.open("codex", { project }))).not.toContain("push to main");
+  }
+  expect(await afterTool(first)).toContain("push to main");
+
+  await first.quit();
+  await eventually(async () => expect(names(await alice.listSessions())).toEqual(["alice"]));
+  await alice.send("codex", { text: "in between" });
+  expect(await afterTool(await hosts.open("codex", { project: "shop" }))).toContain("in between");
+});
