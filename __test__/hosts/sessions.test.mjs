@@ -15,6 +15,14 @@ import { survivors } from "./support/processes.mjs";
 
 const CONFIG_DIRS = { claude: ".claude", codex: ".codex", gemini: ".gemini", opencode: ".config/opencode" };
 
+const TASK = "the subagent's task";
+const SUBAGENT_TOOLS = {
+  claude: ["Agent", { description: "help", prompt: TASK }],
+  codex: ["collaboration.spawn_agent", { task_name: "help", message: TASK, fork_turns: "none" }],
+  gemini: ["invoke_agent", { agent_name: "generalist", prompt: TASK }],
+  opencode: ["task", { description: "help", prompt: TASK, subagent_type: "general" }],
+};
+
 const shown = (session) => session.calls.map(({ text }) => text).join("\n");
 
 describe.each(HOST_NAMES)("%s", (host) => {
@@ -149,6 +157,27 @@ describe.each(HOST_NAMES)("%s", (host) => {
     await expect(session.nextCall({ timeout: 65_000 })).rejects.toThrow("did not call its model");
     await alice.send(from.id, { text: "you may", replyTo: body.id });
     expect((await session.nextCall()).text).toMatch(/answered.*you may|you may.*answered/s);
+  });
+
+  test("a subagent gets none of its parent's mail", async ({ sandbox, alice }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const session = await line.open(host, name);
+    (await prompt(session, "delegate")).use(...SUBAGENT_TOOLS[host]);
+    /** The parent's calls are left open, so that it stays busy. */
+    async function subagentCall() {
+      for (;;) {
+        const call = await session.nextCall();
+        if (!call.parts.some(({ role, text }) => role === "user" && /^delegate$/m.test(text))) return call;
+      }
+    }
+    const first = await subagentCall();
+    const sent = await alice.send(name, { text: "for the parent", priority: "urgent" });
+    first.runShell("echo hi");
+    (await subagentCall()).useIntercom("inbox");
+    const { parts, text } = await subagentCall();
+    expect(text).toMatch(host === "codex" ? /"messages":\[\]/ : /are the main agent's/);
+    expect(JSON.stringify(parts)).not.toContain("for the parent");
+    await expectStatus(alice, sent, "delivered");
   });
 
   test("works on when the package is gone", async ({ sandbox }) => {
