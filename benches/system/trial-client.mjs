@@ -2,12 +2,17 @@
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { cpuMeter } from "./proc.mjs";
 import { sessionRecord } from "./session.mjs";
 import { prose, Traffic } from "./traffic.mjs";
 
 const TEXT_BYTES = 200;
 const DIGITS = 10;
+const WINDOW = 64;
+/** Just under the default limit of a mailbox. */
+const MAILBOX = 15 * WINDOW;
+const SETTLE_MS = 100;
 /** The extension's default, which makes each client start its own broker. */
 const BROKER_COMMAND = /** @type {const} */ (["npx", ["--no-install", "tsx"]]);
 
@@ -27,6 +32,43 @@ async function connect(name) {
 /** @param {import("intercom-native").SendResult} result */
 function mustBeDelivered({ delivered, reason }) {
   if (!delivered) throw new Error(reason);
+}
+
+function brokerCpuMeter() {
+  const pidFile = join(process.env.ATOMIC_CODING_AGENT_DIR ?? "", "intercom", "broker.pid");
+  return cpuMeter(Number(readFileSync(pidFile, "utf8")));
+}
+
+/**
+ * Fills the mailbox of a session that is away, again and again. There is no figure if the broker holds no mail.
+ * @param {import("intercom-native").IntercomClient} sender
+ * @param {number} ms
+ */
+async function hold(sender, ms) {
+  const text = prose(TEXT_BYTES);
+  const deadline = performance.now() + ms;
+  let micros = 0;
+  let count = 0;
+  for (;;) {
+    const absent = await connect("absent");
+    let unread = count > 0 ? MAILBOX : 0;
+    absent.on("message", () => unread--);
+    while (unread > 0) await sleep(10);
+    await absent.disconnect();
+    await sleep(SETTLE_MS);
+    if (performance.now() > deadline && count > 0) return { "Its broker's CPU per held send, µs": micros / count };
+
+    const cpuMicros = brokerCpuMeter();
+    const lane = async () => {
+      for (let sent = 0; sent < MAILBOX / WINDOW; sent++) {
+        if (!(await sender.send("absent", { text })).queued) return false;
+      }
+      return true;
+    };
+    if ((await Promise.all(Array.from({ length: WINDOW }, lane))).includes(false)) return {};
+    micros += cpuMicros();
+    count += MAILBOX;
+  }
 }
 
 async function spawnToConnected() {
@@ -65,17 +107,17 @@ async function exchange() {
 
   /** @template T @param {(ms: number) => Promise<T>} measure */
   const warm = (measure) => measure(effort.warmUpMs).then(() => measure(effort.measureMs));
-  const pidFile = join(process.env.ATOMIC_CODING_AGENT_DIR ?? "", "intercom", "broker.pid");
   /** @param {number} ms */
   async function pipeline(ms) {
-    const cpuMicros = cpuMeter(Number(readFileSync(pidFile, "utf8")));
-    const { count, perSecond } = await traffic.flow(send, { window: 64, batch: 1, ms });
+    const cpuMicros = brokerCpuMeter();
+    const { count, perSecond } = await traffic.flow(send, { window: WINDOW, batch: 1, ms });
     return { "Sends per second, 64 in flight": perSecond, "Its broker's CPU per send, µs": cpuMicros() / count };
   }
   const figures = {
     ...(await warm(pipeline)),
     "Ask to its reply, µs": await warm((ms) => traffic.roundTrip(ask, ms)),
     "Send to its result, µs": await warm((ms) => traffic.roundTrip(send, ms)),
+    ...(await warm((ms) => hold(sender, ms))),
   };
   await Promise.all([sender.disconnect(), recipient.disconnect()]);
   return figures;
