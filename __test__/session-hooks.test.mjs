@@ -87,7 +87,19 @@ describe("Gemini CLI", () => {
     expect(await gemini.hears("BeforeAgent")).toBe(hint);
     await expectStatus(alice, sent, "delivered");
     expect(await gemini.hears("AfterTool")).toContain("> the words");
+    await expectStatus(alice, sent, "delivered");
+    await gemini.hook("BeforeModel");
     await expectStatus(alice, sent, "read");
+  });
+
+  test("leaves mail unread if its user interrupts the tool whose result has it", async ({ alice, gemini }) => {
+    await deliver(alice, gemini, { text: "the words" });
+    expect(
+      await gemini.hook("AfterTool", { tool_response: { returnDisplay: "Command cancelled by user." } }),
+    ).toBeUndefined();
+    expect(await gemini.hears("AfterTool")).toContain("the words");
+    expect(await gemini.hears("BeforeAgent")).toContain("1 unread");
+    expect(await gemini.takeTexts()).toEqual(["the words"]);
   });
 
   test("ends its turn although fyi mail waits", async ({ alice, gemini }) => {

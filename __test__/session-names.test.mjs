@@ -78,6 +78,17 @@ describe("after setup", () => {
     expect(await (await open(sandbox, "claude-shop-2")).takeTexts()).toEqual(["unread"]);
   });
 
+  test("a resumed session whose name is taken gets no other session's", async ({ sandbox, alice }) => {
+    const first = await open(sandbox, "claude-shop");
+    const second = await open(sandbox, "claude-shop-2");
+    await close(sandbox, first);
+    await close(sandbox, second);
+    await open(sandbox, "claude-shop");
+    await alice.send("claude-shop-2", { text: "for the second" });
+    expect(await (await open(sandbox, "claude-shop-3", { id: first.id })).takeTexts()).toEqual([]);
+    expect(await (await open(sandbox, "claude-shop-2", { id: second.id })).takeTexts()).toEqual(["for the second"]);
+  });
+
   test("another project gets a name once it has been unused for a week", async ({ sandbox, broker: _ }) => {
     await close(sandbox, await open(sandbox, "claude-shop"));
     const names = join(sandbox.intercomDir, "names");

@@ -1,8 +1,9 @@
 // Measures how long an idle session of a real host takes from the start of a send command to its model's request.
 //
 //   wake.mjs [--hcom PATH]    with tmux; PATH is an executable of hcom, which is then measured on Claude Code too
-import { execFile } from "node:child_process";
-import { mkdtempSync, readFileSync, realpathSync, rmSync } from "node:fs";
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, realpathSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -35,14 +36,15 @@ async function prepareHome(names) {
   );
   /** @param {string} command @param {string[]} args */
   const run = async (command, ...args) => (await promisify(execFile)(command, args, { env: hosts.env })).stdout;
-  return { home, hosts, run };
+  return { hosts, run };
 }
 
 /** @returns {Promise<Subject[]>} */
 async function ours() {
-  const { home, hosts, run } = await prepareHome(Object.keys(TITLES));
+  const { hosts, run } = await prepareHome(Object.keys(TITLES));
   await run(EXECUTABLE, "setup");
-  cleanups.splice(-1, 0, () => process.kill(Number(readFileSync(join(home, ".atomic/agent/intercom/broker.pid")))));
+  const broker = spawn(EXECUTABLE, ["broker", "--keep-alive"], { env: hosts.env, stdio: "ignore" });
+  cleanups.splice(-1, 0, () => broker.kill() && once(broker, "exit"));
   const subjects = [];
   for (const [host, label] of Object.entries(TITLES)) {
     const session = await hosts.open(host);

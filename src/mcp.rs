@@ -200,7 +200,7 @@ impl ServerHandler for Server {
         }
         let work = async {
             let call = Call::parse(&request.name, request.arguments.unwrap_or_default())?;
-            self.session.ready().await;
+            self.session.ready().await?;
             self.tools.run(call).await
         };
         let outcome = tokio::select! {

@@ -9,7 +9,7 @@ import { snapshot } from "../support/host.mjs";
 import { names } from "../support/records.mjs";
 import { EXECUTABLE, test } from "../support/sandbox.mjs";
 import { expectStatus } from "../support/states.mjs";
-import { prompt, readMail, setUpHosts, useAndEnd } from "../support/terminals.mjs";
+import { fetchIfHinted, interrupt, prompt, readMail, setUpHosts, useAndEnd } from "../support/terminals.mjs";
 import { HOST_NAMES, prepareHosts } from "./support/index.mjs";
 import { survivors } from "./support/processes.mjs";
 
@@ -80,6 +80,28 @@ describe.each(HOST_NAMES)("%s", (host) => {
     if (host === "claude") expect(text).toContain("not typed by your user");
     else expect(role).toBe("tool");
     await expectStatus(alice, urgent, "read");
+  });
+
+  test("mail is not lost when the user interrupts the running tool", async ({ sandbox, alice }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const session = await line.open(host, name);
+    (await prompt(session)).runShell("sleep 60");
+    await line.awaitStatus(name, /^tool:/);
+    await sleep(2000);
+    await alice.send(name, { text: "still wanted" });
+    await interrupt(session);
+    if (host === "gemini") await line.awaitStatus(name, idle);
+    // opencode keeps the result of such a tool, and so may have nothing to wake for.
+    const call = await session.nextCall({ timeout: 5000 }).catch(() => prompt(session, "again"));
+    expect((await fetchIfHinted(session, call)).text).toContain("still wanted");
+  });
+
+  test("fyi mail starts no turn, and the next one is told of it", async ({ sandbox, alice }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const session = await line.open(host, name);
+    await alice.send(name, { text: "by the way", priority: "fyi" });
+    await expect(session.nextCall({ timeout: 2000 })).rejects.toThrow("did not call its model");
+    expect((await fetchIfHinted(session, await prompt(session))).text).toContain("by the way");
   });
 
   test("the status shows a permission prompt, and a sender is told", async ({ sandbox, alice }) => {
@@ -221,8 +243,7 @@ test.for(["claude", "codex", "opencode"])(
     const session = await line.open(host, `${host}-shop`);
     await prompt(session);
     await line.awaitStatus(session.name, /^working/);
-    await session.press("Escape");
-    if (host === "opencode") await session.waitForScreen(/again/).then(() => session.press("Escape"));
+    await interrupt(session);
     await line.awaitStatus(session.name, /^idle$/);
     await alice.send(session.name, { text: "carry on" });
     expect((await readMail(session)).text).toContain("carry on");
@@ -243,6 +264,41 @@ test("a thread that Codex keeps after /clear stays off the line when another ses
   call.say("seen on the screen");
   await first.waitForScreen(/seen on the screen/);
   expect(names(await alice.listSessions()).sort()).toEqual(["alice", "codex-shop", "codex-shop-2"]);
+});
+
+test("Codex is back on the line when it is resumed during the turn in which it was killed", async ({
+  sandbox,
+  alice,
+}) => {
+  const line = await setUpHosts(sandbox, ["codex"]);
+  const first = await line.open("codex", "codex-shop");
+  const running = await prompt(first);
+  await first.kill();
+  await line.awaitGone("codex-shop");
+  await alice.send("codex-shop", { text: "still wanted" });
+  const resumed = await line.open("codex", "codex-shop", { resume: first });
+  running.say();
+  const call = await resumed.nextCall();
+  expect(call.text).toContain("still wanted");
+  call.say();
+  await line.awaitStatus("codex-shop", /^idle$/);
+  await resumed.quit();
+  await eventually(async () => expect(names(await alice.listSessions())).toEqual(["alice"]));
+});
+
+test("opencode is woken as the agent that its user has chosen", async ({ sandbox, alice }) => {
+  const line = await setUpHosts(sandbox, ["opencode"]);
+  const session = await line.open("opencode", "opencode-shop");
+  await session.press("Tab");
+  const planning = await prompt(session);
+  expect(planning.text).toMatch(/plan mode/i);
+  planning.say();
+  await line.awaitStatus(session.name, /^idle$/);
+  await alice.send(session.name, { text: "hello" });
+  const woken = await session.nextCall();
+  expect(woken.tools).toEqual(planning.tools);
+  expect(woken.text).toMatch(/plan mode/i);
+  expect(woken.text).not.toMatch(/from plan to build/i);
 });
 
 test("Claude Code is shown all of twelve long messages, though its model calls no tool", async ({ sandbox, alice }) => {

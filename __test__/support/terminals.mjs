@@ -42,10 +42,19 @@ export async function prompt(session, text = "work") {
   return session.nextCall();
 }
 
+export async function interrupt(session) {
+  await session.press("Escape");
+  if (session.host === "opencode") await session.waitForScreen(/again/).then(() => session.press("Escape"));
+}
+
 /** The model call that shows a session its mail. Where the host gives a hint, the model fetches it. */
 export async function readMail(session) {
   // Nothing but its user can start a turn of Gemini CLI.
   const call = await (session.host === "gemini" ? prompt(session, "anything new") : session.nextCall());
+  return fetchIfHinted(session, call);
+}
+
+export function fetchIfHinted(session, call) {
   if (!call.text.includes("unread from other agents")) return call;
   call.useIntercom("inbox");
   return session.nextCall();

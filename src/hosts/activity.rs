@@ -65,7 +65,7 @@ impl Activity {
                 self.turn = Turn::Working;
             }
             Step::PermissionPrompt => self.turn = Turn::Blocked,
-            Step::PermissionAnswer => self.turn = Turn::Working,
+            Step::PermissionAnswer | Step::ModelCall => self.turn = Turn::Working,
             Step::Idle => self.set(Turn::Idle),
             Step::SessionStart | Step::TurnEnd | Step::Wait | Step::Replaced | Step::Other => {}
         }

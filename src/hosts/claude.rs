@@ -4,12 +4,12 @@
 //! socket is given up if none does.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
@@ -17,7 +17,7 @@ use super::Host;
 use super::activity::Turn;
 use crate::driver::async_client::Batch;
 use crate::os::environment::Environment;
-use crate::os::transport;
+use crate::os::transport::{self, Stream};
 
 /// How long an idle session may take to start a turn.
 const RECEIPT_WAIT: Duration = Duration::from_secs(10);
@@ -101,32 +101,34 @@ impl Session {
     }
 
     /// Puts mail in the host's queue. It can be withdrawn until it comes out of there.
-    pub async fn write(&mut self, text: &str, batch: Batch) {
+    pub async fn write(&mut self, text: &str, batch: Batch, turn: Turn) {
         let tag = format!("(intercom delivery {})", Uuid::new_v4().simple());
-        match self.write_text(&format!("{text}\n{tag}")).await {
-            Ok(()) => {
-                batch.allow_withdrawal();
-                self.queued.push(Queued { tag, batch });
-            }
-            Err(_) => self.misses += 1,
+        let Ok(Ok(mut stream)) =
+            timeout(RECEIPT_WAIT, self.write_text(&format!("{text}\n{tag}"))).await
+        else {
+            self.misses += 1;
+            return;
+        };
+        batch.allow_withdrawal();
+        self.queued.push(Queued { tag, batch });
+        // Within a turn a hook is waiting, and the model is called as soon as that has ended.
+        if turn != Turn::Idle && stream.half_close() {
+            let mut answer = Vec::with_capacity(1);
+            _ = timeout(HANGUP_WAIT, poll_fn(|cx| stream.poll_read(&mut answer, cx))).await;
         }
     }
 
-    async fn write_text(&self, text: &str) -> io::Result<()> {
+    async fn write_text(&self, text: &str) -> io::Result<Stream> {
         let socket = self.socket.as_ref().ok_or(io::ErrorKind::NotFound)?;
         let auth = json!({"type": "auth", "token": self.token});
         let message = json!({"type": "user", "message": {"role": "user", "content": text}});
-        let write = async {
-            let mut stream = transport::connect_plain(socket).await?;
-            stream
-                .write_all(format!("{auth}\n{message}\n").as_bytes())
-                .await?;
-            io::Result::Ok(stream)
-        };
-        let mut stream = timeout(RECEIPT_WAIT, write).await??;
-        _ = stream.shutdown().await;
-        _ = timeout(HANGUP_WAIT, stream.read_to_end(&mut Vec::new())).await;
-        Ok(())
+        let lines = format!("{auth}\n{message}\n");
+        let mut stream = transport::connect(socket).await?;
+        let mut rest = lines.as_bytes();
+        while !rest.is_empty() {
+            rest = &rest[poll_fn(|cx| stream.poll_write(rest, cx)).await?..];
+        }
+        Ok(stream)
     }
 
     /// The host is about to give this prompt to the model.

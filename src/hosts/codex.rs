@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::app_server::AppServer;
 use self::terminal::Terminal;
-use super::SERVER;
 use super::activity::Turn;
+use super::{SERVER, process};
 use crate::os::environment::Environment;
 
 /// What Codex calls itself to an MCP server.
@@ -88,6 +88,39 @@ impl Thread {
             attached.server = Some(server);
         }
         Some(attached)
+    }
+
+    /// Looks for a terminal in which its user has come back to it, and returns whether there is one.
+    ///
+    /// The daemon goes on naming the first terminal of a thread that is resumed during a turn. So the new one is one
+    /// that it names for no thread, and that was started with this thread's id. After a prompt any single one will do.
+    pub async fn find_terminal(&mut self, has_prompt: bool) -> bool {
+        let (Some(server), Some(named)) = (&mut self.server, &self.terminal) else {
+            return has_prompt;
+        };
+        if named.is_open().await {
+            return has_prompt;
+        }
+        let mut candidates = Terminal::all();
+        if !candidates.is_empty() {
+            for id in server.loaded_threads().await {
+                let taken = server.terminal_address(&id).await;
+                candidates.retain(|(terminal, _)| Some(terminal.address()) != taken);
+            }
+        }
+        let resumes_it =
+            |(_, pid): &(Terminal, u32)| process::arguments_of(*pid).contains(&self.id);
+        let only = (has_prompt && candidates.len() == 1).then_some(0);
+        if let Some(index) = candidates.iter().position(resumes_it).or(only) {
+            self.terminal = Some(candidates.swap_remove(index).0);
+            return true;
+        }
+        if has_prompt {
+            // Its end would go unnoticed, so no turn may be started.
+            self.terminal = None;
+            self.server = None;
+        }
+        has_prompt
     }
 
     /// The variables of the user's shell. Those of this process are the daemon's, which any terminal may have started.

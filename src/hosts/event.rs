@@ -43,6 +43,8 @@ pub struct Event {
     pub notification: Option<String>,
     /// Whether a stop hook has kept this turn going before.
     pub is_prolonged: bool,
+    /// The user has interrupted the tool. Gemini CLI runs the hook all the same, and drops its answer.
+    pub is_cancelled: bool,
 }
 
 /// What an event says that the agent does.
@@ -55,6 +57,7 @@ pub enum Step {
     PermissionPrompt,
     PermissionAnswer,
     ToolEnd,
+    ModelCall,
     /// The turn is about to end, and a hook can keep it going.
     TurnEnd,
     /// The turn is over, or has been interrupted.
@@ -80,6 +83,7 @@ impl Event {
             "prompt",
             "notification_type",
             "stop_hook_active",
+            "tool_response",
         ];
         let [
             name,
@@ -90,6 +94,7 @@ impl Event {
             prompt,
             notification,
             is_prolonged,
+            response,
         ] = json::fields(text.get(), keys).ok()?;
         let name = name.lossy()?;
         Some(Self {
@@ -100,6 +105,10 @@ impl Event {
             prompt: prompt.lossy(),
             notification: notification.lossy(),
             is_prolonged: is_prolonged.is_true(),
+            is_cancelled: name == "AfterTool"
+                && response.fields(["returnDisplay"])[0]
+                    .lossy()
+                    .is_some_and(|it| it.contains("cancelled by user")),
             name,
         })
     }
@@ -107,12 +116,14 @@ impl Event {
     /// What the agent does.
     pub fn step(&self) -> Step {
         match (&*self.name, self.notification.as_deref()) {
+            _ if self.is_cancelled => Step::Idle,
             ("SessionStart", _) => Step::SessionStart,
             ("UserPromptSubmit" | "BeforeAgent", _) => Step::TurnStart,
             ("PreToolUse" | "BeforeTool", _) => Step::ToolStart,
             ("PermissionRequest", _) | (_, Some("ToolPermission")) => Step::PermissionPrompt,
             ("PermissionAnswer", _) => Step::PermissionAnswer,
             ("PostToolUse" | "PostToolUseFailure" | "AfterTool", _) => Step::ToolEnd,
+            ("BeforeModel", _) => Step::ModelCall,
             ("Stop" | "AfterAgent", _) => Step::TurnEnd,
             ("Interrupt" | "StopFailure" | "Idle", _) | (_, Some("idle_prompt")) => Step::Idle,
             ("Wait", _) => Step::Wait,

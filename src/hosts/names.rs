@@ -67,6 +67,8 @@ struct Entry {
     host: Host,
     directory: String,
     session_ids: Vec<String>,
+    /// The conversations of those who had the name before.
+    former_ids: Vec<String>,
     /// Its session has gone on under another name.
     is_given_up: bool,
 }
@@ -115,6 +117,12 @@ impl Applicant {
         if let Some(resumed) = self.resume(rows) {
             return Ok(resumed);
         }
+        // A conversation that has had a name is nobody's successor, although that name is taken.
+        let is_new = !self.session_id.as_ref().is_some_and(|id| {
+            let has_had =
+                |entry: &Entry| entry.session_ids.contains(id) || entry.former_ids.contains(id);
+            self.entries().iter().any(|(entry, _)| has_had(entry))
+        });
         let stem = self.stem();
         let name = |number: usize| match number {
             1 => stem.clone(),
@@ -129,7 +137,9 @@ impl Applicant {
             }
             let has_mail = rows_of(rows, &name).any(|row| row.held_mail > 0);
             let is_asked_for = self.wanted.is_some() && number == 1;
-            let is_successor = earlier.as_ref().is_none_or(|it| self.succeeds(it, &stem));
+            let is_successor = earlier
+                .as_ref()
+                .is_none_or(|it| is_new && self.succeeds(it, &stem));
             let is_abandoned = earlier.as_ref().is_some_and(|it| it.is_given_up)
                 || age.is_some_and(|age| age > KEPT_FOR);
             let may_take = if has_mail {
@@ -154,14 +164,7 @@ impl Applicant {
     /// The name that its conversation had last, if that is free.
     pub fn resume(&self, rows: &[Row]) -> Option<Reservation> {
         let session_id = self.session_id.as_ref()?;
-        let mut entries = Vec::new();
-        for file in fs::read_dir(&self.store).ok()?.flatten() {
-            match read(&file.path()) {
-                Some((_, age)) if age > FORGOTTEN_AFTER => _ = fs::remove_file(file.path()),
-                Some(found) => entries.push(found),
-                None => {}
-            }
-        }
+        let mut entries = self.entries();
         entries.retain(|(it, _)| {
             it.host == self.host
                 && it.group == self.group
@@ -184,6 +187,19 @@ impl Applicant {
                 mailbox.name
             ))
         })
+    }
+
+    /// Each name's entry and its age. Those that are very old are removed.
+    fn entries(&self) -> Vec<(Entry, Duration)> {
+        let mut entries = Vec::new();
+        for file in fs::read_dir(&self.store).into_iter().flatten().flatten() {
+            match read(&file.path()) {
+                Some((_, age)) if age > FORGOTTEN_AFTER => _ = fs::remove_file(file.path()),
+                Some(found) => entries.push(found),
+                None => {}
+            }
+        }
+        entries
     }
 
     fn stem(&self) -> String {
@@ -221,6 +237,7 @@ impl Applicant {
             host: self.host,
             directory: self.directory.to_string_lossy().into(),
             session_ids: Vec::new(),
+            former_ids: Vec::new(),
             is_given_up: false,
         }
     }
@@ -232,9 +249,15 @@ impl Applicant {
     }
 
     /// `None` if a live session has the name.
-    fn lock(&self, entry: Entry) -> Result<Option<Reservation>, Error> {
+    fn lock(&self, mut entry: Entry) -> Result<Option<Reservation>, Error> {
         files::create_dir(&self.store)?;
         let path = self.path(&entry.group, &entry.name);
+        if entry.session_ids.is_empty()
+            && let Some((earlier, _)) = read(&path)
+        {
+            entry.former_ids = [earlier.session_ids, earlier.former_ids].concat();
+            entry.former_ids.truncate(MAX_SESSION_IDS);
+        }
         let file = files::open_guard(&path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Reservation { file, path, entry })),

@@ -39,6 +39,8 @@ pub struct Delivery {
     activity: Activity,
     /// The mail that the model has had a hint of: a session's id, and its count of changes.
     announced: Option<(String, u64)>,
+    /// Mail in tools' results that Gemini CLI has yet to give its model. It drops them if its user interrupts.
+    in_results: Vec<Batch>,
 }
 
 impl Delivery {
@@ -53,6 +55,7 @@ impl Delivery {
             waker,
             activity,
             announced: None,
+            in_results: Vec::new(),
         };
         delivery.publish_status();
         delivery
@@ -106,6 +109,9 @@ impl Delivery {
             self.waker = Waker::Opencode(Some(call));
         } else {
             self.announce(&mut call).await;
+            if self.is_announced() {
+                self.activity.set(Turn::Working);
+            }
         }
     }
 
@@ -127,6 +133,11 @@ impl Delivery {
             self.activity.follow(step, tool);
         }
         self.publish_status();
+        match step {
+            Step::ModelCall | Step::TurnEnd => self.in_results.drain(..).for_each(Batch::ack),
+            Step::SessionStart | Step::TurnStart | Step::Idle => self.in_results.clear(),
+            _ => {}
+        }
         if let Some(id) = &event.session_id
             && matches!(step, Step::SessionStart | Step::TurnStart)
             && let Ok(Err(problem)) = timeout(BROKER_WAIT, self.agent.enter(id)).await
@@ -153,7 +164,10 @@ impl Delivery {
         // Gemini CLI marks none of a subagent's events. They all come while the tool that runs it does.
         let is_inside_tool = self.host == Host::Gemini
             && self.activity.is_running(GEMINI_SUBAGENT_TOOL)
-            && matches!(event.step(), Step::ToolStart | Step::ToolEnd)
+            && matches!(
+                event.step(),
+                Step::ToolStart | Step::ToolEnd | Step::ModelCall
+            )
             && event.tool.as_deref() != Some(GEMINI_SUBAGENT_TOOL);
         event.is_subagent || is_inside_tool
     }
@@ -184,8 +198,6 @@ impl Delivery {
         match prompt {
             Prompt::Mail => {}
             Prompt::Outdated => _ = call.answer(event::block(OUTDATED)).await,
-            // Our plugin cannot add to a prompt there.
-            Prompt::Other if self.host == Host::Opencode => {}
             Prompt::Other => self.announce(call).await,
         }
     }
@@ -195,7 +207,10 @@ impl Delivery {
             if let Some((text, batch)) = fetch(&self.agent, Some(self.host), false).await
                 && call.answer(call.event.tell_model(&text)).await
             {
-                batch.ack();
+                match self.host {
+                    Host::Gemini => self.in_results.push(batch),
+                    _ => batch.ack(),
+                }
             }
         } else if self.waker.can_wake() {
             self.hand_to_host().await;
@@ -218,7 +233,7 @@ impl Delivery {
         if self.waker.has_room(turn)
             && let Some((text, batch)) =
                 fetch(&self.agent, Some(self.host), turn == Turn::Idle).await
-            && let Some(turn) = self.waker.write(&text, batch).await
+            && let Some(turn) = self.waker.write(&text, batch, turn).await
         {
             self.activity.set(turn);
         }

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::agent::Agent;
 use super::delivery::{self, Delivery};
 use super::waker::Waker;
+use crate::error::{Code, Error};
 use crate::hosts::activity::Turn;
 use crate::hosts::event::Step;
 use crate::hosts::hook_socket::{Address, Call, Mode};
@@ -22,10 +23,20 @@ use crate::os::environment::Environment;
 const FIRST_HOOK_WAIT: Duration = Duration::from_secs(3);
 /// How long a tool call waits for its thread to be looked up.
 const ATTACH_WAIT: Duration = Duration::from_secs(15);
+/// How often to look for the terminal of a thread that has lost its own.
+const RETURN_POLL: Duration = Duration::from_secs(2);
 const REOPEN_PAUSE: Duration = Duration::from_secs(5);
 
 /// Gives the group of a session whose shell has these variables.
 pub type GroupOf = Box<dyn Fn(&Environment) -> String + Send + Sync>;
+
+/// Whether a Codex thread has a user.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attendance {
+    Unknown,
+    Present,
+    Gone,
+}
 
 pub struct HostSession {
     env: Environment,
@@ -36,7 +47,7 @@ pub struct HostSession {
     is_codex: watch::Sender<Option<bool>>,
     /// The Codex thread that has called this server.
     thread_id: watch::Sender<Option<String>>,
-    is_attached: watch::Sender<bool>,
+    attendance: watch::Sender<Attendance>,
 }
 
 impl HostSession {
@@ -52,7 +63,7 @@ impl HostSession {
             group_of,
             is_codex: watch::Sender::new(is_codex),
             thread_id: watch::Sender::new(None),
-            is_attached: watch::Sender::new(false),
+            attendance: watch::Sender::new(Attendance::Unknown),
         }
     }
 
@@ -76,11 +87,21 @@ impl HostSession {
         !self.is_codex() || self.thread_id.borrow().as_deref() == Some(thread_id)
     }
 
-    /// Waits until a name can be chosen with all that there is to know.
-    pub async fn ready(&self) {
+    /// Waits until a name can be chosen with all that there is to know. Fails if the session has left the line.
+    pub async fn ready(&self) -> Result<(), Error> {
         if self.is_codex() && self.thread_id.borrow().is_some() {
-            _ = timeout(ATTACH_WAIT, self.is_attached.subscribe().wait_for(|&it| it)).await;
+            let mut attendance = self.attendance.subscribe();
+            _ = timeout(
+                ATTACH_WAIT,
+                attendance.wait_for(|&it| it != Attendance::Unknown),
+            )
+            .await;
         }
+        if *self.attendance.borrow() == Attendance::Gone {
+            let problem = "This session is off the line, as its terminal has left it. Its user's next prompt brings it back";
+            return Err(Code::Disconnected.error(problem));
+        }
+        Ok(())
     }
 
     /// Never returns.
@@ -97,25 +118,37 @@ impl HostSession {
             return std::future::pending().await;
         }
         let id = self.find_thread().await;
+        let mut thread = codex::Thread::attach(&self.env, &id).await;
         loop {
-            self.follow_thread(&id).await;
-            self.await_return(&id).await;
+            self.follow_thread(&id, thread).await;
+            thread = self.await_return(&id).await;
         }
     }
 
-    /// The daemon keeps a thread that its user has left, and the user may come back to it. A turn that runs on
-    /// meanwhile can still call tools, but gets no other session's name by that.
-    async fn await_return(&self, thread_id: &str) {
-        let unattended = |applicant: &mut Applicant| applicant.is_interactive = false;
-        self.agent.describe_host(unattended).await;
+    /// The daemon keeps a thread that its user has left, and the user may come back to it.
+    async fn await_return(&self, thread_id: &str) -> Option<codex::Thread> {
         let (sender, mut calls) = unbounded_channel();
         let is_prompt =
             |call: Call| call.event.step() == Step::TurnStart && !call.event.is_subagent;
+        let look = async {
+            loop {
+                let prompt = async { while !calls.recv().await.is_some_and(is_prompt) {} };
+                let has_prompt = timeout(RETURN_POLL, prompt).await.is_ok();
+                let Some(mut thread) = codex::Thread::attach(&self.env, thread_id).await else {
+                    if has_prompt {
+                        return None;
+                    }
+                    continue;
+                };
+                if thread.find_terminal(has_prompt).await {
+                    return Some(thread);
+                }
+            }
+        };
         tokio::select! {
-            () = async { while !calls.recv().await.is_some_and(is_prompt) {} } => {}
-            () = listen(Address::of_session(&self.env, &self.mode, thread_id), sender.clone()) => {}
+            thread = look => thread,
+            () = listen(Address::of_session(&self.env, &self.mode, thread_id), sender.clone()) => None,
         }
-        self.agent.leave().await;
     }
 
     fn waker(&self) -> Waker {
@@ -130,8 +163,7 @@ impl HostSession {
         }
     }
 
-    async fn follow_thread(&self, id: &str) {
-        let mut thread = codex::Thread::attach(&self.env, id).await;
+    async fn follow_thread(&self, id: &str, mut thread: Option<codex::Thread>) {
         let mut conversation = id.to_owned();
         if let Some(thread) = &mut thread {
             for old in thread.predecessors().await {
@@ -156,7 +188,7 @@ impl HostSession {
         self.agent.describe_host(describe).await;
         _ = self.agent.client().await;
         _ = self.agent.enter(id).await;
-        self.is_attached.send_replace(true);
+        self.attendance.send_replace(Attendance::Present);
         let waker = thread.map_or(Waker::None, |it| Waker::Codex(Box::new(it)));
         let address = Address::of_session(&self.env, &self.mode, id);
         self.serve(address, waker, Duration::ZERO).await;
@@ -191,6 +223,7 @@ impl HostSession {
             last_call = deliver => last_call,
             () = listen(address, sender) => None,
         };
+        self.attendance.send_replace(Attendance::Gone);
         self.agent.leave().await;
         if let Some(mut successor) = last_call {
             successor.answer(json!({})).await;

@@ -2,7 +2,7 @@
 
 use crate::address::target::name_key;
 use crate::driver::async_client::{AsyncClient, Draft, Row, Scope, Sent};
-use crate::error::Error;
+use crate::error::{Code, Error};
 use crate::text::message::word;
 use crate::wire::frames::State;
 
@@ -45,6 +45,9 @@ pub async fn send(client: &AsyncClient, mut draft: Draft) -> Result<Sent, Error>
         (Err(error), Some(note)) if draft.reply_to.is_none() => {
             Err(error.code.error(format!("{error}. {note}")))
         }
+        (Err(error), None) if error.code == Code::NotFound => Err(error
+            .code
+            .error(format!("{error}. The list tool shows who is there."))),
         (outcome, _) => outcome,
     }
 }

@@ -40,9 +40,9 @@ impl Waker {
     }
 
     /// Gives mail to the host, and returns what that is doing now, if it has said. What it does not take stays unread.
-    pub async fn write(&mut self, text: &str, batch: Batch) -> Option<Turn> {
+    pub async fn write(&mut self, text: &str, batch: Batch, turn: Turn) -> Option<Turn> {
         match self {
-            Self::Claude(session) => session.write(text, batch).await,
+            Self::Claude(session) => session.write(text, batch, turn).await,
             Self::Codex(thread) => {
                 thread.write(text).await?;
                 batch.ack();

@@ -21,7 +21,7 @@ const MAX_PROLONGATIONS: u64 = 8;
 /// The event, unless the answer to it would not reach the main agent's model, so that mail in it would be lost.
 pub fn read(name: &str, context: &Context) -> Result<Option<Event>, Error> {
     let event = read_event()?;
-    if event.is_subagent {
+    if event.is_subagent || event.is_cancelled {
         return Ok(None);
     }
     if !event.can_tell_model() {

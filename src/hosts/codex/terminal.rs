@@ -27,6 +27,22 @@ impl Terminal {
         }
     }
 
+    /// The terminals that run on this machine, each with its pid.
+    pub fn all() -> Vec<(Self, u32)> {
+        let is_terminal = |it: &listeners::Listener| {
+            it.process.name.starts_with("codex")
+                && it.state == listeners::SocketState::Listen
+                && it.socket.ip().is_loopback()
+        };
+        let found = listeners::get_all()
+            .unwrap_or_default()
+            .into_iter()
+            .filter(is_terminal);
+        found
+            .map(|it| (Self::at(it.socket), it.process.pid))
+            .collect()
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.address
     }

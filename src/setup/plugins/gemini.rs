@@ -8,9 +8,10 @@ use super::{Command, File, Part};
 use crate::hosts::{SERVER, TOOL_TIMEOUT};
 use crate::setup::MARK;
 
-const EVENTS: [&str; 6] = [
+const EVENTS: [&str; 7] = [
     "SessionStart",
     "BeforeAgent",
+    "BeforeModel",
     "BeforeTool",
     "Notification",
     "AfterTool",

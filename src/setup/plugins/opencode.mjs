@@ -20,6 +20,11 @@ export const Intercom = async ({ client, directory }) => {
   const subagents = new Set();
   /** The conversation that the user is in, as far as opencode has said. Only that one gets mail. */
   let current = words.find((_, index) => ["-s", "--session"].includes(words[index - 1]));
+  /** The agent and the model of its last turn. A turn that mail starts has the same: a plan must not turn into edits. */
+  let mode;
+  /** The server knows of a turn that it has started itself, unless the conversation is new to it. */
+  let wakingText;
+  let reported;
   let lastHook = Promise.resolve();
 
   /** Resolves to the hook's answer, or to `{}`. */
@@ -41,31 +46,33 @@ export const Intercom = async ({ client, directory }) => {
     return lastHook;
   }
 
-  /** Before the first prompt, that is the one that `--continue` has opened, or a new one. */
-  async function conversation() {
+  /** Before the first prompt, the conversation is the one that was resumed, or a new one. */
+  async function openConversation() {
     if (current === undefined && (words.includes("-c") || words.includes("--continue"))) {
       const sessions = (await client.session.list()).data.filter((session) => !session.parentID);
       current = sessions.sort((a, b) => b.time.updated - a.time.updated)[0]?.id;
     }
-    const found = current && (await client.session.get({ path: { id: current } })).data;
-    return (found || (await client.session.create()).data).id;
+    current ??= (await client.session.create()).data.id;
+    const last = (await client.session.messages({ path: { id: current }, query: { limit: 1 } })).data?.at(-1)?.info;
+    const model = last && (last.model ?? { providerID: last.providerID, modelID: last.modelID });
+    return { agent: last?.agent, model };
   }
 
-  /** The turn has the agent and the model of the one before it: a plan must not turn into edits. */
   async function wake(text) {
-    const id = await conversation();
-    const last = (await client.session.messages({ path: { id }, query: { limit: 1 } })).data?.at(-1)?.info;
-    const model = last && (last.model ?? { providerID: last.providerID, modelID: last.modelID });
-    const parts = [{ type: "text", text }];
-    await client.session.promptAsync({ path: { id }, body: { agent: last?.agent, model, parts } });
-    await client.tui.publish({ body: { type: "tui.session.select", properties: { sessionID: id } } });
+    mode ??= await openConversation();
+    wakingText = text;
+    const body = { ...mode, parts: [{ type: "text", text }] };
+    await client.session.promptAsync({ path: { id: current }, body, throwOnError: true });
+    // The call to the model comes first.
+    await sleep(200);
+    await client.tui.publish({ body: { type: "tui.session.select", properties: { sessionID: current } } });
   }
 
   /** The hook ends at once while the server is not there. */
   async function waitForMail() {
     for (let pause = 100; !disposal.signal.aborted; pause = Math.min(pause + 20, 5000)) {
       const hint = (await runHook({ hook_event_name: "Wait" })).hookSpecificOutput?.additionalContext;
-      if (hint) await wake(hint).catch(() => {});
+      if (hint) await wake(hint).catch(() => report("Idle", current));
       else await sleep(pause, undefined, { ref: false });
     }
   }
@@ -78,14 +85,19 @@ export const Intercom = async ({ client, directory }) => {
       const server = { type: "local", command: [setup.executable, ...setup.serverArgs], timeout: setup.timeout };
       config.mcp = { ...config.mcp, intercom: { ...server, ...config.mcp?.intercom } };
     },
-    "chat.message": async ({ sessionID }) => {
+    "chat.message": async ({ sessionID, agent, model, variant }, { message, parts }) => {
       if (subagents.has(sessionID)) return;
       if (sessionID !== current && (await client.session.get({ path: { id: sessionID } })).data?.parentID) {
         subagents.add(sessionID);
         return;
       }
       current = sessionID;
-      report("UserPromptSubmit", sessionID);
+      mode = { agent, model, variant };
+      if (wakingText && parts[0]?.text === wakingText && sessionID === reported) return;
+      reported = sessionID;
+      const text = (await report("UserPromptSubmit", sessionID)).hookSpecificOutput?.additionalContext;
+      if (!text || parts.length === 0 || parts[0].text === text) return;
+      parts.push({ id: `${parts.at(-1).id}0`, sessionID, messageID: message.id, type: "text", text, synthetic: true });
     },
     "tool.execute.before": async ({ tool, sessionID }) => {
       const { decision, reason } = await report("PreToolUse", sessionID, tool);
@@ -98,6 +110,10 @@ export const Intercom = async ({ client, directory }) => {
       else result.output += `\n\n${mail}`;
     },
     event: async ({ event }) => {
+      if (event.type === "session.deleted" && event.properties.info.id === current) {
+        current = undefined;
+        mode = undefined;
+      }
       const names = { "permission.asked": "PermissionRequest", "permission.replied": "PermissionAnswer" };
       const name = event.type === "session.idle" ? "Idle" : names[event.type];
       if (name) report(name, event.properties.sessionID);
