@@ -60,7 +60,8 @@ describe.runIf(command)("pi", () => {
   });
 
   test("is told when it has sent to a session that cannot read that now", async ({ sandbox, worker }) => {
-    await sandbox.connect("sleeper", { status: "idle · cannot be woken" });
+    const sleeper = await sandbox.connect("sleeper", { status: "idle · cannot be woken" });
+    sleeper.removeAllListeners("message");
     (await worker.prompt()).use("intercom", { action: "send", to: "sleeper", message: "hi" });
     expect((await worker.nextCall()).text).toContain("sleeper is idle and cannot be woken");
   });

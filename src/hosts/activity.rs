@@ -67,7 +67,12 @@ impl Activity {
             Step::PermissionPrompt => self.turn = Turn::Blocked,
             Step::PermissionAnswer | Step::ModelCall => self.turn = Turn::Working,
             Step::Idle => self.set(Turn::Idle),
-            Step::SessionStart | Step::TurnEnd | Step::Wait | Step::Replaced | Step::Other => {}
+            Step::SessionStart
+            | Step::ResultsKept
+            | Step::TurnEnd
+            | Step::Wait
+            | Step::Replaced
+            | Step::Other => {}
         }
     }
 

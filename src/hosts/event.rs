@@ -57,6 +57,8 @@ pub enum Step {
     PermissionPrompt,
     PermissionAnswer,
     ToolEnd,
+    /// The plugin for opencode has seen the results that had mail in them enter the conversation.
+    ResultsKept,
     ModelCall,
     /// The turn is about to end, and a hook can keep it going.
     TurnEnd,
@@ -123,6 +125,7 @@ impl Event {
             ("PermissionRequest", _) | (_, Some("ToolPermission")) => Step::PermissionPrompt,
             ("PermissionAnswer", _) => Step::PermissionAnswer,
             ("PostToolUse" | "PostToolUseFailure" | "AfterTool", _) => Step::ToolEnd,
+            ("ResultsKept", _) => Step::ResultsKept,
             ("BeforeModel", _) => Step::ModelCall,
             ("Stop" | "AfterAgent", _) => Step::TurnEnd,
             ("Interrupt" | "StopFailure" | "Idle", _) | (_, Some("idle_prompt")) => Step::Idle,

@@ -39,7 +39,7 @@ pub struct Delivery {
     activity: Activity,
     /// The mail that the model has had a hint of: a session's id, and its count of changes.
     announced: Option<(String, u64)>,
-    /// Mail in tools' results that Gemini CLI has yet to give its model. It drops them if its user interrupts.
+    /// Mail in tools' results that the host has yet to take in. It drops them if its user interrupts.
     in_results: Vec<Batch>,
 }
 
@@ -134,7 +134,9 @@ impl Delivery {
         }
         self.publish_status();
         match step {
-            Step::ModelCall | Step::TurnEnd => self.in_results.drain(..).for_each(Batch::ack),
+            Step::ResultsKept | Step::ModelCall | Step::TurnEnd => {
+                self.in_results.drain(..).for_each(Batch::ack);
+            }
             Step::SessionStart | Step::TurnStart | Step::Idle => self.in_results.clear(),
             _ => {}
         }
@@ -207,10 +209,7 @@ impl Delivery {
             if let Some((text, batch)) = fetch(&self.agent, Some(self.host), false).await
                 && call.answer(call.event.tell_model(&text)).await
             {
-                match self.host {
-                    Host::Gemini => self.in_results.push(batch),
-                    _ => batch.ack(),
-                }
+                self.in_results.push(batch);
             }
         } else if self.waker.can_wake() {
             self.hand_to_host().await;

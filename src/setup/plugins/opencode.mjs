@@ -25,6 +25,10 @@ export const Intercom = async ({ client, directory }) => {
   /** The server knows of a turn that it has started itself, unless the conversation is new to it. */
   let wakingText;
   let reported;
+  /** The tool calls of this turn. One that the user interrupts can end after the turn, and its result is dropped. */
+  const calls = new Set();
+  /** Those whose results have mail in them, and are not yet in the conversation. */
+  const callsWithMail = new Set();
   let lastHook = Promise.resolve();
 
   /** Resolves to the hook's answer, or to `{}`. */
@@ -99,13 +103,16 @@ export const Intercom = async ({ client, directory }) => {
       if (!text || parts.length === 0 || parts[0].text === text) return;
       parts.push({ id: `${parts.at(-1).id}0`, sessionID, messageID: message.id, type: "text", text, synthetic: true });
     },
-    "tool.execute.before": async ({ tool, sessionID }) => {
+    "tool.execute.before": async ({ tool, sessionID, callID }) => {
+      calls.add(callID);
       const { decision, reason } = await report("PreToolUse", sessionID, tool);
       if (decision === "block") throw new Error(reason);
     },
-    "tool.execute.after": async ({ tool, sessionID }, result) => {
+    "tool.execute.after": async ({ tool, sessionID, callID }, result) => {
+      if (!calls.has(callID)) return;
       const mail = (await report("PostToolUse", sessionID, tool)).hookSpecificOutput?.additionalContext;
-      if (!mail) return;
+      if (!mail || !calls.has(callID)) return;
+      callsWithMail.add(callID);
       if (Array.isArray(result.content)) result.content.push({ type: "text", text: mail });
       else result.output += `\n\n${mail}`;
     },
@@ -113,6 +120,14 @@ export const Intercom = async ({ client, directory }) => {
       if (event.type === "session.deleted" && event.properties.info.id === current) {
         current = undefined;
         mode = undefined;
+      }
+      if (event.type === "session.idle" && event.properties.sessionID === current) {
+        calls.clear();
+        callsWithMail.clear();
+      }
+      const part = event.type === "message.part.updated" ? event.properties.part : undefined;
+      if (part?.state?.status === "completed" && callsWithMail.delete(part.callID) && callsWithMail.size === 0) {
+        report("ResultsKept", current);
       }
       const names = { "permission.asked": "PermissionRequest", "permission.replied": "PermissionAnswer" };
       const name = event.type === "session.idle" ? "Idle" : names[event.type];
