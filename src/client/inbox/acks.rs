@@ -12,6 +12,8 @@ use crate::wire::{MIB, Text};
 const RECEIPT_DELAY_MS: Millis = 50;
 /// They go at once when the senders keep this much unacked.
 const RECEIPT_BYTES: usize = MIB;
+/// Or this many messages. The broker finishes with those while it still has them in the processor's cache.
+const RECEIPT_MESSAGES: usize = 64;
 
 /// How a message is acked, and told from a repeat.
 #[derive(Clone)]
@@ -173,6 +175,10 @@ impl Acks {
         self.receipts_due
             .get_or_insert(now.steady + RECEIPT_DELAY_MS);
         // A sender that waits counts as one that keeps a lot.
-        self.receipt_bytes += if confirm { RECEIPT_BYTES } else { bytes };
+        self.receipt_bytes += if confirm {
+            RECEIPT_BYTES
+        } else {
+            bytes.max(RECEIPT_BYTES / RECEIPT_MESSAGES)
+        };
     }
 }
