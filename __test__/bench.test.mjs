@@ -14,7 +14,7 @@ describe.runIf(process.platform === "linux")("the benchmark and the soak", () =>
     const { stdout } = await bench("--json", "--only", "start,message-1mib,held,sessions-10,client", ...others);
     const { figures, failures } = JSON.parse(stdout);
     expect(failures).toEqual([]);
-    expect(figures).toHaveLength(13);
+    expect(figures).toHaveLength(14);
     const compared = figures.filter(({ figure }) => !figure.includes("addon alone"));
     for (const { figure, medians } of compared) expect(medians["Times better"], figure).toBeGreaterThan(0);
   });
