@@ -6,7 +6,7 @@ import { DELIVERED, sendAll } from "./support/clients.mjs";
 import { intercom } from "./support/host.mjs";
 import { fire, startServer, test } from "./support/mcp.mjs";
 import { names, numbered, texts } from "./support/records.mjs";
-import { EXECUTABLE } from "./support/sandbox.mjs";
+import { EXECUTABLE, IS_WINDOWS } from "./support/sandbox.mjs";
 
 const WAIT = { waitSeconds: 30 };
 const BRIEFLY = { waitSeconds: 1 };
@@ -396,7 +396,8 @@ describe("the process", () => {
     expect(await server.exited).toMatchObject({ code: 0, stderr: "" });
   });
 
-  test("needs no environment with --agent-dir, and starts a broker", async ({ sandbox }) => {
+  // Windows has no `env`, and gives every process some variables.
+  test.skipIf(IS_WINDOWS)("needs no environment with --agent-dir, and starts a broker", async ({ sandbox }) => {
     const args = ["-i", EXECUTABLE, "mcp", "--as", "codex", "--group", "red", "--agent-dir", sandbox.agentDir];
     const codex = await startServer(sandbox, args, { command: "env" });
     await codex.call("list");

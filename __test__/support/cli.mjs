@@ -1,5 +1,5 @@
 import { writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { delimiter, dirname, join } from "node:path";
 import { expect } from "vitest";
 import { eventually } from "./assertions.mjs";
 import { EXECUTABLE } from "./sandbox.mjs";
@@ -20,7 +20,8 @@ export const jsonLines = (text) => lines(text).map((line) => JSON.parse(line));
  */
 export function startProgram(sandbox, command, args, { input = "", env, cwd = sandbox.home, ...options } = {}) {
   const { NO_COLOR: _, CLICOLOR: _off, CLICOLOR_FORCE: _forced, ...inherited } = process.env;
-  const settings = { PATH: `${dirname(EXECUTABLE)}:${inherited.PATH}`, SHELL: "/bin/sh", TERM: "xterm-256color" };
+  const PATH = [dirname(EXECUTABLE), process.env.PATH].join(delimiter);
+  const settings = { PATH, SHELL: "/bin/sh", TERM: "xterm-256color" };
   const child = sandbox.start(command, args, {
     ...options,
     cwd,

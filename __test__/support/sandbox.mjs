@@ -12,11 +12,15 @@ import { registration } from "./records.mjs";
 export const projectPath = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
 export const fixturePath = (name) => projectPath(`__test__/fixtures/${name}`);
 
-export const EXECUTABLE = projectPath("target/release/intercom");
-export const RUNTIMES = { Node: process.execPath, Bun: projectPath("node_modules/.bin/bun") };
+export const IS_WINDOWS = process.platform === "win32";
+export const EXECUTABLE = projectPath(`target/release/intercom${IS_WINDOWS ? ".exe" : ""}`);
+export const RUNTIMES = {
+  Node: process.execPath,
+  Bun: projectPath(IS_WINDOWS ? "node_modules/bun/bin/bun.exe" : "node_modules/.bin/bun"),
+};
 
 // The suite may itself be run by an agent, whose settings must not leak into it.
-const AGENT_SETTINGS = /^((ATOMIC|PI|CLAUDE|CODEX|GEMINI)_|INTERCOM_NAME$|XDG_CONFIG_HOME$)/;
+const AGENT_SETTINGS = /^((ATOMIC|PI|CLAUDE|CODEX|GEMINI)_|INTERCOM_(NAME|DIR)$|XDG_CONFIG_HOME$)/;
 for (const name of Object.keys(process.env)) if (AGENT_SETTINGS.test(name)) delete process.env[name];
 
 function ps(field, pid) {
@@ -29,11 +33,18 @@ function ps(field, pid) {
 export const processState = (pid) => ps("stat", pid);
 export const commandOf = (pid) => ps("args", pid);
 
-const isRunning = (pid) => /^[^Z]/.test(processState(pid));
+export function isRunning(pid) {
+  if (!IS_WINDOWS) return /^[^Z]/.test(processState(pid));
+  try {
+    return process.kill(pid, 0);
+  } catch {
+    return false;
+  }
+}
 
 /** The pid of a process that has ended. */
 export function deadPid() {
-  return spawnSync("true").pid;
+  return spawnSync(process.execPath, ["--version"]).pid;
 }
 
 function stop(child) {
@@ -48,7 +59,7 @@ class Sandbox {
   #brokers = new Set();
 
   constructor(agentDirName = "agent") {
-    this.home = realpathSync(mkdtempSync(join(tmpdir(), "intercom-")));
+    this.home = realpathSync.native(mkdtempSync(join(tmpdir(), "intercom-")));
     this.agentDir = join(this.home, agentDirName);
     this.intercomDir = join(this.agentDir, "intercom");
     this.socketPath = join(this.intercomDir, "broker.sock");
@@ -57,6 +68,7 @@ class Sandbox {
     this.logPath = join(this.intercomDir, "broker.log");
     this.mailPath = join(this.intercomDir, "mail.db");
     this.env = { HOME: this.home, ATOMIC_CODING_AGENT_DIR: this.agentDir };
+    if (IS_WINDOWS) this.env.USERPROFILE = this.home;
   }
 
   /** Points this process here. Concurrent tests must do so in the same tick as the call that depends on it. */
@@ -151,7 +163,8 @@ class Sandbox {
 
   /** A broker from `spawnBrokerIfNeeded` is known only by its pid file. One that was killed leaves that behind. */
   async #stopDetachedBroker() {
-    const pid = existsSync(this.pidPath) && Number(readFileSync(this.pidPath, "utf8"));
+    const path = [join(this.intercomDir, "native.pid"), this.pidPath].find(existsSync);
+    const pid = path && Number(readFileSync(path, "utf8"));
     if (!pid || !isRunning(pid)) return;
     process.kill(pid, "SIGKILL");
     await eventually(() => expect(isRunning(pid)).toBe(false));
