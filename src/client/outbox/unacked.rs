@@ -119,8 +119,10 @@ impl Unacked {
         None
     }
 
+    /// Whether no call waits for this message's receipt any more, because its recipient has gone or turned it down.
     pub fn is_abandoned(&self, number: CallId, now: Now) -> bool {
-        self.abandoned.peek(&number, now).is_some()
+        let has_left = |it: &Recipient| it.is_overdue(now) && it.holds(number);
+        self.abandoned.peek(&number, now).is_some() || self.recipients.values().any(has_left)
     }
 
     /// With a refusal, the receipt is for one message, which will not be read.

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
-use super::harness::{NONE, Rig};
+use super::harness::{NONE, Rig, registered};
+use crate::broker::tests::harness::with;
 use crate::client::CallId;
 
 fn receipt(by: &str, call: CallId) -> Value {
@@ -100,5 +101,24 @@ fn a_retry_with_confirm_has_the_outcome_of_the_first_delivery() {
         rig.pass(wait);
         rig.send("m", confirm());
         assert_eq!(rig.events(), Vec::from_iter(expected));
+    }
+}
+
+#[test]
+fn a_retry_after_the_recipient_has_left_goes_to_a_broker_that_knows_states() {
+    for for_good in [false, true] {
+        let mut rig = Rig::registering();
+        rig.feed(with(registered(true), json!({"/native/states": true})));
+        rig.events();
+        rig.deliver("m", confirm());
+        rig.feed(peer_gone(for_good));
+        rig.pass(1000);
+        assert_eq!(rig.events(), ["m UNCONFIRMED"]);
+        rig.written();
+
+        let retry = rig.send("m", confirm());
+        assert_eq!((rig.written(), rig.events()), (vec!["m".into()], vec![]));
+        rig.answer(retry, "m", json!({}));
+        assert_eq!(rig.events(), ["m delivered without receipt"]);
     }
 }
