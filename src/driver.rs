@@ -22,7 +22,7 @@ use crate::os::clock;
 use crate::time::Now;
 
 /// How much of a burst of calls gathers before it is written.
-const BURST_BYTES: usize = 8 * 1024;
+const BURST_BYTES: usize = 32 * 1024;
 
 /// A session on a broker. Dropping it closes the socket at once.
 pub struct Connection(Shared);

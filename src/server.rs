@@ -35,7 +35,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 /// Lines of the journal gather for this long, or up to this size, so that its thread is not woken for each.
 const HISTORY_PAUSE: Duration = Duration::from_millis(50);
-const HISTORY_BATCH_BYTES: usize = 64 * 1024;
+const HISTORY_BATCH_BYTES: usize = 192 * 1024;
 
 /// What the broker does once no session has been connected for a while.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

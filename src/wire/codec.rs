@@ -95,6 +95,8 @@ pub struct FrameQueue {
     /// How much of the first chunk has been written.
     written: usize,
     len: usize,
+    /// The size of the last chunk that was written. The next starts with that much room, as growing it would copy it.
+    last_chunk_bytes: usize,
 }
 
 enum Chunk {
@@ -149,7 +151,10 @@ impl FrameQueue {
             Some(Chunk::Own(_)) => self.chunks.push_back(Chunk::Own(Vec::with_capacity(
                 CHUNK_BYTES + CHUNK_BYTES / 2,
             ))),
-            _ => self.chunks.push_back(Chunk::Own(Vec::with_capacity(1024))),
+            _ => {
+                let room = self.last_chunk_bytes.clamp(1024, CHUNK_BYTES);
+                self.chunks.push_back(Chunk::Own(Vec::with_capacity(room)));
+            }
         }
         let Some(Chunk::Own(last)) = self.chunks.back_mut() else {
             unreachable!("one has just been added")
@@ -172,7 +177,7 @@ impl FrameQueue {
         self.len -= bytes;
         if self.front().is_empty() {
             self.chunks.pop_front();
-            self.written = 0;
+            self.last_chunk_bytes = std::mem::take(&mut self.written);
         }
     }
 

@@ -59,6 +59,10 @@ impl<'a> Value<'a> {
         if self.kind != Kind::Number {
             return None;
         }
+        // Most are times, and a whole number is read much faster.
+        if let Ok(whole) = self.raw.parse::<u64>() {
+            return Some(whole as f64);
+        }
         let number: f64 = self.raw.parse().ok()?;
         if number.is_finite() {
             Some(number)
