@@ -16,6 +16,7 @@ mod listing;
 mod mailbox;
 mod mailboxes;
 mod messages;
+mod mirror;
 mod outcome;
 mod receipts;
 mod recovery;
@@ -39,6 +40,7 @@ pub use self::journal::History;
 use self::journal::Journal;
 use self::mailboxes::Mailboxes;
 use self::messages::Messages;
+use self::mirror::Mirror;
 use self::receipts::Receipts;
 use self::recovery::{RECOVERY_MS, Recovery};
 use self::relays::Relays;
@@ -69,6 +71,7 @@ pub struct Broker {
     receipts: Receipts,
     recovery: Recovery,
     relays: Relays,
+    mirror: Mirror,
     answers: Answers,
     journal: Journal,
     /// When asks, and the receipts that absent sessions owe, are next reviewed.
@@ -103,6 +106,7 @@ impl Broker {
             receipts: Receipts::default(),
             recovery: Recovery::default(),
             relays: Relays::default(),
+            mirror: Mirror::default(),
             answers: Answers::default(),
             journal: Journal::new(&settings),
             review_at: None,
@@ -200,6 +204,11 @@ impl Broker {
         self.follow_changes(now);
     }
 
+    /// The store has been deleted, so all that it had is written again.
+    pub fn handle_store_lost(&mut self) {
+        self.messages.save_all_again();
+    }
+
     /// The last batch, which has all that the next broker should know. Output no longer waits for the store.
     pub fn take_last_writes(&mut self) -> Vec<Write> {
         self.messages.save_all();
@@ -252,9 +261,14 @@ impl Broker {
         self.follow_changes(now);
     }
 
+    /// Whether any session is registered.
+    pub fn has_sessions(&self) -> bool {
+        !self.sessions.is_empty()
+    }
+
     /// When to exit, unless a session registers first. Mail that the store has failed to take keeps the broker running.
     pub fn idle_deadline(&self) -> Option<Millis> {
-        if !self.sessions.is_empty() || self.messages.has_unsaved_mail() {
+        if self.has_sessions() || self.messages.has_unsaved_mail() {
             return None;
         }
         Some(self.last_departure + IDLE_EXIT_MS)

@@ -1,10 +1,14 @@
-//! Runs a [`Broker`] on a real socket, on one thread.
+//! Runs a [`Broker`] on real sockets, on one thread.
 
 pub mod config;
 mod connection;
 mod heap;
 pub mod history;
-mod socket_lock;
+mod host_socket;
+mod mirror_process;
+mod other_broker;
+mod own_socket;
+mod socket;
 pub mod store;
 
 use std::cell::{Cell, RefCell};
@@ -19,19 +23,21 @@ use tokio::time::{sleep, sleep_until, timeout};
 use uuid::Uuid;
 
 use self::heap::Heap;
-use self::socket_lock::SocketLock;
+use self::host_socket::HostSocket;
+pub use self::host_socket::leave_to_host;
+pub use self::other_broker::OBSERVER;
+use self::own_socket::{Directory, OwnSocket};
 use self::store::Store;
 use crate::broker::{Broker, ConnectionId, Settings};
 use crate::error::Error;
 use crate::os::clock;
+use crate::os::environment::Environment;
 use crate::os::paths::Paths;
-use crate::os::transport::{self, Listener};
 use crate::time::Millis;
 
 /// How long an exiting broker goes on writing what it has called delivered.
 const FINAL_FLUSH: Duration = Duration::from_secs(1);
-/// The pause after a failed accept, which usually means that descriptors have run out.
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+const EARLIER_RELEASE: &str = "another broker is listening, of an earlier release";
 
 /// Lines of the journal gather for this long, or up to this size, so that its thread is not woken for each.
 const HISTORY_PAUSE: Duration = Duration::from_millis(50);
@@ -51,6 +57,11 @@ struct Shared {
     broker: RefCell<Broker>,
     /// Each connection's task, by the connection's index.
     wakers: RefCell<Vec<Waker>>,
+    connections: RefCell<JoinSet<()>>,
+    /// Whether the last accept failed.
+    cannot_accept: Cell<bool>,
+    /// Tells the `HostSocket` that the broker has news for it.
+    check_host_socket: Notify,
     store: Store,
     history: Option<history::Writer>,
     /// Tells `pace_history` that there are lines.
@@ -84,6 +95,9 @@ impl Shared {
             } else {
                 self.has_history.notify_one();
             }
+        }
+        if broker.has_met_newer_host() || broker.wants_mirror() {
+            self.check_host_socket.notify_one();
         }
         if let Some(due) = self.next_deadline(broker)
             && self.alarm_at.get().is_none_or(|set| due < set)
@@ -120,18 +134,27 @@ impl Shared {
 /// Serves until `stop` is ready or, with [`WhenIdle::Exit`], until no session has been there for a while.
 /// Returns at once if another broker is listening. Must run in a local runtime.
 pub async fn run(
-    paths: &Paths,
+    env: &Environment,
     settings: Settings,
     when_idle: WhenIdle,
     stop: impl Future,
 ) -> Result<(), Error> {
-    let Some((socket_lock, listener)) = SocketLock::acquire(paths)? else {
+    let paths = &Paths::of(env);
+    let Some(directory) = Directory::take(paths).await? else {
         tracing::info!(
             "another broker is listening on {}",
             paths.socket().display()
         );
+        host_socket::await_served(paths).await;
         return Ok(());
     };
+    // The host's socket comes first: a program that has started a broker may connect to either.
+    let Ok(mut host_socket) = HostSocket::open(env, directory.clone()).await? else {
+        tracing::info!("{EARLIER_RELEASE}");
+        return Ok(());
+    };
+    let mut own_socket = OwnSocket::listen(paths, directory.clone())?;
+    host_socket.write_pid();
     let stored = if settings.holds_mail() {
         store::load(&paths.mail(), clock::now())
     } else {
@@ -149,7 +172,8 @@ pub async fn run(
         Ok(_) => {}
     }
     let holds_mail = settings.holds_mail();
-    let (store, mut outcomes) = Store::start(paths.mail(), stored.is_ok())?;
+    let (store, mut outcomes) =
+        Store::start(paths.mail(), stored.is_ok(), move || directory.is_ours())?;
     let history = if settings.history_bytes > 0 {
         Some(history::Writer::start(paths, settings.history_bytes)?)
     } else {
@@ -166,28 +190,36 @@ pub async fn run(
             clock::now(),
         )),
         wakers: RefCell::default(),
+        connections: RefCell::default(),
+        cannot_accept: Cell::new(false),
+        check_host_socket: Notify::new(),
         store,
         alarm_at: Cell::new(None),
         reschedule: Notify::new(),
         when_idle,
         is_stopping: Cell::new(false),
     });
+    let has_other_broker = host_socket.has_other_broker();
+    shared
+        .broker
+        .borrow_mut()
+        .set_other_broker(has_other_broker);
     tracing::info!(
         pid = std::process::id(),
         version = env!("CARGO_PKG_VERSION"),
         "listening"
     );
 
-    let mut connections = JoinSet::new();
-    let why = tokio::select! {
-        never = accept(&listener, &shared, &mut connections) => never,
-        never = pace_history(&shared) => never,
-        never = shared.heap.keep_small() => never,
-        () = keep_time(&shared) => "no sessions",
-        () = report_stored(&shared, &mut outcomes) => "the store has stopped",
-        _ = stop => "signal",
+    let why: String = tokio::select! {
+        why = own_socket.serve(&shared) => why,
+        _ = host_socket.serve(&shared) => EARLIER_RELEASE.into(),
+        never = pace_history(&shared) => never.into(),
+        never = shared.heap.keep_small() => never.into(),
+        () = keep_time(&shared) => "no sessions".into(),
+        () = report_stored(&shared, &mut outcomes) => "the store has stopped".into(),
+        _ = stop => "signal".into(),
     };
-    // The next broker reads the store as soon as it has the socket.
+    // The next broker reads the store as soon as it has the lock, which goes with the sockets.
     let last_writes = shared.broker.borrow_mut().take_last_writes();
     if holds_mail && !last_writes.is_empty() {
         shared.store.submit(last_writes);
@@ -197,43 +229,18 @@ pub async fn run(
     if let Some(writer) = &shared.history {
         writer.finish();
     }
-    // The lock knows its socket by the inode, which is safe from reuse only while the listener is open.
-    drop(socket_lock);
-    drop(listener);
+    drop(host_socket);
+    drop(own_socket);
     tracing::info!("exiting: {why}");
     shared.is_stopping.set(true);
     for waker in shared.wakers.borrow().iter() {
         waker.wake_by_ref();
     }
+    let connections = shared.connections.take();
     if timeout(FINAL_FLUSH, connections.join_all()).await.is_err() {
         tracing::warn!("a session had not read all that was queued for it");
     }
     Ok(())
-}
-
-async fn accept(
-    listener: &Listener,
-    shared: &Rc<Shared>,
-    connections: &mut JoinSet<()>,
-) -> &'static str {
-    let mut is_failing = false;
-    loop {
-        let accepted = transport::accept(listener).await;
-        while connections.try_join_next().is_some() {}
-        match accepted {
-            Ok(stream) => {
-                is_failing = false;
-                connections.spawn_local(connection::serve(Rc::clone(shared), stream));
-            }
-            Err(error) => {
-                if !is_failing {
-                    tracing::warn!("cannot accept connections: {error}");
-                }
-                is_failing = true;
-                sleep(ACCEPT_RETRY).await;
-            }
-        }
-    }
 }
 
 /// Returns when the broker has been idle for long enough.

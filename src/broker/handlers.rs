@@ -18,6 +18,7 @@ mod follow;
 mod hold;
 mod list;
 mod mail;
+mod mirror;
 mod notice;
 mod pi;
 mod presence;

@@ -1,75 +1,109 @@
 //! The detailed list that `intercom list` shows: sessions with their waits and their mail.
 
-use super::connections::ConnectionId;
+use super::connections::{ConnectionId, Connections, Dialect};
 use super::messages::{Messages, Record, WRITE_BEHIND_MS};
+use super::mirror::Mirror;
 use super::sessions::{Role, Sessions};
 use super::waits::WaitGraph;
 use crate::time::{Millis, Now};
 use crate::wire::Text;
-use crate::wire::frames::{Details, State};
+use crate::wire::frames::{ClientKind, Details, State};
 use crate::wire::write::Json;
 
-/// The rows of one group, or of all: the sessions in order of registration, then the mailboxes that have mail and
-/// nobody to take it.
-pub fn detailed(
-    sessions: &Sessions,
-    waits: &WaitGraph,
-    messages: &Messages,
-    viewer: ConnectionId,
-    group: Option<&Text<'_>>,
-    now: Now,
-) -> Vec<Json> {
-    let is_wanted = |other: &Text<'_>| group.is_none_or(|group| group == other);
-    let mut rows = Vec::new();
-    for connection in sessions.in_order() {
-        let session = &sessions[connection];
-        let waits_for = waits.listed(connection, now);
+/// What one session is shown. This reads several parts, and changes none.
+pub struct DetailedList<'a> {
+    pub connections: &'a Connections,
+    pub sessions: &'a Sessions,
+    pub waits: &'a WaitGraph,
+    pub messages: &'a Messages,
+    pub mirror: &'a Mirror,
+    pub viewer: ConnectionId,
+    pub now: Now,
+}
+
+impl DetailedList<'_> {
+    /// The rows of one group, or of all: the sessions in order of registration, then the mailboxes that have mail and
+    /// nobody to take it.
+    pub fn rows(&self, group: Option<&Text<'_>>) -> Vec<Json> {
+        let is_wanted = |other: &Text<'_>| group.is_none_or(|group| group == other);
+        let sessions = self.sessions.in_order().into_iter();
+        let mut rows: Vec<_> = sessions
+            .filter(|&connection| is_wanted(self.sessions[connection].group()))
+            .filter_map(|connection| self.session_row(connection))
+            .collect();
+        let oldest = self.messages.firsts();
+        rows.extend(
+            oldest
+                .filter(|oldest| is_wanted(oldest.to.mailbox.group()))
+                .filter_map(|oldest| self.mailbox_row(oldest)),
+        );
+        rows
+    }
+
+    fn session_row(&self, connection: ConnectionId) -> Option<Json> {
+        let session = &self.sessions[connection];
+        let waits_for = self.waits.listed(connection, self.now);
         let is_shown = match session.role() {
+            // The mirror follows the group of every session, a command's too.
+            _ if self.mirror.session() == Some(self.viewer) => connection != self.viewer,
             Role::Bridge => true,
             // A bridge publishes what it is shown, and must not publish another machine's sessions.
-            Role::Proxy { .. } if *sessions[viewer].role() == Role::Bridge => false,
+            Role::Proxy { .. } if *self.sessions[self.viewer].role() == Role::Bridge => false,
             role => role.is_listed() || !waits_for.is_empty(),
         };
-        if !is_shown || !is_wanted(session.group()) {
-            continue;
+        if !is_shown {
+            return None;
         }
         let mut held_mail = 0;
-        let mut oldest = messages
+        let mut oldest = self
+            .messages
             .unacked(connection)
-            .filter(|record| is_unread(record, now))
+            .filter(|record| is_unread(record, self.now))
             .min_by_key(|record| record.id);
         if let Some(mailbox) = session.role().listed_mailbox() {
-            held_mail = messages.count(mailbox);
-            oldest = messages
+            held_mail = self.messages.count(mailbox);
+            oldest = self
+                .messages
                 .queue(mailbox)
                 .find(|record| record.state != State::Read);
         }
         let details = Details {
             is_connected: true,
             is_listed: session.is_listed(),
+            client: Some(self.client_of(connection)),
             held_mail: held_mail as u64,
-            oldest_unread_ms: oldest.map(|record| age(record, now)),
+            oldest_unread_ms: oldest.map(|record| age(record, self.now)),
             waits_for,
         };
-        rows.push(details.added_to(session.record()));
+        Some(details.added_to(session.record()))
     }
-    for oldest in messages.firsts() {
+
+    fn mailbox_row(&self, oldest: &Record) -> Option<Json> {
         let mailbox = &oldest.to.mailbox;
-        let is_there = sessions.listed_consumer(mailbox).is_some()
-            || sessions.find(&mailbox.address().id).is_some();
-        if is_there || mailbox.is_transient() || !is_wanted(mailbox.group()) {
-            continue;
+        let is_there = self.sessions.listed_consumer(mailbox).is_some()
+            || self.sessions.find(&mailbox.address().id).is_some();
+        if is_there || mailbox.is_transient() {
+            return None;
         }
         let details = Details {
             is_connected: false,
             is_listed: false,
-            held_mail: messages.count(mailbox) as u64,
-            oldest_unread_ms: Some(age(oldest, now)),
+            client: None,
+            held_mail: self.messages.count(mailbox) as u64,
+            oldest_unread_ms: Some(age(oldest, self.now)),
             waits_for: Vec::new(),
         };
-        rows.push(details.added_to(&mailbox.placeholder_session()));
+        Some(details.added_to(&mailbox.placeholder_session()))
     }
-    rows
+
+    fn client_of(&self, connection: ConnectionId) -> ClientKind {
+        match self.connections.dialect(connection) {
+            _ if self.mirror.is_mirrored(connection) => ClientKind::Mirrored,
+            Dialect::Native => ClientKind::Native,
+            Dialect::Reference => ClientKind::Reference,
+            Dialect::Pi => ClientKind::Pi,
+        }
+    }
 }
 
 /// A message that has only just been delivered may have been read, with its receipt still to come.

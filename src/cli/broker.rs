@@ -141,7 +141,7 @@ fn serve(args: &Args, env: &Environment, paths: &Paths) -> Result<(), Error> {
         WhenIdle::Exit
     };
     tokio::task::LocalSet::new().block_on(&super::runtime()?, async {
-        server::run(paths, settings(env), when_idle, signals::stop()?).await
+        server::run(env, settings(env), when_idle, signals::stop()?).await
     })
 }
 
@@ -169,7 +169,7 @@ fn detach(paths: &Paths) {
         // SAFETY: nothing in this process has opened a descriptor yet, so none that is closed has an owner.
         unsafe { close_fds::close_open_fds(3, &[]) };
     }
-    if let Some(root) = paths.agent_dir().ancestors().last()
+    if let Some(root) = paths.dir().ancestors().last()
         && root.has_root()
     {
         _ = std::env::set_current_dir(root);

@@ -62,6 +62,10 @@ pub enum Role {
     },
     /// Gets its group's messages for other machines.
     Bridge,
+    /// An unlisted session that is told of every change in any group.
+    Mirror,
+    /// Stands for a session of the other broker, and is an agent to ours.
+    Mirrored,
     /// Stands for a session on another machine, whose own broker keeps its asks.
     Proxy {
         /// The id that it has on this machine.
@@ -74,9 +78,9 @@ pub enum Role {
 impl Role {
     pub(super) fn is_listed(&self) -> bool {
         match self {
-            Self::Agent => true,
+            Self::Agent | Self::Mirrored => true,
             Self::Consumer { listed, .. } | Self::Proxy { listed, .. } => *listed,
-            Self::Command | Self::Companion { .. } | Self::Bridge => false,
+            Self::Command | Self::Companion { .. } | Self::Bridge | Self::Mirror => false,
         }
     }
 }

@@ -130,6 +130,8 @@ impl ResumeState {
                 _ => None,
             },
             is_bridge: *role == Role::Bridge,
+            is_mirror: *role == Role::Mirror,
+            is_mirrored: *role == Role::Mirrored,
             companion_of: match role {
                 Role::Companion { of } => Some(of),
                 _ => None,

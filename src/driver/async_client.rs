@@ -203,7 +203,10 @@ impl AsyncClient {
             has_events,
             state.clone(),
         ));
-        let (id, broker) = until(&state, |state| state.registered.take()).await?;
+        let (id, broker) = match until(&state, |state| state.registered.take()).await {
+            Err(error) if error.code == Code::Timeout => return Err(destination.busy_error()),
+            registered => registered?,
+        };
         Ok(Self {
             id,
             identity,

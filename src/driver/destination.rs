@@ -4,28 +4,47 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::{sleep, timeout};
+
 use crate::error::{Code, Error};
+use crate::os::broker_lock::BrokerLock;
 use crate::os::environment::Environment;
 use crate::os::paths::Paths;
+use crate::os::reach;
 use crate::os::spawn::{self, Launch};
 use crate::os::transport::{self, Stream};
+
+/// How long a live broker has to take a connection. It is less than a registration may take, so the cause is told.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(8);
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
 
 /// Where a broker is.
 pub struct Destination {
     /// The broker's files.
     pub paths: Paths,
-    socket: PathBuf,
+    /// The sockets to try, in order. There is at least one.
+    sockets: Vec<PathBuf>,
     restart: Option<(Launch, Environment)>,
 }
 
 impl Destination {
-    /// The broker of an environment. `launch` starts another when it goes; without one, that ends the session.
+    /// The broker of an environment: ours, or else whichever has the host's socket. `launch` starts another when it
+    /// goes; without one, that ends the session.
     pub fn new(env: &Environment, launch: Option<Launch>) -> Arc<Self> {
         let paths = Paths::of(env);
         Arc::new(Self {
-            socket: paths.socket(),
+            sockets: vec![paths.socket(), paths.host_socket()],
             paths,
             restart: launch.map(|launch| (launch, env.clone())),
+        })
+    }
+
+    /// The broker on this socket alone, which is never started.
+    pub fn at(paths: &Paths, socket: &Path) -> Arc<Self> {
+        Arc::new(Self {
+            paths: paths.clone(),
+            sockets: vec![socket.into()],
+            restart: None,
         })
     }
 
@@ -37,18 +56,27 @@ impl Destination {
         }
     }
 
+    /// The socket that errors name.
     pub(super) fn socket(&self) -> &Path {
-        &self.socket
+        &self.sockets[0]
     }
 
-    /// Whoever deleted the directory wants no broker in it.
+    /// The broker is there, and has not answered.
+    pub(super) fn busy_error(&self) -> Error {
+        if self.socket() == self.paths.socket() && BrokerLock::is_held(&self.paths) {
+            return reach::busy_error(self.socket(), &self.paths.pid());
+        }
+        reach::busy_error(self.last_socket(), &self.paths.host_pid())
+    }
+
+    /// Whoever deleted the directory wants no new broker in it.
     pub(super) fn can_restart(&self) -> bool {
         self.restart.is_some() && self.paths.dir().is_dir()
     }
 
     pub(super) async fn connect(self: Arc<Self>) -> Result<Stream, Error> {
-        let connected = transport::connect(&self.socket).await;
-        connected.map_err(|error| Error::syscall("connect", &self.socket, &error))
+        let connected = timeout(BUSY_TIMEOUT, self.connect_to_first()).await;
+        connected.map_err(|_| self.busy_error())?
     }
 
     /// Starts a broker if none runs, and connects.
@@ -57,12 +85,36 @@ impl Destination {
         pause: Option<Duration>,
     ) -> Result<Stream, Error> {
         if let Some(pause) = pause {
-            tokio::time::sleep(pause).await;
+            sleep(pause).await;
         }
         let destination = Arc::clone(&self);
         tokio::task::spawn_blocking(move || destination.ensure_broker())
             .await
             .map_err(|failure| Code::BrokerStart.error(failure.to_string()))??;
         self.connect().await
+    }
+
+    /// Our broker is waited for as long as it lives, even if its socket turns the connection away.
+    async fn connect_to_first(&self) -> Result<Stream, Error> {
+        let mut index = 0;
+        loop {
+            let socket = &self.sockets[index];
+            let cause = match transport::connect(socket).await {
+                Ok(stream) => return Ok(stream),
+                Err(cause) => cause,
+            };
+            let is_nobody = transport::means_nobody(&cause);
+            if is_nobody && *socket == self.paths.socket() && BrokerLock::is_held(&self.paths) {
+                sleep(BUSY_PAUSE).await;
+            } else if is_nobody && socket != self.last_socket() {
+                index += 1;
+            } else {
+                return Err(reach::connect_error(socket, &cause));
+            }
+        }
+    }
+
+    fn last_socket(&self) -> &Path {
+        &self.sockets[self.sockets.len() - 1]
     }
 }

@@ -28,11 +28,11 @@ pub fn paths(env: HashMap<String, String>, agent_dir: Option<String>) -> JsPaths
     let string = |path: PathBuf| path.to_string_lossy().into_owned();
     JsPaths {
         dir: string(paths.dir()),
-        pid: string(paths.pid()),
+        pid: string(paths.host_pid()),
         spawn_lock: string(paths.spawn_lock()),
         log: string(paths.log()),
-        socket: string(paths.unix_socket()),
-        pipe: string(paths.named_pipe()),
+        socket: string(paths.host_unix_socket()),
+        pipe: string(paths.host_pipe()),
     }
 }
 

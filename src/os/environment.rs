@@ -14,6 +14,8 @@ use crate::wire::Text;
 const AGENT_DIR_VARIABLES: [&str; 2] = [ATOMIC_AGENT_DIR, PI_AGENT_DIR];
 const ATOMIC_AGENT_DIR: &str = "ATOMIC_CODING_AGENT_DIR";
 const PI_AGENT_DIR: &str = "PI_CODING_AGENT_DIR";
+/// The variable that names the intercom directory alone.
+pub const INTERCOM_DIR: &str = "INTERCOM_DIR";
 
 /// A set of environment variables.
 #[derive(Debug, Clone, Default)]
@@ -61,10 +63,16 @@ impl Environment {
         Some(self.expand(named))
     }
 
-    /// This environment, naming `dir` as the agent directory.
+    /// The intercom directory, if a variable names one.
+    pub fn named_intercom_dir(&self) -> Option<PathBuf> {
+        Some(self.expand(Path::new(self.get(INTERCOM_DIR)?)).clean())
+    }
+
+    /// This environment, naming `dir` as the agent directory, and no other intercom directory than the one in it.
     pub fn with_agent_dir(mut self, dir: &Path) -> Result<Self, Error> {
         let dir = std::path::absolute(self.expand(dir)).map_err(Error::at("find", dir))?;
-        self.0.retain(|(key, _)| !is_named(key, ATOMIC_AGENT_DIR));
+        self.0
+            .retain(|(key, _)| !is_named(key, ATOMIC_AGENT_DIR) && !is_named(key, INTERCOM_DIR));
         self.0.push((ATOMIC_AGENT_DIR.into(), dir.into()));
         Ok(self)
     }

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
+use super::broker_lock::BrokerLock;
 use super::environment::Environment;
 use super::paths::Paths;
 use super::spawn_lock::SpawnLock;
-use super::{files, log, transport};
+use super::{files, log, reach};
 use crate::error::{Code, Error};
 
 /// The first pause between probes. It doubles up to [`POLL_MAX`].
@@ -28,6 +29,14 @@ pub const CHILD_VARIABLES: [(&str, &str); 2] = [("NODE_NO_WARNINGS", "1"), ("AI_
 /// glibc keeps 7 freed blocks of each size at hand, and a broker frees dozens at a time, after each write. Only a variable
 /// can make it keep more. The user's own comes after this one.
 pub const ALLOCATOR_TUNING: (&str, &str) = ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=128");
+/// Tells a broker that its working directory is a user's, and not the extension of a host that has started it.
+pub const STARTED_BY_OUR_CLIENT: (&str, &str) = ("INTERCOM_NATIVE_SPAWNED", "1");
+/// The file name of the script that `intercom setup` makes the `brokerCommand`.
+pub const LAUNCHER: &str = if cfg!(windows) {
+    "intercom-native-broker.cmd"
+} else {
+    "intercom-native-broker"
+};
 
 /// What to run as the broker.
 #[derive(Debug, Clone)]
@@ -55,7 +64,10 @@ impl Launch {
     ) -> Self {
         let is_default =
             |command: &str| command == DEFAULT_COMMAND[0] && args == DEFAULT_COMMAND[1..];
-        let is_ours = |command: &str| executable == Path::new(command) && args == ["broker"];
+        let is_ours = |command: &str| {
+            let command = Path::new(command);
+            (executable == command || command.ends_with(LAUNCHER)) && args == ["broker"]
+        };
         match command {
             Some(command) if !is_default(&command) && !is_ours(&command) => Self::Custom {
                 command,
@@ -80,29 +92,42 @@ pub fn small_broker(executable: &Path) -> Option<PathBuf> {
     Some(small)
 }
 
-/// Returns once a broker listens in the agent directory that `env` names.
+/// Returns once a broker listens in the intercom directory that `env` names.
+///
+/// Ours is started beside any other that has the host's socket. A custom command is not: it may be that other's.
 pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
     let paths = Paths::of(env);
-    if transport::is_listening(&paths.socket()) {
+    let is_native = matches!(launch, Launch::Native(_));
+    let is_ready = || {
+        if is_native {
+            reach::is_listening(&paths.socket())
+        } else {
+            is_any_listening(&paths)
+        }
+    };
+    if is_ready()? {
         return Ok(());
     }
     files::create_dir(&paths.dir())?;
-    // Whoever has the lock may fail or die, so waiting for the socket alone is not enough.
-    let lock = poll(&paths, POLL_INITIAL, START_TIMEOUT, || {
+    // Whoever has either lock may fail or die, so waiting for the socket alone is not enough.
+    let lock = poll(&paths, POLL_INITIAL, START_TIMEOUT, is_ready, || {
+        if BrokerLock::is_held(&paths) {
+            return Ok(None);
+        }
         SpawnLock::try_acquire(&paths)
     })?;
-    if lock.is_none() || transport::is_listening(&paths.socket()) {
+    if lock.is_none() || is_ready()? {
         return Ok(());
     }
 
     let failure = |cause| start_error(&paths, &format!("Failed to spawn intercom broker: {cause}"));
     let mut child = start(launch, env, &paths).map_err(failure)?;
-    let first_pause = if matches!(launch, Launch::Native(_)) {
+    let first_pause = if is_native {
         Duration::from_millis(1)
     } else {
         POLL_INITIAL
     };
-    let exit = poll(&paths, first_pause, START_TIMEOUT, || {
+    let exit = poll(&paths, first_pause, START_TIMEOUT, is_ready, || {
         Ok(child.try_wait().ok().flatten())
     });
     // Without a wait, the broker would stay behind as a zombie for as long as this process lives.
@@ -112,8 +137,8 @@ pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
         .stack_size(64 * 1024)
         .spawn(move || child.wait());
     match exit? {
-        // A broker that finds another one listening exits at once.
-        Some(status) if !transport::is_listening(&paths.socket()) => Err(start_error(
+        // A broker exits at once if another of ours is listening, of this release or an earlier one.
+        Some(status) if !is_any_listening(&paths)? => Err(start_error(
             &paths,
             &format!(
                 "Intercom broker exited before startup with {}",
@@ -126,22 +151,32 @@ pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
 
 /// Returns once a broker listens.
 pub fn wait_for_broker(paths: &Paths, timeout: Duration) -> Result<(), Error> {
-    poll(paths, POLL_INITIAL, timeout, || Ok(None::<()>)).map(drop)
+    let is_ready = || is_any_listening(paths);
+    poll(paths, POLL_INITIAL, timeout, is_ready, || Ok(None::<()>)).map(drop)
 }
 
-/// Waits until a broker listens, which gives `None`, or until `instead` has something.
+fn is_any_listening(paths: &Paths) -> Result<bool, Error> {
+    Ok(reach::is_listening(&paths.socket())? || reach::is_host_socket_served(paths))
+}
+
+/// Waits until `is_ready`, which gives `None`, or until `instead` has something.
 fn poll<T>(
     paths: &Paths,
     mut pause: Duration,
     timeout: Duration,
+    is_ready: impl Fn() -> Result<bool, Error>,
     mut instead: impl FnMut() -> Result<Option<T>, Error>,
 ) -> Result<Option<T>, Error> {
     let started = Instant::now();
-    while !transport::is_listening(&paths.socket()) {
+    while !is_ready()? {
         if let Some(found) = instead()? {
             return Ok(Some(found));
         }
         let left = timeout.saturating_sub(started.elapsed());
+        if left.is_zero() && BrokerLock::is_held(paths) {
+            let busy = reach::busy_error(&paths.socket(), &paths.pid());
+            return Err(Code::BrokerStart.error(busy.message));
+        }
         if left.is_zero() {
             return Err(start_error(paths, "Broker failed to start within timeout"));
         }
@@ -160,10 +195,10 @@ fn start(launch: &Launch, env: &Environment, paths: &Paths) -> Result<platform::
             script,
         } => custom_command(command, args, script.as_deref()),
     };
-    let stderr = fresh_log(&paths.log()).map_err(Error::at("open", &paths.log()))?;
+    let stderr = fresh_log(paths).map_err(Error::at("open", &paths.log()))?;
     command.env_clear();
     if matches!(launch, Launch::Native(_)) {
-        command.envs([ALLOCATOR_TUNING]);
+        command.envs([ALLOCATOR_TUNING, STARTED_BY_OUR_CLIENT]);
     }
     command.envs(env.iter()).envs(CHILD_VARIABLES);
     platform::spawn(&mut command, stderr)
@@ -204,13 +239,16 @@ fn custom_command(program: &str, args: &[String], script: Option<&Path>) -> Comm
     command
 }
 
-fn fresh_log(path: &Path) -> io::Result<std::fs::File> {
-    files::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .open(path)?;
-    log::open(path)
+/// The log is emptied, unless a broker on the host's socket is writing to it.
+fn fresh_log(paths: &Paths) -> io::Result<std::fs::File> {
+    if !reach::is_host_socket_served(paths) {
+        files::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .open(paths.log())?;
+    }
+    log::open(&paths.log())
 }
 
 fn start_error(paths: &Paths, problem: &str) -> Error {

@@ -17,7 +17,8 @@ const STALE_AFTER_MS: Millis = 10_000;
 /// The OS lock and the lock file, both held until this is dropped.
 pub struct SpawnLock {
     guard: File,
-    lock_file: PathBuf,
+    /// Absent where the host starts a broker of its own, and must not wait for ours.
+    lock_file: Option<PathBuf>,
 }
 
 impl SpawnLock {
@@ -32,6 +33,12 @@ impl SpawnLock {
                 return Err(Error::at("lock", &paths.spawn_guard())(error));
             }
         }
+        if paths.newer_host().exists() {
+            return Ok(Some(Self {
+                guard,
+                lock_file: None,
+            }));
+        }
         if is_stale(&lock_file) {
             files::remove(&lock_file).map_err(Error::at("remove", &lock_file))?;
         }
@@ -44,7 +51,10 @@ impl SpawnLock {
             Ok(mut file) => {
                 // On a full disk the file stays empty, which must not keep a broker from starting.
                 _ = file.write_all(contents.as_bytes());
-                Ok(Some(Self { guard, lock_file }))
+                Ok(Some(Self {
+                    guard,
+                    lock_file: Some(lock_file),
+                }))
             }
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
             Err(error) => Err(Error::at("create", &lock_file)(error)),
@@ -54,7 +64,9 @@ impl SpawnLock {
 
 impl Drop for SpawnLock {
     fn drop(&mut self) {
-        _ = fs::remove_file(&self.lock_file);
+        if let Some(lock_file) = &self.lock_file {
+            _ = fs::remove_file(lock_file);
+        }
         // Closing is not enough: a child that the host has just forked shares the descriptor.
         _ = self.guard.unlock();
     }
@@ -77,16 +89,18 @@ pub fn is_stale(lock_file: &Path) -> bool {
     }
 }
 
+/// Whether a process exists. One that may not be signalled does.
 #[cfg(unix)]
-fn is_running(pid: u32) -> bool {
+pub fn is_running(pid: u32) -> bool {
     let pid = i32::try_from(pid)
         .ok()
         .and_then(rustix::process::Pid::from_raw);
-    pid.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
 }
 
+/// Whether a process exists.
 #[cfg(windows)]
-fn is_running(pid: u32) -> bool {
+pub fn is_running(pid: u32) -> bool {
     use std::os::windows::io::{AsRawHandle as _, HandleOrNull, OwnedHandle};
 
     use windows_sys::Win32::Foundation::WAIT_TIMEOUT;

@@ -4,7 +4,7 @@
 #[cfg_attr(windows, path = "transport/windows.rs")]
 mod platform;
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,10 +12,41 @@ pub use interprocess::local_socket::tokio::{Listener, Stream as PlainStream};
 use interprocess::local_socket::traits::tokio::Listener as _;
 use interprocess::local_socket::{ConnectOptions, ListenerOptions};
 
-pub use self::platform::{Stream, is_listening};
+pub use self::platform::Stream;
 
 /// How long a probe waits to be let in.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Whether a live process listens there. An error, such as a denial, means that this cannot be known.
+///
+/// It sends nothing, and blocks for about a second at most.
+pub fn probe(path: &Path) -> io::Result<bool> {
+    match platform::connect_and_hang_up(path) {
+        Ok(()) => Ok(true),
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+            Ok(true)
+        }
+        Err(error) if means_nobody(&error) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether a connect has failed because nothing took it. On macOS a listener with a full queue looks the same.
+pub fn means_nobody(error: &io::Error) -> bool {
+    #[cfg(unix)]
+    if rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::NOTSOCK) {
+        return true;
+    }
+    matches!(
+        error.kind(),
+        ErrorKind::NotFound
+            | ErrorKind::NotADirectory
+            | ErrorKind::ConnectionRefused
+            | ErrorKind::ConnectionReset
+            | ErrorKind::NotConnected
+            | ErrorKind::BrokenPipe
+    )
+}
 
 /// Connects, waiting while the listener's backlog is full.
 pub async fn connect(path: &Path) -> io::Result<Stream> {
@@ -31,7 +62,7 @@ pub async fn connect_plain(path: &Path) -> io::Result<PlainStream> {
             .connect_tokio()
             .await
         {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 tokio::time::sleep(Duration::from_millis(5)).await
             }
             result => return result,

@@ -86,7 +86,8 @@ impl Config {
     pub fn path_in_force(env: &Environment) -> PathBuf {
         let own = Paths::of(env).config();
         let legacy = Paths::new(env.home().join(".pi/agent")).config();
-        if env.named_agent_dir().is_none() && !own.exists() && legacy.exists() {
+        let is_named = env.named_agent_dir().is_some() || env.named_intercom_dir().is_some();
+        if !is_named && !own.exists() && legacy.exists() {
             legacy
         } else {
             own

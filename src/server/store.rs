@@ -39,10 +39,11 @@ type Running = (mpsc::Sender<Vec<Write>>, JoinHandle<()>);
 
 impl Store {
     /// Starts the thread. The file is opened, or created, at the first write; unless it `is_checked`, only once
-    /// it can be read.
+    /// it can be read. Nothing is written unless `is_ours`.
     pub fn start(
         path: PathBuf,
         is_checked: bool,
+        is_ours: impl Fn() -> bool + Send + 'static,
     ) -> Result<(Self, UnboundedReceiver<Outcome>), Error> {
         let (batches, inbox) = mpsc::channel::<Vec<Write>>();
         let (report, outcomes) = unbounded_channel();
@@ -50,6 +51,7 @@ impl Store {
             path: path.clone(),
             db: None,
             is_checked,
+            is_ours: Box::new(is_ours),
             backlog: Vec::new(),
             is_failing: false,
         };
@@ -114,6 +116,8 @@ struct Writer {
     path: PathBuf,
     db: Option<sql::Database>,
     is_checked: bool,
+    /// False while the directory at the store's path is not the one that this broker has locked.
+    is_ours: Box<dyn Fn() -> bool + Send>,
     /// The writes about mailboxes that have failed. They go again with the next batch; the broker repeats the others.
     backlog: Vec<Write>,
     is_failing: bool,
@@ -136,6 +140,10 @@ impl Writer {
     }
 
     fn write(&mut self, batch: &[Write]) -> Result<(), Error> {
+        if !(self.is_ours)() {
+            self.db = None;
+            return Err(failure("write", &self.path)(sql::Failure::DirectoryGone));
+        }
         // A file that was moved or deleted would take the mail with it.
         let mut db = match self.db.take() {
             Some(db) if self.path.exists() => db,

@@ -11,6 +11,7 @@ mod ask;
 mod list;
 mod mailbox;
 mod message;
+mod mirror;
 mod pi;
 mod presence;
 mod register;
@@ -23,10 +24,12 @@ mod supervisor;
 
 pub use self::ack::{MailAck, PeerGone, Receipt};
 pub use self::ask::{CancelAsk, Wait};
-pub use self::list::{Details, List, ListedWait, Listing, Scope, Sessions};
+pub use self::list::{ClientKind, Details, List, ListedWait, Listing, Scope, Sessions};
 pub use self::mailbox::{Fetch, Fetched, MailWaiting, Selection, Unread};
 pub(super) use self::message::IncomingFields;
 pub use self::message::{Incoming, MessageFrame, MessageText};
+pub use self::mirror::Synced;
+pub(super) use self::mirror::newer_host_frame;
 pub use self::pi::{
     CancelMessage, Health, HealthOk, MessageControl, MessageReceipt, PassedReceipt, PiProgress,
     QueuedForPi,

@@ -3,7 +3,7 @@
 use super::frames::{
     Authorize, Cancel, CancelAsk, CancelMessage, EndAsk, Fetch, Health, List, MailAck,
     MessageReceipt, PresenceFields, PresenceRequest, ReadRequest, Receipt, Register, Relayed,
-    Replay, Report, Send, StatusRequest,
+    Replay, Report, Send, StatusRequest, newer_host_frame,
 };
 use super::json::{self, SyntaxError, Value};
 
@@ -25,6 +25,8 @@ pub enum Request<'a> {
     Authorize(Authorize<'a>),
     Native(NativeRequest<'a>),
     Pi(PiRequest<'a>),
+    /// A frame of this type, which only a newer host sends.
+    NewerHost(&'static str),
 }
 
 /// A frame that only our client sends.
@@ -42,6 +44,7 @@ pub enum NativeRequest<'a> {
     EndAsk(EndAsk<'a>),
     Replay(Replay<'a>),
     CaughtUp,
+    Synced,
     Ping,
 }
 
@@ -107,7 +110,10 @@ impl<'a> Request<'a> {
             b"cancel_message" => CancelMessage::read(frame)
                 .map(PiRequest::Cancel)
                 .map(Self::Pi),
-            other => NativeRequest::read(other, frame)?.map(Self::Native),
+            other => match newer_host_frame(other) {
+                Some(kind) => Some(Self::NewerHost(kind)),
+                None => NativeRequest::read(other, frame)?.map(Self::Native),
+            },
         };
         request.ok_or_else(|| BadRequest::Invalid(kind.to_string()))
     }
@@ -128,6 +134,7 @@ impl<'a> NativeRequest<'a> {
             b"end_ask" => EndAsk::read(frame).map(Self::EndAsk),
             b"replay" => Some(Self::Replay(Replay(PresenceFields::of(frame)))),
             b"caught_up" => Some(Self::CaughtUp),
+            b"synced" => Some(Self::Synced),
             b"ping" => Some(Self::Ping),
             _ => return Err(BadRequest::Unknown),
         })

@@ -58,7 +58,8 @@ impl Broker {
         };
         let delivered = self.first_awaiting(recipient, Ack::Key(key)..=Ack::Key(key));
         if let Some(id) = delivered.or_else(|| Some(queued()?.id)) {
-            self.messages.finish(id, State::Read, None, now);
+            self.messages
+                .finish(id, self.state_after_ack(recipient), None, now);
         }
         self.connections.note_reading(recipient, now);
     }
@@ -80,7 +81,8 @@ impl Broker {
         let is_its = record.holder == Some(session.uuid());
         match report.progress {
             Progress::Read if record.unread.is_some() || record.state.is_unread_end() => {
-                self.messages.finish(id, State::Read, None, now);
+                self.messages
+                    .finish(id, self.state_after_ack(recipient), None, now);
             }
             Progress::Read => {}
             Progress::Dropped if is_its => self.note_dropped(id, now),

@@ -25,6 +25,13 @@ impl Broker {
             return Ok(self.connections.park(connection, None));
         }
         match request {
+            Request::NewerHost(_) if is_native => return Err(BadRequest::Unknown.into()),
+            Request::NewerHost(frame) => {
+                return Ok(self.turn_away_newer_host(connection, frame, now));
+            }
+            Request::Register(register) if register.is_from_newer_host => {
+                return Ok(self.turn_away_newer_host(connection, "register", now));
+            }
             Request::Health(health) => {
                 let request_id = health.request_id;
                 self.connections
@@ -74,6 +81,7 @@ impl Broker {
     ) -> Result<Flow, ProtocolError> {
         match request {
             NativeRequest::Ping => {}
+            NativeRequest::Synced => self.synced(connection),
             NativeRequest::Receipt(receipt) => self.receipt(connection, &receipt, now),
             NativeRequest::MailAck(ack) => self.mail_ack(connection, &ack, now),
             NativeRequest::Report(report) => self.report(connection, &report, now),

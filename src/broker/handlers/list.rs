@@ -1,8 +1,9 @@
 //! Answering `list`.
 
 use crate::address::group;
+use crate::broker::Broker;
 use crate::broker::connections::{ConnectionId, Flow};
-use crate::broker::{Broker, listing};
+use crate::broker::listing::DetailedList;
 use crate::time::Now;
 use crate::wire::frames::{List, Listing, Scope};
 use crate::wire::pi;
@@ -13,21 +14,26 @@ impl Broker {
         if let Some(settled) = self.recovery.settles_at(now) {
             return Flow::Wait(Some(settled));
         }
+        if let Some(wait) = self.await_mirror(viewer, now) {
+            return wait;
+        }
+        if self.mirror.session() == Some(viewer) {
+            self.mirror.start_sync();
+        }
         let own = &self.sessions[viewer];
         let group = group::normalize(Some(list.group.as_ref().unwrap_or(own.group())));
         let members = self
             .sessions
             .members(&group)
             .map(|member| self.sessions[member].record());
-        let detailed = |group| {
-            listing::detailed(
-                &self.sessions,
-                &self.waits,
-                &self.messages,
-                viewer,
-                group,
-                now,
-            )
+        let detailed = DetailedList {
+            connections: &self.connections,
+            sessions: &self.sessions,
+            waits: &self.waits,
+            messages: &self.messages,
+            mirror: &self.mirror,
+            viewer,
+            now,
         };
 
         let rewritten: Vec<Json>;
@@ -36,8 +42,8 @@ impl Broker {
         } else {
             rewritten = match list.scope {
                 _ if self.connections.is_pi(viewer) => pi::listing(members, own.record()),
-                Scope::AllGroups => detailed(None),
-                Scope::Plain | Scope::Detailed => detailed(Some(&group)),
+                Scope::AllGroups => detailed.rows(None),
+                Scope::Plain | Scope::Detailed => detailed.rows(Some(&group)),
             };
             rewritten.iter().collect()
         };

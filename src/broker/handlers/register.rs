@@ -50,10 +50,16 @@ impl Broker {
             if hello.knows_states {
                 self.connections.set_knows_states(connection);
             }
+            if hello.is_mirror {
+                self.mirror.set_session(connection);
+            }
+            if hello.is_mirrored {
+                self.mirror.add_mirrored(connection);
+            }
             self.receipts.add_sender(connection);
             self.recovery.add(connection);
         }
-        if session.role().is_proxy() {
+        if session.role().is_proxy() || self.mirror.is_mirrored(connection) {
             self.connections.mute(connection);
         }
         if session.is_listed() {
@@ -96,6 +102,7 @@ impl Broker {
         self.supervision.unbind(connection);
         self.receipts.remove_sender(connection);
         self.recovery.remove(connection, session.uuid(), now);
+        self.mirror.remove(connection);
 
         if session.is_listed() {
             self.announce_departure(session.id(), session.group(), now);
@@ -200,6 +207,7 @@ impl Broker {
             session_id: session.id().borrowed(),
             supervisor_session_id: binding.map(|binding| binding.supervisor_id().borrowed()),
             native: None,
+            names_protocol: false,
         };
         if self.connections.is_native(connection) {
             registered.native = Some(About {

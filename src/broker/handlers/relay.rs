@@ -23,8 +23,9 @@ use crate::wire::json::Str;
 use crate::wire::write::Json;
 
 impl Broker {
-    /// Tells a group's bridge that one of its local sessions has come, changed or gone.
+    /// Tells a group's bridge, and the mirror, that one of its local sessions has come, changed or gone.
     pub(super) fn tell_bridge(&mut self, group: &Text<'_>, now: Now) {
+        self.tell_mirror(now);
         if let Some(bridge) = self.sessions.bridge(group) {
             self.connections.notify(bridge, GroupChanged, now);
         }

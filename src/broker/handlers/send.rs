@@ -22,6 +22,9 @@ use crate::wire::{MIB, Text};
 
 impl Broker {
     pub(super) fn send(&mut self, sender: ConnectionId, send: Send<'_>, now: Now) -> Flow {
+        if let Some(wait) = self.await_mirror(sender, now) {
+            return wait;
+        }
         let ids = send.ids();
         let target = send.to.string();
         let envelope = match Envelope::check(sender, self.connections.dialect(sender), send) {
@@ -211,7 +214,9 @@ impl Broker {
 
         // A recipient counts numbers by the id that a message is from.
         let is_own = envelope.author(&self.sessions) == envelope.sender;
-        let seq = if is_own && self.connections.is_native(recipient) {
+        let gives_receipts =
+            self.connections.is_native(recipient) && !self.mirror.is_mirrored(recipient);
+        let seq = if is_own && gives_receipts {
             envelope.seq
         } else {
             None

@@ -148,6 +148,16 @@ impl Messages {
         self.saving.finish_batch(&mut self.records, outcome, now)
     }
 
+    /// Has the next batch put every record in a new store.
+    pub fn save_all_again(&mut self) {
+        for id in self.all().map(|record| record.id).collect::<Vec<_>>() {
+            if let Some(record) = self.records.get_mut(id) {
+                record.saved.is_committed = false;
+                self.saving.save(record);
+            }
+        }
+    }
+
     /// Has the next batch bring the store up to date with every record.
     pub fn save_all(&mut self) {
         for id in self

@@ -15,7 +15,7 @@ use crate::driver::async_client::{AsyncClient, BRIDGE_MODEL, Row, Scope, Session
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
 use crate::os::paths::Paths;
-use crate::os::{clock, spawn_lock, transport};
+use crate::os::{clock, reach, spawn_lock};
 use crate::server::store;
 use crate::setup::record;
 
@@ -39,7 +39,7 @@ pub fn check(env: &Environment, report: &mut Report) {
         stale.push(paths.spawn_lock());
     }
     let mut mail_problem = None;
-    if transport::is_listening(&paths.socket()) {
+    if matches!(reach::find_broker(&paths), Ok(Some(_))) {
         match ask_broker(env) {
             Ok(Answer { broker, rows }) => {
                 check_broker(&paths, broker.as_ref(), report);

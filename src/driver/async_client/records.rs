@@ -10,7 +10,7 @@ use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::time::notable_age;
 use crate::wire::Text;
-use crate::wire::frames::{Details, ListedWait};
+use crate::wire::frames::{ClientKind, Details, ListedWait};
 use crate::wire::json::{self, Str};
 use crate::wire::record::{self, Priority, Session};
 use crate::wire::write::{Json, ToJson, object};
@@ -244,6 +244,8 @@ pub struct Row {
     pub waits_for: Vec<Wait>,
     #[serde(skip)]
     pub is_listed: bool,
+    #[serde(skip)]
+    pub client: Option<ClientKind>,
 }
 
 /// An open ask.
@@ -302,6 +304,7 @@ impl Row {
             pid: session.pid as i64,
             connected: details.is_connected,
             is_listed: details.is_listed,
+            client: details.client,
             held_mail: details.held_mail,
             oldest_unread_ms: details.oldest_unread_ms,
             waits_for: details.waits_for.iter().map(Wait::of).collect(),

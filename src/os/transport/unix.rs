@@ -1,11 +1,13 @@
 //! Unix sockets.
 
+#[path = "unix/shortcut.rs"]
+mod shortcut;
 #[path = "unix/stream.rs"]
 mod stream;
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read as _};
-use std::os::fd::{AsRawFd as _, OwnedFd};
+use std::fs::{self, Permissions};
+use std::io::{self, Read as _};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt as _;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::{Path, PathBuf};
@@ -16,6 +18,7 @@ use interprocess::local_socket::{
     self, ConnectOptions, GenericFilePath, ListenerOptions, Name, ToFsName as _,
 };
 
+use self::shortcut::Shortcut;
 pub use self::stream::Stream;
 use super::{Listener, PROBE_TIMEOUT};
 use crate::os::files;
@@ -26,33 +29,25 @@ const HANGUP_TIMEOUT: Duration = Duration::from_millis(200);
 /// A path short enough for a socket address, valid while this value lives.
 pub struct Address {
     path: PathBuf,
-    _directory: Option<File>,
+    _shortcut: Option<Shortcut>,
 }
 
 impl Address {
     pub fn of(path: &Path) -> io::Result<Self> {
-        if SocketAddr::from_pathname(path).is_ok() {
-            return Ok(Self {
-                path: path.into(),
-                _directory: None,
-            });
-        }
-        // Linux reaches an open directory by a short path, however long its own is.
-        if cfg!(target_os = "linux")
+        if SocketAddr::from_pathname(path).is_err()
             && let Some(directory) = path.parent()
             && let Some(name) = path.file_name()
         {
-            let directory = File::open(directory)?;
-            let path = Path::new("/proc/self/fd")
-                .join(directory.as_raw_fd().to_string())
-                .join(name);
+            let shortcut = Shortcut::to(directory)?;
             return Ok(Self {
-                path,
-                _directory: Some(directory),
+                path: shortcut.path().join(name),
+                _shortcut: Some(shortcut),
             });
         }
-        let problem = "the path is too long for a socket; choose a shorter agent directory";
-        Err(io::Error::new(ErrorKind::InvalidFilename, problem))
+        Ok(Self {
+            path: path.into(),
+            _shortcut: None,
+        })
     }
 
     pub fn name(&self) -> io::Result<Name<'_>> {
@@ -69,22 +64,15 @@ pub fn listen_privately(options: ListenerOptions<'_>, path: &Path) -> io::Result
     Ok(listener)
 }
 
-/// Whether a live process listens there. Sends nothing, and blocks for about a second at most.
-pub fn is_listening(path: &Path) -> bool {
-    let probe = || {
-        let address = Address::of(path)?;
-        let options = ConnectOptions::new()
-            .name(address.name()?)
-            .wait_mode(ConnectWaitMode::Timeout(PROBE_TIMEOUT));
-        let local_socket::Stream::UdSocket(stream) = options.connect_sync()?;
-        // A killed broker's socket accepts for a moment longer. A live one hangs up in turn; that one resets.
-        let mut stream = UnixStream::from(OwnedFd::from(stream));
-        stream.set_read_timeout(Some(HANGUP_TIMEOUT))?;
-        stream.shutdown(std::net::Shutdown::Write)?;
-        stream.read(&mut [0])
-    };
-    match probe() {
-        Ok(_) => true,
-        Err(error) => matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut),
-    }
+pub fn connect_and_hang_up(path: &Path) -> io::Result<()> {
+    let address = Address::of(path)?;
+    let options = ConnectOptions::new()
+        .name(address.name()?)
+        .wait_mode(ConnectWaitMode::Timeout(PROBE_TIMEOUT));
+    let local_socket::Stream::UdSocket(stream) = options.connect_sync()?;
+    // A killed broker's socket accepts for a moment longer. A live one hangs up in turn; that one resets.
+    let mut stream = UnixStream::from(OwnedFd::from(stream));
+    stream.set_read_timeout(Some(HANGUP_TIMEOUT))?;
+    stream.shutdown(std::net::Shutdown::Write)?;
+    stream.read(&mut [0]).map(drop)
 }

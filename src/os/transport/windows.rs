@@ -3,7 +3,7 @@
 #[path = "windows/user.rs"]
 mod user;
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
@@ -42,19 +42,12 @@ pub fn listen_privately(options: ListenerOptions<'_>, _: &Path) -> io::Result<Li
         .create_tokio()
 }
 
-/// Whether a live process listens there. Sends nothing, and blocks for about a second at most.
-pub fn is_listening(path: &Path) -> bool {
-    let probe = || {
-        let name = path.to_fs_name::<GenericFilePath>()?;
-        ConnectOptions::new()
-            .name(name)
-            .wait_mode(ConnectWaitMode::Timeout(PROBE_TIMEOUT))
-            .connect_sync()
-    };
-    match probe() {
-        Ok(_) => true,
-        Err(error) => error.kind() == ErrorKind::TimedOut,
-    }
+pub fn connect_and_hang_up(path: &Path) -> io::Result<()> {
+    ConnectOptions::new()
+        .name(path.to_fs_name::<GenericFilePath>()?)
+        .wait_mode(ConnectWaitMode::Timeout(PROBE_TIMEOUT))
+        .connect_sync()
+        .map(drop)
 }
 
 /// One end of a connection.

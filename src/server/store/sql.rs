@@ -50,6 +50,8 @@ pub enum Failure {
     Newer(u32),
     #[error("it is damaged: {0}")]
     Damaged(String),
+    #[error("its directory has been deleted or replaced")]
+    DirectoryGone,
 }
 
 pub fn read(db: &mut Connection, now: Now) -> Result<Stored, Failure> {

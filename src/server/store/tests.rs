@@ -26,7 +26,7 @@ fn write_sample(path: &Path) {
         ..Settings::default()
     });
     rig.disk = Disk::Hangs;
-    let (store, mut outcomes) = Store::start(path.into(), false).unwrap();
+    let (store, mut outcomes) = Store::start(path.into(), false, || true).unwrap();
     let ann = rig.join("ann", "g");
     let mut commit = |rig: &mut Rig| {
         while let Some(writes) = rig.broker.take_writes() {
@@ -107,7 +107,7 @@ fn a_newer_or_damaged_store_is_refused_and_left_as_it_is() {
             load(&path, at(0)).unwrap_err().to_string().contains(cause),
             "{cause}"
         );
-        let (store, mut outcomes) = Store::start(path.clone(), false).unwrap();
+        let (store, mut outcomes) = Store::start(path.clone(), false, || true).unwrap();
         store.submit(vec![Write::Forget("id".into())]);
         assert!(outcomes.blocking_recv().unwrap().is_err());
         store.finish();
@@ -155,7 +155,7 @@ fn a_bad_row_costs_only_itself() {
 fn a_store_of_format_1_is_written_on_and_stays_readable_for_its_release() {
     let (_dir, path) = place(FORMAT_1);
     let before = load(&path, at(0)).unwrap();
-    let (store, mut outcomes) = Store::start(path.clone(), true).unwrap();
+    let (store, mut outcomes) = Store::start(path.clone(), true, || true).unwrap();
     store.submit(vec![Write::DeleteMail(before.mail[0].dedup_key.key)]);
     assert_eq!(outcomes.blocking_recv(), Some(Ok(())));
     store.finish();

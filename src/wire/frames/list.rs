@@ -87,11 +87,24 @@ impl<'a> Sessions<'a> {
     }
 }
 
+/// Whose client a session has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum ClientKind {
+    Native,
+    Reference,
+    Pi,
+    /// It is a session of the other broker.
+    Mirrored,
+}
+
 /// What a detailed list adds to each session's record.
 #[derive(Debug)]
 pub struct Details<'a> {
     pub is_connected: bool,
     pub is_listed: bool,
+    /// Absent for a mailbox.
+    pub client: Option<ClientKind>,
     pub held_mail: u64,
     /// The age of its oldest unread message, held or delivered.
     pub oldest_unread_ms: Option<u64>,
@@ -108,7 +121,9 @@ impl<'a> Details<'a> {
             "oldestUnreadMs",
             "waitsFor",
         ]);
+        let [client] = session.json.fields(["client"]);
         Self {
+            client: client.text().and_then(|name| name.parse()),
             is_connected: connected.boolean().unwrap_or(true),
             is_listed: listed.is_true(),
             held_mail: held_mail.count().unwrap_or(0),
@@ -121,7 +136,8 @@ impl<'a> Details<'a> {
         Json::of(object(|row| {
             row.extend(record)
                 .add("connected", self.is_connected)
-                .add("listed", self.is_listed);
+                .add("listed", self.is_listed)
+                .add("client", self.client.map(<&str>::from));
             row.add("heldMail", self.held_mail)
                 .add("oldestUnreadMs", self.oldest_unread_ms)
                 .add("waitsFor", &self.waits_for[..]);

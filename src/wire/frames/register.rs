@@ -18,6 +18,8 @@ pub struct Register<'a> {
     pub session_id: Value<'a>,
     /// pi's partition of sessions.
     pub scope_id: Value<'a>,
+    /// Whether it has a field that only the client of an Atomic after 0.9.15 sends.
+    pub is_from_newer_host: bool,
     depth: usize,
 }
 
@@ -44,7 +46,12 @@ impl<'a> Register<'a> {
         if owner_token.as_ref().is_some_and(Text::is_empty) {
             return None;
         }
+        let [protocol, return_address] = frame.fields(["protocol", "returnAddress"]);
+        let [groups] = session.fields(["groups"]);
+        let is_from_newer_host = native.is_absent()
+            && !(protocol.is_absent() && return_address.is_absent() && groups.is_absent());
         Some(Self {
+            is_from_newer_host,
             session: scan(session, Session::scan)?,
             owner_token,
             claim: Claim::read(claim),
@@ -101,6 +108,10 @@ pub struct Hello<'a> {
     pub proxy_for: Option<Text<'a>>,
     /// `companionOf`: it says when the model of the pi session with this id reads a message.
     pub companion_of: Option<Text<'a>>,
+    /// `mirror`: it is the session through which the mirror follows all groups.
+    pub is_mirror: bool,
+    /// `mirrored`: it stands for a session of the other broker, to which it passes its messages on.
+    pub is_mirrored: bool,
     /// `states`: the client reports what becomes of its messages, and gives them up when they are withdrawn.
     pub knows_states: bool,
 }
@@ -110,7 +121,7 @@ impl<'a> Hello<'a> {
         let [key, resume, hidden, desk, gateway, remote, states] = hello.fields([
             "key", "resume", "hidden", "desk", "gateway", "remote", "states",
         ]);
-        let [companion_of] = hello.fields(["companionOf"]);
+        let [companion_of, mirror, mirrored] = hello.fields(["companionOf", "mirror", "mirrored"]);
         Some(Self {
             key: key.text()?,
             resume: Resume::read(resume),
@@ -119,6 +130,8 @@ impl<'a> Hello<'a> {
             is_bridge: gateway.is_true(),
             proxy_for: remote.text(),
             companion_of: companion_of.text(),
+            is_mirror: mirror.is_true(),
+            is_mirrored: mirrored.is_true(),
             knows_states: states.is_true(),
         })
     }
@@ -153,6 +166,8 @@ pub struct HelloRecord<'a> {
     pub is_bridge: bool,
     pub proxy_for: Option<&'a Text<'a>>,
     pub companion_of: Option<&'a Text<'a>>,
+    pub is_mirror: bool,
+    pub is_mirrored: bool,
 }
 
 impl ToJson for HelloRecord<'_> {
@@ -165,6 +180,8 @@ impl ToJson for HelloRecord<'_> {
                 .add("gateway", flag(self.is_bridge))
                 .add("remote", self.proxy_for)
                 .add("companionOf", self.companion_of)
+                .add("mirror", flag(self.is_mirror))
+                .add("mirrored", flag(self.is_mirrored))
                 .add("states", true)
                 .add("resume", &self.resume);
         });
@@ -207,16 +224,19 @@ pub struct Registered<'a> {
     pub supervisor_session_id: Option<Text<'a>>,
     /// Present if both the client and the broker are ours.
     pub native: Option<About<'a>>,
+    /// Whether it has a `protocol`, as the broker of a newer Atomic writes. Ours claims none.
+    pub names_protocol: bool,
 }
 
 impl<'a> Registered<'a> {
     pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
-        let [session_id, supervisor_id, native] =
-            frame.fields(["sessionId", "supervisorSessionId", "native"]);
+        let [session_id, supervisor_id, native, protocol] =
+            frame.fields(["sessionId", "supervisorSessionId", "native", "protocol"]);
         Some(Self {
             session_id: session_id.text()?,
             supervisor_session_id: supervisor_id.optional(Value::text)?,
             native: About::read(native),
+            names_protocol: !protocol.is_absent(),
         })
     }
 }
