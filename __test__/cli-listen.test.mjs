@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect } from "vitest";
+import { family } from "./hosts/support/processes.mjs";
 import { eventually, expectNotice, rejection } from "./support/assertions.mjs";
 import {
   answerAsks,
@@ -13,15 +14,25 @@ import {
   listen,
   output,
   start,
+  startProgram,
 } from "./support/cli.mjs";
 import { CLIENTS, DELIVERED, sendAll, sendAsk } from "./support/clients.mjs";
 import { names, numbered } from "./support/records.mjs";
-import { processState, test } from "./support/sandbox.mjs";
+import { isRunning, projectPath, test } from "./support/sandbox.mjs";
 
 const textsOf = (messages) => messages.map(({ text }) => text);
 const heard = (listener) => jsonLines(listener.printed.stdout);
 const expectHeard = (listener, texts) => eventually(() => expect(textsOf(heard(listener))).toEqual(texts));
 const expectFile = (sandbox, name) => eventually(() => expect(existsSync(join(sandbox.home, name))).toBe(true));
+const expectEnded = (pids) => eventually(() => expect(pids.filter(isRunning)).toEqual([]));
+
+/** The process ids that a command writes to a file, on one line. */
+const pidsIn = (sandbox, name) =>
+  eventually(() => {
+    const text = readFileSync(join(sandbox.home, name), "utf8");
+    expect(text).toMatch(/^\d+( \d+)*\n$/);
+    return text.split(" ").map(Number);
+  });
 
 describe.concurrent.for(CLIENTS)("with $name", ({ test, held }) => {
   test("listen prints held mail and then what comes, and leaves on Ctrl-C", async ({ sandbox, alice }) => {
@@ -168,8 +179,61 @@ describe.concurrent("listen --exec", () => {
   test("ends a command, and its children, at --timeout", async ({ sandbox, alice }) => {
     await listen(sandbox, "cron", ["--exec", `(${gate(sandbox).command}) & echo $! > pid; wait`, "--timeout", "1s"]);
     expect(await rejection(alice.ask("cron", { text: "hi" }))).toMatchObject({ code: "REPLY_ERROR" });
-    const pid = Number(readFileSync(join(sandbox.home, "pid"), "utf8"));
-    await eventually(() => expect(processState(pid)).toMatch(/^(Z|$)/));
+    await expectEnded(await pidsIn(sandbox, "pid"));
+  });
+
+  test.for([
+    ["stdout and stderr", ""],
+    ["stderr", ">/dev/null"],
+    ["a stdin that it does not read", "<&3 >/dev/null 2>&1"],
+  ])("answers when the command exits, though its child holds %s", async ([, streams], { sandbox, alice }) => {
+    await listen(sandbox, "cron", ["--exec", `exec 3<&0; (${gate(sandbox).command}) ${streams} & echo started`]);
+    for (const text of ["one", "x".repeat(500_000)]) {
+      expect((await alice.ask("cron", { text })).content.text).toBe("started\n");
+    }
+  });
+
+  test("gives all of the output, or the failure, of a command that leaves a child", async ({ sandbox, alice }) => {
+    const command = `(${gate(sandbox).command}) & seq 100000; echo no such branch >&2; exit $(cat)`;
+    await listen(sandbox, "cron", ["--exec", command]);
+    expect((await alice.ask("cron", { text: "0" })).content.text).toBe(`${numbered(100_001).slice(1).join("\n")}\n`);
+    const { reply } = await rejection(alice.ask("cron", { text: "7" }));
+    expect(reply.replyError).toMatch(/failed.*7.*no such branch/s);
+  });
+
+  test("lets a child work on after the answer, and keeps no process once it has ended", async ({ sandbox, alice }) => {
+    const { command, open } = gate(sandbox);
+    const child = `${command}; seq 100000 && seq 100000 >&2 && touch finished`;
+    const listener = await listen(sandbox, "cron", ["--exec", `(${child}) & echo started`]);
+    await alice.ask("cron", { text: "hi" });
+    open();
+    await expectFile(sandbox, "finished");
+    await eventually(() => expect(family([listener.pid])).toHaveLength(1));
+  });
+
+  test.for([
+    ["SIGKILL", "listen"],
+    ["SIGTERM", "listen"],
+    ["SIGINT", "listen"],
+    ["SIGHUP", "listen"],
+    ["SIGKILL", "listen's process group"],
+    ["SIGKILL", "npm's bin"],
+  ])("leaves no command and no child after a %s to %s", async ([signal, target], { sandbox, alice }) => {
+    const { command } = gate(sandbox);
+    const script = `trap '' HUP INT TERM; read name; (${command}) & echo $$ $! > $name; [ $name = done ] || wait`;
+    const args = ["listen", "--as", "cron", "--exec", script];
+    const listener =
+      target === "npm's bin"
+        ? startProgram(sandbox, process.execPath, [projectPath("bin.js"), ...args])
+        : start(sandbox, args, { detached: true });
+    await expectListed(sandbox, "cron", { connected: true });
+    await sendAll(alice, "cron", ["done", "busy"]);
+    const pids = [...(await pidsIn(sandbox, "done")), ...(await pidsIn(sandbox, "busy"))];
+    expect(pids.map(isRunning)).toEqual([false, true, true, true]);
+    const below = family([listener.pid]).map(({ pid }) => pid);
+
+    process.kill(target === "listen's process group" ? -listener.pid : listener.pid, signal);
+    await expectEnded([...pids, ...below]);
   });
 
   test("lets nothing from the sender reach the shell", async ({ sandbox, connect }) => {

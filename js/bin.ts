@@ -29,5 +29,6 @@ function run(path: string, args: string[], env: NodeJS.ProcessEnv): void {
 }
 
 const { path, problem } = locateExecutable();
+const variables = { INTERCOM_NATIVE_PACKAGE_DIR: __dirname, INTERCOM_NATIVE_BIN_PID: String(process.pid) };
 if (problem) fail(problem);
-else run(path, process.argv.slice(2), { ...process.env, INTERCOM_NATIVE_PACKAGE_DIR: __dirname });
+else run(path, process.argv.slice(2), { ...process.env, ...variables });

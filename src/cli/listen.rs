@@ -1,6 +1,10 @@
 //! `intercom listen`.
 
+mod bin;
 mod exec;
+#[cfg_attr(unix, path = "listen/processes/unix.rs")]
+#[cfg_attr(windows, path = "listen/processes/windows.rs")]
+mod processes;
 
 use std::io::{self, IsTerminal as _};
 use std::time::Duration;
@@ -32,6 +36,7 @@ pub struct Args {
 pub async fn run(args: &Args, context: &Context) -> Outcome {
     let mailbox = context.mailbox(&args.name.name);
     let stop = signals::stop()?;
+    let bin_gone = bin::gone();
     let identity = Identity {
         group: mailbox.group.clone(),
         mailbox: Some(mailbox),
@@ -47,6 +52,7 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     let outcome = tokio::select! {
         outcome = serve(&client, args, context) => outcome,
         _ = stop => Ok(()),
+        () = bin_gone => Ok(()),
     };
     message::leave(&client).await;
     outcome
