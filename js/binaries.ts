@@ -64,6 +64,11 @@ function locate(variable: string, built: string, packaged: string): Location {
   const name = `intercom-native-${platform}`;
   const install = `npm install ${name}@${version}`;
   const dir = findPackage(name);
+  if (!dir && !existsSync(__dirname)) {
+    const cause = `intercom-native was bundled from ${__dirname}, which is not there, so it cannot find ${packaged}.`;
+    const fix = `Set INTERCOM_NATIVE_ADDON to the path of ${ADDON}, and INTERCOM_NATIVE_BINARY to that of ${EXECUTABLE}.`;
+    return { path: local, problem: `${cause} ${fix} Both are in the package ${name}.` };
+  }
   if (!dir) {
     const fix = `Reinstall intercom-native on this machine without --omit=optional, or run: ${install}`;
     return { path: local, problem: `The package ${name}, which holds ${packaged}, is not installed. ${fix}` };
@@ -76,7 +81,8 @@ function locate(variable: string, built: string, packaged: string): Location {
 
 /** Looks at real files first, because a compiled Bun host cannot resolve package names outside its own bundle. */
 function findPackage(name: string): string | undefined {
-  const nearest = packageAbove(__dirname, name) ?? packageAbove(realpathSync(__dirname), name);
+  const realDir = existsSync(__dirname) ? realpathSync(__dirname) : __dirname;
+  const nearest = packageAbove(__dirname, name) ?? packageAbove(realDir, name);
   if (nearest) return nearest;
   try {
     // Yarn's Plug'n'Play has no node_modules.
