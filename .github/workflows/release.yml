@@ -39,6 +39,7 @@ jobs:
           - { platform: darwin-arm64, runner: macos-15, target: aarch64-apple-darwin }
           - { platform: win32-x64, runner: windows-2025, target: x86_64-pc-windows-msvc }
     steps:
+      - run: git config --global core.autocrlf false
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
         with:
@@ -60,6 +61,16 @@ jobs:
       - name: Install the tarballs and do the main job on Alpine
         if: endsWith(matrix.platform, 'musl')
         run: docker run --rm -v "$PWD:/checkout:ro" node:22-alpine node /checkout/scripts/smoke.mjs
+      - name: Run the setup, MCP and crash tests on the packaged binaries
+        if: runner.os != 'Linux'
+        run: |
+          mkdir -p target/release
+          cp npm/${{ matrix.platform }}/intercom* target/release
+          mv target/release/intercom-native.node .
+          npx vitest run __test__/{setup-round-trip,mcp,crash-storm}.test.mjs
+      - name: Run the setup tests that need a Unix shell
+        if: runner.os == 'macOS'
+        run: npx vitest run __test__/{setup,plugins}.test.mjs
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}
@@ -72,12 +83,14 @@ jobs:
     runs-on: ubuntu-24.04
     permissions:
       contents: read
+      # For trusted publishing: npm trades this job's identity for a token, so there is no secret.
       id-token: write
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
         with:
-          node-version: 24
+          # Trusted publishing needs npm 11.5.1 or later.
+          node-version: ">=24.5 <25"
       - name: Check that the tag is the package's version
         run: test "$GITHUB_REF_NAME" = "v$(node -p 'require("./package.json").version')"
       - uses: actions/download-artifact@v4
@@ -85,11 +98,7 @@ jobs:
           path: npm
       - run: npm ci --ignore-scripts && node scripts/bundle.mjs
       - name: Publish, the main package last
-        env:
-          NODE_AUTH_TOKEN: ${{ secrets.NPM_TOKEN }}
         run: |
-          registry=$(npm config get registry)
-          npm config set "${registry#https:}:_authToken" "$NODE_AUTH_TOKEN"
           node scripts/pack.mjs > "$RUNNER_TEMP/tarballs"
           while read -r tarball; do
             # A second attempt skips what the first one published.
