@@ -2,22 +2,19 @@ import { execFileSync } from "node:child_process";
 import { cpSync, existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect } from "vitest";
-import { Consumer, WAYS } from "./support/consumer.mjs";
+import { Consumer, commitAll, documentedInstall, WAYS } from "./support/consumer.mjs";
 import { projectPath, test } from "./support/sandbox.mjs";
 
 // Taken before a sandbox changes HOME, under which cargo and npm keep their settings.
 const TOOLS = { PATH: process.env.PATH, HOME: process.env.HOME };
 
-/** A repository whose one commit is the working tree as it is now. */
+/** The URL of a repository whose one commit is the working tree as it is now. */
 function snapshot(repository) {
   const listed = execFileSync("git", ["ls-files", "-z", "-co", "--exclude-standard"], { cwd: projectPath("") });
   for (const file of String(listed).split("\0")) {
     if (file && existsSync(projectPath(file))) cpSync(projectPath(file), join(repository, file));
   }
-  const identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
-  for (const args of [["init"], ["add", "."], [...identity, "commit", "-m", "Snapshot"]]) {
-    execFileSync("git", args, { cwd: repository, stdio: "pipe" });
-  }
+  return commitAll(repository);
 }
 
 /**
@@ -39,11 +36,11 @@ function cheapBuild(dir) {
 }
 
 test("installed from a git URL, it builds from source and does the main job", async ({ sandbox }) => {
-  const repository = join(sandbox.home, "repository");
-  snapshot(repository);
-  const consumer = Consumer.create(join(sandbox.home, "project"));
-  const env = { ...TOOLS, ...cheapBuild(join(sandbox.home, "target")) };
-  await consumer.install(["--prefer-offline", `git+file://${repository}`], env);
+  const url = snapshot(join(sandbox.home, "repository"));
+  const prefix = join(sandbox.home, "global");
+  const consumer = Consumer.createGlobal(prefix);
+  const env = { ...TOOLS, npm_config_prefix: prefix, ...cheapBuild(join(sandbox.home, "target")) };
+  await consumer.install(["--prefer-offline", ...documentedInstall(/^-g .*git\+/, url)], env);
 
   expect(existsSync(consumer.platformDir)).toBe(false);
   for (const way of Object.values(WAYS)) {

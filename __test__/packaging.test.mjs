@@ -2,17 +2,21 @@ import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { afterAll, beforeAll, describe, expect } from "vitest";
 import { PREBUILT_PLATFORMS } from "../js/platform.ts";
 import { glibcAfter, platformOf } from "../scripts/binary-format.mjs";
 import { hostPlatform, TARGETS } from "../scripts/platforms.mjs";
-import { Consumer, PLATFORM_PACKAGE, VERSION, WAYS } from "./support/consumer.mjs";
+import { Consumer, commitAll, documentedInstall, PLATFORM_PACKAGE, VERSION, WAYS } from "./support/consumer.mjs";
+import { writeTree } from "./support/host.mjs";
 import { commandOf, EXECUTABLE, projectPath, RUNTIMES, test } from "./support/sandbox.mjs";
 
 const readJson = (...path) => JSON.parse(fs.readFileSync(join(...path), "utf8"));
 const tool = (name) => projectPath(`node_modules/.bin/${name}`);
 const script = (path, text) => fs.writeFileSync(path, `#!/bin/sh\n${text}\n`, { mode: 0o755 });
+
+// Taken before a sandbox changes HOME, under which npm keeps its settings.
+const TOOLS = { PATH: process.env.PATH, HOME: process.env.HOME };
 
 let dir, mainTarball, platformTarball, installed;
 
@@ -32,6 +36,39 @@ describe("installed from tarballs, with no cargo", () => {
   });
 
   test("does the main job through the bin", ({ sandbox }) => installed.runJobThroughBin(sandbox));
+
+  test("with -g, puts `intercom` on the PATH", async ({ sandbox }) => {
+    const prefix = join(sandbox.home, "global");
+    const consumer = Consumer.createGlobal(prefix);
+    const args = documentedInstall(/^-g .*\.tgz$/).slice(0, -1);
+    await consumer.installTarballs("--prefix", prefix, ...args, mainTarball, platformTarball);
+    const env = { PATH: `${join(prefix, "bin")}:${consumer.path}` };
+    const { stdout } = await consumer.start(sandbox, ["intercom", "--version"], env).exited;
+    expect(stdout).toBe(`intercom ${VERSION}\n`);
+    await consumer.runJobThroughBin(sandbox);
+  });
+
+  test("has all the docs, and every link in them leads to a file of the package, and to a heading there", () => {
+    expect(fs.readdirSync(join(installed.mainDir, "docs"))).toEqual(fs.readdirSync(projectPath("docs")));
+    const read = (path) => fs.readFileSync(path, "utf8").replace(/^ *```[\s\S]*?^ *```$/gm, "");
+    const anchor = ([, heading]) =>
+      heading
+        .toLowerCase()
+        .replace(/[^\w -]/g, "")
+        .replaceAll(" ", "-");
+    const pages = fs.readdirSync(installed.mainDir, { recursive: true }).filter((name) => name.endsWith(".md"));
+    const links = pages.flatMap((page) =>
+      [...read(join(installed.mainDir, page)).matchAll(/\]\((?!https?:)([^)]+)\)/g)].map(([, link]) => [page, link]),
+    );
+    expect(links).toContainEqual(["README.md", "docs/install.md"]);
+    const broken = links.filter(([page, link]) => {
+      const [file, section] = link.split("#");
+      const target = join(installed.mainDir, file ? join(dirname(page), file) : page);
+      if (!fs.existsSync(target)) return true;
+      return section && ![...read(target).matchAll(/^#+ (.*)/gm)].map(anchor).includes(section);
+    });
+    expect(broken).toEqual([]);
+  });
 
   test("a compiled Bun host with an empty PATH starts one broker and no second host", async ({ sandbox }) => {
     const [host, starts] = [join(sandbox.home, "host"), join(sandbox.home, "starts")];
@@ -61,6 +98,36 @@ describe("installed from tarballs, with no cargo", () => {
       const { code, stdout, stderr } = await installed.start(sandbox, command).exited;
       expect(code, stdout + stderr).toBe(0);
     }
+  });
+});
+
+describe("installed from git, with a stand-in for the build", () => {
+  /** A repository with our manifest and our `prepare`, whose build needs a devDependency and takes no time. */
+  function standIn(sandbox) {
+    const root = join(sandbox.home, "repository");
+    const manifest = { ...readJson(projectPath("package.json")), devDependencies: { tool: "file:tool" } };
+    fs.cpSync(projectPath("scripts"), join(root, "scripts"), { recursive: true });
+    writeTree(root, {
+      "package.json": JSON.stringify(manifest),
+      "tool/package.json": '{"name":"tool","version":"1.0.0"}',
+      "tool/index.js": 'module.exports = "#!/bin/sh\\necho built\\n";',
+      "scripts/build.mjs": 'import bin from "tool"; import fs from "node:fs"; fs.writeFileSync("bin.js", bin);',
+    });
+    const env = { ...process.env, ...TOOLS };
+    execFileSync("npm", ["install", "--package-lock-only", "--ignore-scripts", "--offline"], { cwd: root, env });
+    return commitAll(root);
+  }
+
+  test.for([
+    ["globally", /^-g .*git\+/],
+    ["into a project", /^--allow-git\S* git\+/],
+  ])("the docs' command installs %s", async ([where, pattern], { sandbox }) => {
+    const prefix = join(sandbox.home, "prefix");
+    const consumer = where === "globally" ? Consumer.createGlobal(prefix) : Consumer.create(prefix);
+    // Refusing git is the default from npm 12 on.
+    const env = { ...TOOLS, npm_config_prefix: prefix, npm_config_allow_git: "none" };
+    await consumer.install(["--offline", ...documentedInstall(pattern, standIn(sandbox))], env);
+    expect(await consumer.start(sandbox, [consumer.bin]).exited).toMatchObject({ code: 0, stdout: "built\n" });
   });
 });
 
@@ -160,6 +227,24 @@ describe("overrides", () => {
     fs.renameSync(consumer.platformDir, join(consumer.dir, "moved"));
     const env = { INTERCOM_NATIVE_ADDON: "moved/intercom-native.node", INTERCOM_NATIVE_BINARY: "moved/intercom" };
     expect(await consumer.runJob(sandbox, WAYS.ESM, env)).toBe(join(consumer.dir, "moved/intercom"));
+  });
+
+  test("are named by a compiled Bun program that has left its project, and make it work", async ({ sandbox }) => {
+    const consumer = installed.copyInto(sandbox);
+    const program = join(sandbox.home, "program");
+    const compile = [RUNTIMES.Bun, "build", "--compile", "esm.mjs", "--outfile", program];
+    expect(await consumer.start(sandbox, compile).exited).toMatchObject({ code: 0 });
+    fs.rmSync(consumer.dir, { recursive: true });
+    const elsewhere = new Consumer(sandbox.home);
+
+    const { code, stderr } = await elsewhere.start(sandbox, [program]).exited;
+    expect(stderr).toMatch(/^error: .*Set INTERCOM_NATIVE_ADDON .* INTERCOM_NATIVE_BINARY /m);
+    expect(stderr).toMatch(/^ *code: "BAD_INSTALL"/m);
+    expect(code).toBe(1);
+
+    const [addon, executable] = ["intercom-native.node", "intercom"].map((name) => join(installed.platformDir, name));
+    const env = { INTERCOM_NATIVE_ADDON: addon, INTERCOM_NATIVE_BINARY: executable };
+    expect(await elsewhere.runJob(sandbox, [program], env)).toBe(executable);
   });
 
   test.for(["INTERCOM_NATIVE_ADDON", "INTERCOM_NATIVE_BINARY"])("%s must name a file", async (name, { sandbox }) => {

@@ -5,7 +5,7 @@
 //
 // The checkout's package.json cannot list the platform packages: `npm ci` fails on a version that is not published yet.
 import { execSync } from "node:child_process";
-import { chmodSync, copyFileSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, copyFileSync, cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, join, resolve } from "node:path";
 import { parseArgs } from "node:util";
@@ -17,7 +17,10 @@ const { values, positionals } = parseArgs({
   allowPositionals: true,
 });
 
-/** @typedef {{ manifest: Record<string, unknown>, files: string[] }} Package */
+/**
+ * `files` keep their places, and `binaries` go to the package's top.
+ * @typedef {{ manifest: Record<string, unknown>, files?: string[], binaries?: string[] }} Package
+ */
 
 /** @param {string} dir @returns {Record<string, unknown>} */
 const readManifest = (dir) => JSON.parse(readFileSync(join(ROOT, dir, "package.json"), "utf8"));
@@ -30,7 +33,8 @@ const repository = server && repo ? { type: "git", url: `git+${server}/${repo}.g
 
 /** @returns {Package} */
 function mainPackage() {
-  const files = ["index.js", "index.d.ts", "bin.js"];
+  const listed = /** @type {string[]} */ (published.files);
+  const files = listed.filter((file) => file !== ADDON && !file.startsWith("target/"));
   const optional = Object.keys(TARGETS).map((platform) => [readManifest(`npm/${platform}`).name, version]);
   const manifest = { ...published, repository, files, optionalDependencies: Object.fromEntries(optional) };
   return { manifest, files: [...files, "README.md"] };
@@ -39,28 +43,29 @@ function mainPackage() {
 /** @param {string} platform @returns {Package} */
 function platformPackage(platform) {
   const executables = executableNames(platform);
-  const files = values.local
+  const binaries = values.local
     ? [ADDON, ...executables.map((name) => `target/release/${name}`)]
     : [ADDON, ...executables].map((name) => `npm/${platform}/${name}`);
-  for (const file of files) {
+  for (const file of binaries) {
     const binary = readFileSync(join(ROOT, file));
     if (platformOf(binary) !== platform) throw new Error(`${file} is built for ${platformOf(binary)}, not ${platform}`);
     const glibc = !values.local && glibcAfter(binary, GLIBC_FLOOR);
     if (glibc) throw new Error(`${file} needs glibc ${glibc}, which is after ${GLIBC_FLOOR}. Build it with --zig.`);
   }
-  return { manifest: { ...readManifest(`npm/${platform}`), version, license, repository }, files };
+  return { manifest: { ...readManifest(`npm/${platform}`), version, license, repository }, binaries };
 }
 
 /** @param {Package} contents */
-function pack({ manifest, files }) {
+function pack({ manifest, files = [], binaries = [] }) {
   const stage = mkdtempSync(join(tmpdir(), "intercom-pack-"));
   try {
     writeFileSync(join(stage, "package.json"), `${JSON.stringify(manifest, null, 2)}\n`);
-    for (const file of [...files, "LICENSE"]) {
+    for (const file of [...files, "LICENSE"]) cpSync(join(ROOT, file), join(stage, file), { recursive: true });
+    for (const file of binaries) {
       const name = basename(file);
       copyFileSync(join(ROOT, file), join(stage, name));
       // Artifacts that pass between CI jobs lose their modes.
-      chmodSync(join(stage, name), ["intercom", "intercom-broker", "bin.js"].includes(name) ? 0o755 : 0o644);
+      chmodSync(join(stage, name), name === ADDON ? 0o644 : 0o755);
     }
     execSync("npm pack --loglevel=error", { cwd: stage });
     const tarball = `${manifest.name}-${version}.tgz`;

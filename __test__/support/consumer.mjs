@@ -22,6 +22,24 @@ for (const name of Object.keys(process.env)) {
   if (/^npm_(package_|lifecycle_|config_(local_prefix|allow_scripts))|^INIT_CWD$/.test(name)) delete process.env[name];
 }
 
+/** The arguments of the `npm install` in docs/install.md that matches, with `url` for the repository's. */
+export function documentedInstall(pattern, url) {
+  const page = readFileSync(projectPath("docs/install.md"), "utf8");
+  const commands = [...page.matchAll(/npm install ([^`#\n]+)/g)].map(([, args]) => args.trim());
+  const args = commands.find((args) => pattern.test(args));
+  expect(args, `docs/install.md has no npm install like ${pattern}`).toBeDefined();
+  return args.split(" ").map((arg) => arg.replace("<URL>", url));
+}
+
+/** Makes a repository whose one commit is all that `dir` holds, and returns its URL. */
+export function commitAll(dir) {
+  const identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
+  for (const args of [["init"], ["add", "."], [...identity, "commit", "-m", "Snapshot"]]) {
+    execFileSync("git", args, { cwd: dir, stdio: "pipe" });
+  }
+  return `file://${dir}`;
+}
+
 /** A user's project outside the checkout. Its `PATH` holds Node and nothing else, so no cargo. */
 export class Consumer {
   constructor(dir) {
@@ -39,6 +57,11 @@ export class Consumer {
     mkdirSync(consumer.path);
     symlinkSync(process.execPath, join(consumer.path, "node"));
     return consumer;
+  }
+
+  /** One whose `node_modules` is where `npm install -g` puts packages, given this prefix. */
+  static createGlobal(prefix) {
+    return Object.assign(Consumer.create(join(prefix, "lib")), { bin: join(prefix, "bin/intercom") });
   }
 
   /** A copy that a test may damage. */
