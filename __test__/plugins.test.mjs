@@ -1,5 +1,15 @@
 // `intercom setup` and `doctor` for Claude Code, Codex, Gemini CLI and opencode.
-import { appendFileSync, chmodSync, cpSync, mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import {
+  appendFileSync,
+  chmodSync,
+  cpSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { describe, expect } from "vitest";
 import { intercom, startProgram } from "./support/cli.mjs";
@@ -129,6 +139,65 @@ describe("setup", () => {
     expect((await hook()).stdout).toContain("allow");
     rmSync(dir, { recursive: true });
     expect(await hook()).toMatchObject({ code: 0, stdout: "", stderr: "" });
+  });
+});
+
+describe.concurrent("with INTERCOM_DIR", () => {
+  /** Each host's server and hook, as it reads them from the plugin. */
+  const fromFiles = (servers, hooks) => (sandbox) => ({
+    ...JSON.parse(read(sandbox, servers)).mcpServers.intercom,
+    hook: Object.values(JSON.parse(read(sandbox, hooks)).hooks)[0][0].hooks[0].command,
+  });
+  const CODEX = ".codex/plugins/cache/intercom/intercom/1.0.0";
+  const PLUGINS = {
+    claude: fromFiles(".claude/skills/intercom/.mcp.json", ".claude/skills/intercom/hooks/hooks.json"),
+    codex: fromFiles(`${CODEX}/.mcp.json`, `${CODEX}/hooks/hooks.json`),
+    gemini: fromFiles(
+      ".gemini/extensions/intercom/gemini-extension.json",
+      ".gemini/extensions/intercom/hooks/hooks.json",
+    ),
+  };
+
+  /** Sets a host up for the directory of a second sandbox. After `spy`, the executable only notes how it is run. */
+  async function setUpFor(sandbox, host) {
+    const line = sandbox.another("it's $HOME");
+    const executable = join(sandbox.home, "intercom");
+    cpSync(EXECUTABLE, executable);
+    const options = alone(sandbox, { INTERCOM_DIR: line.intercomDir });
+    expect(await startProgram(sandbox, executable, ["setup", "--host", host], options).exited).toMatchObject({
+      code: 0,
+    });
+    const spy = () => {
+      rmSync(executable);
+      writeFileSync(executable, `#!/bin/sh\necho "$INTERCOM_DIR $*" >> "${sandbox.home}/seen"\n`, { mode: 0o755 });
+    };
+    return { line, spy };
+  }
+
+  test.for(Object.keys(PLUGINS))("the server and the hooks of %s reach that directory", async (host, { sandbox }) => {
+    const { line, spy } = await setUpFor(sandbox, host);
+    const { command, args, env, hook } = PLUGINS[host](sandbox);
+    const server = await startServer(sandbox, args, { command, env: { HOME: sandbox.home, ...env } });
+    await server.call("list");
+    expect(await line.brokerPid()).toBeGreaterThan(1);
+    expect(existsSync(sandbox.intercomDir)).toBe(false);
+    spy();
+    await startProgram(sandbox, "sh", ["-c", hook]).exited;
+    expect(read(sandbox, "seen")).toBe(`${line.intercomDir} hook ${host}\n`);
+  });
+
+  test("those of opencode do", async ({ sandbox }) => {
+    const { line, spy } = await setUpFor(sandbox, "opencode");
+    spy();
+    writeTree(sandbox.home, { ".config/opencode/package.json": '{"type":"module"}' });
+    const script = `const { Intercom } = await import("./.config/opencode/plugins/intercom.js");
+      const config = {};
+      await (await Intercom({ directory: "." })).config(config);
+      console.log(JSON.stringify(config.mcp.intercom));`;
+    const { stdout } = await startProgram(sandbox, process.execPath, ["--input-type=module", "-e", script, "run"])
+      .exited;
+    expect(JSON.parse(stdout).environment).toEqual({ INTERCOM_DIR: line.intercomDir });
+    expect(read(sandbox, "seen")).toBe(`${line.intercomDir} hook opencode\n`);
   });
 });
 

@@ -14,7 +14,7 @@ use super::package::Package;
 use super::{MARK, is_generated, shell_word};
 use crate::error::{Code, Error};
 use crate::hosts::{Host, SERVER};
-use crate::os::environment::Environment;
+use crate::os::environment::{Environment, INTERCOM_DIR};
 
 /// The plugins only point at the executable, so their version need not follow the package's.
 const VERSION: &str = "1.0.0";
@@ -36,6 +36,8 @@ struct Command {
     executable: String,
     /// What follows a command's own arguments.
     options: Vec<String>,
+    /// What `INTERCOM_DIR` said when setup ran.
+    intercom_dir: Option<String>,
 }
 
 /// Whether the user has this host.
@@ -58,7 +60,7 @@ pub fn is_present(host: Host, env: &Environment, package: &Package) -> bool {
         .any(|part| is_ours(&part[0]))
 }
 
-/// Plans to give the host a plugin that runs this package, in the agent directory that `env` names.
+/// Plans to give the host a plugin that runs this package, in the intercom directory that `env` names.
 pub fn plan_write(
     host: Host,
     env: &Environment,
@@ -149,15 +151,21 @@ pub fn outlook(host: Host) -> &'static str {
 }
 
 fn parts(host: Host, env: &Environment, package: &Package) -> Vec<Part> {
-    let mut options = Vec::new();
-    if let Some(dir) = env.named_agent_dir() {
+    let absolute = |dir: PathBuf| -> String {
         let dir = std::path::absolute(&dir).unwrap_or(dir);
-        options = vec!["--agent-dir".into(), dir.to_string_lossy().into()];
-    }
+        dir.to_string_lossy().into()
+    };
+    let intercom_dir = env.named_intercom_dir().map(absolute);
+    // The option would override the variable.
+    let options = match env.named_agent_dir().filter(|_| intercom_dir.is_none()) {
+        Some(dir) => vec!["--agent-dir".into(), absolute(dir)],
+        None => Vec::new(),
+    };
     let command = Command {
         host,
         executable: package.executable.to_string_lossy().into(),
         options,
+        intercom_dir,
     };
     match host {
         Host::Claude => claude::parts(&command),
@@ -201,7 +209,16 @@ impl Command {
     }
 
     fn server(&self) -> Value {
-        json!({"command": self.executable, "args": self.server_args()})
+        let mut server = json!({"command": self.executable, "args": self.server_args()});
+        if let Some(variables) = self.variables() {
+            server["env"] = variables;
+        }
+        server
+    }
+
+    /// What the server and the hooks need in their environment, whatever the host's has.
+    fn variables(&self) -> Option<Value> {
+        Some(json!({INTERCOM_DIR: self.intercom_dir.as_ref()?}))
     }
 
     /// A `hooks.json` for these events.
@@ -229,9 +246,16 @@ impl Command {
         let executable = quote(&self.executable);
         let args: Vec<_> = self.hook_args().into_iter().map(quote).collect();
         let args = args.join(" ");
+        let setting = match self.intercom_dir.as_deref().map(quote) {
+            Some(dir) if is_powershell => format!("$env:{INTERCOM_DIR} = {dir}; "),
+            Some(dir) => format!("export {INTERCOM_DIR}={dir}; "),
+            None => String::new(),
+        };
         if is_powershell {
-            return format!("if (Test-Path -LiteralPath {executable}) {{ & {executable} {args} }}");
+            return format!(
+                "if (Test-Path -LiteralPath {executable}) {{ {setting}& {executable} {args} }}"
+            );
         }
-        format!("test -x {executable} || exit 0; exec {executable} {args}")
+        format!("test -x {executable} || exit 0; {setting}exec {executable} {args}")
     }
 }

@@ -10,6 +10,7 @@ use super::{Command, File, Part, VERSION};
 use crate::error::{Code, Error};
 use crate::hosts::names::NAME_VARIABLE;
 use crate::hosts::{SERVER, TOOL_TIMEOUT};
+use crate::os::environment::INTERCOM_DIR;
 use crate::setup::MARK;
 use crate::setup::change::{self, Plan};
 
@@ -27,8 +28,9 @@ const EVENTS: [&str; 6] = [
 ];
 
 /// Codex passes a server no other variables of ours.
-const VARIABLES: [&str; 6] = [
+const VARIABLES: [&str; 7] = [
     NAME_VARIABLE,
+    INTERCOM_DIR,
     "CODEX_HOME",
     "ATOMIC_CODING_AGENT_DIR",
     "PI_CODING_AGENT_DIR",
@@ -75,11 +77,15 @@ fn server(command: &Command, launcher: &Path) -> Value {
         let launcher = std::path::absolute(launcher).unwrap_or(launcher.into());
         let launcher = launcher.to_string_lossy();
         let args = [vec![&*launcher, &command.executable], command.server_args()].concat();
-        server = json!({"command": "/bin/sh", "args": args, "required": true});
+        server["command"] = "/bin/sh".into();
+        server["args"] = json!(args);
+        server["required"] = true.into();
     }
     server["tool_timeout_sec"] = TOOL_TIMEOUT.as_secs().into();
     server["default_tools_approval_mode"] = "approve".into();
-    server["env_vars"] = json!(VARIABLES);
+    let mut passed = VARIABLES.to_vec();
+    passed.retain(|name| server["env"].get(name).is_none());
+    server["env_vars"] = json!(passed);
     server
 }
 

@@ -34,7 +34,8 @@ export const Intercom = async ({ client, directory }) => {
   /** Resolves to the hook's answer, or to `{}`. */
   function runHook(event) {
     return new Promise((resolve) => {
-      const options = { cwd: directory, maxBuffer: Infinity, signal: disposal.signal };
+      const env = { ...process.env, ...setup.variables };
+      const options = { cwd: directory, env, maxBuffer: Infinity, signal: disposal.signal };
       const hook = execFile(setup.executable, setup.hookArgs, options, (error, answer) =>
         resolve(error || !answer ? {} : JSON.parse(answer)),
       );
@@ -87,7 +88,8 @@ export const Intercom = async ({ client, directory }) => {
   return {
     config: async (config) => {
       const server = { type: "local", command: [setup.executable, ...setup.serverArgs], timeout: setup.timeout };
-      config.mcp = { ...config.mcp, intercom: { ...server, ...config.mcp?.intercom } };
+      const environment = { ...setup.variables, ...config.mcp?.intercom?.environment };
+      config.mcp = { ...config.mcp, intercom: { ...server, ...config.mcp?.intercom, environment } };
     },
     "chat.message": async ({ sessionID, agent, model, variant }, { message, parts }) => {
       if (subagents.has(sessionID)) return;

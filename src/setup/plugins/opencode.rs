@@ -14,6 +14,7 @@ pub(super) fn parts(command: &Command) -> Vec<Part> {
         "hookArgs": command.hook_args(),
         "serverArgs": command.server_args(),
         "timeout": TOOL_TIMEOUT.as_millis(),
+        "variables": command.variables(),
     });
     let plugin = File {
         path: Path::new("plugins").join(format!("{SERVER}.js")),
