@@ -109,16 +109,9 @@ describe("switching a host", () => {
     expect(readConfig(sandbox)).toEqual(ownKeys(sandbox));
   });
 
-  test.for([
-    ["a file of the same name", { "broker/client.js": "mine" }, /client\.js exists, and setup did not write it/],
-    [
-      "an import that we lack",
-      { "new.ts": 'import {\n  later,\n} from "./broker/client.js";' },
-      /new\.ts imports later/,
-    ],
-  ])("a host with %s is refused", async ([, files, message], { sandbox }) => {
-    writeTree(installHost(sandbox).dir, files);
-    await expectRefusal(sandbox, [], message);
+  test("a host with a file of the same name is refused", async ({ sandbox }) => {
+    writeTree(installHost(sandbox).dir, { "broker/client.js": "mine" });
+    await expectRefusal(sandbox, [], /client\.js exists, and setup did not write it/);
   });
 
   test("a missing host is named as the cause", async ({ sandbox }) => {
@@ -137,6 +130,43 @@ describe("switching a host", () => {
     sandbox.write("config.json", JSON.stringify(ownKeys(sandbox)));
     await setup(sandbox, ["--undo"]);
     expect(snapshot(sandbox.intercomDir)).toEqual({ "config.json": "{ }" });
+  });
+});
+
+describe.concurrent("--undo leaves no config that names a missing file", () => {
+  const damage = (sandbox) => sandbox.write("setup.json", '{"format":1,');
+  const remove = (name) => (sandbox) => rmSync(join(sandbox.intercomDir, name));
+  const setUpAgain = (sandbox) => setup(sandbox);
+  const STORIES = {
+    "a damaged record": [damage],
+    "a damaged record and a new setup": [damage, setUpAgain],
+    "a deleted record": [remove("setup.json")],
+    "a deleted record and a new setup": [remove("setup.json"), setUpAgain],
+  };
+
+  describe.for(['{ "brokerCommand": "bun" }', null])("of %s", (config) => {
+    test.for(Object.keys(STORIES))("after %s", async (story, { sandbox }) => {
+      installHost(sandbox, { idPrefixes: false });
+      if (config) sandbox.write("config.json", config);
+      const before = snapshot(sandbox.home);
+      await setup(sandbox);
+      for (const step of STORIES[story]) await step(sandbox);
+      await setup(sandbox, ["--undo"]);
+      expect(snapshot(sandbox.home)).toEqual(before);
+    });
+  });
+
+  test.for([
+    ["is setup's own work", (sandbox) => JSON.stringify({ group: "red", ...ownKeys(sandbox) })],
+    ["names a command that has gone", () => '{"group": "red", "brokerCommand": "/gone", "brokerArgs": []}'],
+    ["is damaged", () => "{"],
+  ])("when the copy of the config %s", async ([, copy], { sandbox }) => {
+    sandbox.write("config.json", '{"group": "red"}');
+    await setup(sandbox, ["--broker-only"]);
+    sandbox.write("config.json.before-setup", copy(sandbox));
+    await setup(sandbox, ["--undo"]);
+    expect(readConfig(sandbox)).toEqual({ group: "red" });
+    expect(Object.keys(snapshot(sandbox.intercomDir))).toEqual(["config.json"]);
   });
 });
 

@@ -3,14 +3,16 @@
 mod broker_config;
 mod change;
 pub mod companion;
+pub mod fit;
 pub mod host;
 pub mod launcher;
 pub mod package;
 pub mod plugins;
 pub mod record;
 pub mod shims;
+mod sources;
 
-use std::path::PathBuf;
+use std::path::Path;
 
 pub use self::change::Plan;
 use self::companion::Host;
@@ -18,7 +20,7 @@ use self::host::Extension;
 use self::package::Package;
 use self::record::Record;
 use crate::error::Error;
-use crate::os::environment::Environment;
+use crate::os::environment::{Environment, INTERCOM_DIR};
 use crate::os::paths::Paths;
 use crate::server::config::Config;
 
@@ -36,6 +38,13 @@ pub enum Scope {
     BrokerAndCompanion,
 }
 
+/// `env` as Atomic and pi take it. They keep to their agent directory, whatever `INTERCOM_DIR` says.
+pub fn as_hosts_see(env: &Environment) -> Environment {
+    env.iter()
+        .filter(|(name, _)| *name != INTERCOM_DIR)
+        .collect()
+}
+
 /// The changes that point config.json at our broker and, if `scope` says so, `extension` at our modules.
 pub fn plan_setup(
     env: &Environment,
@@ -46,8 +55,10 @@ pub fn plan_setup(
     let paths = Paths::of(env);
     let config = Config::read(&Config::path_in_force(env))?;
     let mut plan = Plan::default();
-    let mut record = match Record::read(&paths)? {
+    let mut record = match Record::read(&paths)?.intact() {
         Some(record) => record,
+        // This config is setup's own work, and must not take the place of the copy.
+        None if launcher::is_named_in(&Config::read(&paths.config())?) => lost_record(&paths),
         None => {
             if let Some(bytes) = &config.bytes {
                 plan.write_private(
@@ -55,6 +66,8 @@ pub fn plan_setup(
                     bytes.clone(),
                     "config.json as it was",
                 )?;
+            } else {
+                plan.remove(record::backup_path(&paths))?;
             }
             Record::new(paths.config().exists())
         }
@@ -69,6 +82,7 @@ pub fn plan_setup(
 
     // The record goes first, so that whatever is written after it can be undone.
     record.plan_write(&paths, &mut plan)?;
+    plan.remove(paths.newer_host())?;
     launcher::plan_write(&paths, package, &mut plan)?;
     broker_config::plan_point(
         &paths,
@@ -89,36 +103,66 @@ pub fn plan_setup(
     Ok(plan)
 }
 
+/// The changes that leave a host to its own modules and broker, whose sessions ours then mirrors. `obstacle` is why.
+pub fn plan_mirror(
+    env: &Environment,
+    extension: Option<&Extension>,
+    obstacle: &str,
+) -> Result<Plan, Error> {
+    let paths = Paths::of(env);
+    let mut plan = plan_take_back(&paths, extension)?;
+    if !paths.newer_host().exists() {
+        plan.write_private(
+            paths.newer_host(),
+            format!("{MARK}. The host keeps its own broker: {obstacle}.\n").into(),
+            "our broker leaves the host's socket alone",
+        )?;
+    }
+    Ok(plan)
+}
+
 /// The changes that take back every setup of this agent directory, and any of `extension`.
 pub fn plan_undo(env: &Environment, extension: Option<&Extension>) -> Result<Plan, Error> {
     let paths = Paths::of(env);
-    let record = Record::read(&paths)?;
-    let mut dirs: Vec<&PathBuf> = match &record {
-        Some(record) => record.extensions.iter().collect(),
-        None => Vec::new(),
-    };
-    if let Some(extension) = extension
-        && !dirs.contains(&&extension.dir)
-    {
-        dirs.push(&extension.dir);
-    }
+    let mut plan = plan_take_back(&paths, extension)?;
+    plan.remove(paths.newer_host())?;
+    Ok(plan)
+}
+
+/// The changes that remove whatever switches a host over. They need no record.
+pub fn plan_take_back(paths: &Paths, extension: Option<&Extension>) -> Result<Plan, Error> {
+    let record = Record::read(paths)?.intact();
+    let has_launcher = record.is_some() || launcher::path(paths).exists();
+    let mut record = record.unwrap_or_else(|| lost_record(paths));
+    record.extensions.extend(extension.map(|it| it.dir.clone()));
 
     let mut plan = Plan::default();
-    companion::plan_remove(&paths, &mut plan)?;
-    for dir in dirs {
+    companion::plan_remove(paths, &mut plan)?;
+    for dir in &record.extensions {
         shims::plan_remove(dir, &mut plan)?;
     }
-    if let Some(record) = &record {
-        broker_config::plan_restore(&paths, record, &mut plan)?;
-        for file in [
-            launcher::path(&paths),
-            record::path(&paths),
-            record::backup_path(&paths),
-        ] {
-            plan.remove(file)?;
-        }
+    // A config.json that does not parse is no reason to fail where setup has left nothing that it could name.
+    if has_launcher || Config::read(&paths.config()).is_ok() {
+        broker_config::plan_restore(paths, &record, &mut plan)?;
+    }
+    for file in [
+        launcher::path(paths),
+        record::path(paths),
+        record::backup_path(paths),
+    ] {
+        plan.remove(file)?;
     }
     Ok(plan)
+}
+
+/// What the other files tell of a record that is damaged or deleted.
+fn lost_record(paths: &Paths) -> Record {
+    Record::new(record::backup_path(paths).exists())
+}
+
+/// Whether two paths are one directory, which need not exist yet.
+pub fn is_same_dir(one: &Path, other: &Path) -> bool {
+    one == other || same_file::is_same_file(one, other).unwrap_or(false)
 }
 
 fn is_generated(contents: &[u8]) -> bool {

@@ -9,10 +9,13 @@ use super::common::options::Context;
 use super::common::terminal::{say, write_json};
 use crate::error::{Code, Error};
 use crate::hosts::Host;
+use crate::os::environment::Environment;
 use crate::os::paths::Paths;
-use crate::setup::host::Extension;
+use crate::setup::host::{Extension, has_pi};
 use crate::setup::package::Package;
-use crate::setup::{Plan, Scope, plan_setup, plan_undo, plugins};
+use crate::setup::{
+    Plan, Scope, as_hosts_see, fit, is_same_dir, plan_mirror, plan_setup, plan_undo, plugins,
+};
 
 const NO_ATOMIC: &str = "No installed Atomic was found on PATH. Name its builtin/intercom directory with \
     --extension-dir DIR, or switch the broker alone with --broker-only.";
@@ -70,6 +73,14 @@ impl Target {
         Self::Pi,
     ];
 
+    fn title(self) -> &'static str {
+        match self.plugin_host() {
+            Some(host) => host.title(),
+            None if self == Self::Pi => "pi",
+            None => "Atomic",
+        }
+    }
+
     fn plugin_host(self) -> Option<Host> {
         match self {
             Self::Claude => Some(Host::Claude),
@@ -81,19 +92,37 @@ impl Target {
     }
 }
 
+/// What setup does for one host.
+#[derive(Default)]
+struct Step {
+    plan: Plan,
+    /// Why the host is left to its own broker, if it is.
+    obstacle: Option<String>,
+}
+
 /// Each host is changed in full or not at all, and one that fails does not stop the others.
 pub fn run(args: &Args, context: &Context) -> Outcome {
     let package = Package::locate(&context.env)?;
     let mut changes = Vec::new();
     let mut notes = Vec::new();
     let mut failures = Vec::new();
+    let mut switches_any = false;
     let targets = targets(args, context, &package)?;
     for &target in &targets {
         match set_up(target, args, context, &package) {
-            Ok(plan) if plan.changes().is_empty() => {}
-            Ok(plan) => {
+            Ok(Step { plan, obstacle }) => {
                 changes.extend(plan.changes().iter().map(ToString::to_string));
-                notes.extend(outlook(target, context).filter(|_| !args.undo && !args.pi));
+                if let Some(obstacle) = obstacle {
+                    notes.push(format!(
+                        "{}: It keeps its own client and broker, because {obstacle}. Our broker mirrors the \
+                         sessions both ways, so its agents and ours still reach each other.",
+ target.title()
+                    ));
+                } else if !plan.changes().is_empty() {
+                    switches_any = true;
+                    notes.extend(outlook(target, context).filter(|_| !args.undo && !args.pi));
+                }
+                notes.extend(ignored_variable(target, context).filter(|_| !args.undo));
             }
             Err(error) if targets.len() == 1 => return Err(error.into()),
             Err(error) => failures.push((target, error)),
@@ -110,14 +139,12 @@ pub fn run(args: &Args, context: &Context) -> Outcome {
             say(line)?;
         }
         if failures.is_empty() {
-            say(conclusion(args, changes.is_empty()))?;
+            say(conclusion(args, changes.is_empty(), switches_any))?;
         }
     }
     let mut outcome = Ok(());
     for (target, error) in failures {
-        let host = target
-            .plugin_host()
-            .map_or(format!("{target:?}"), |host| host.title().into());
+        let host = target.title();
         outcome = Err(Failure::after_output(
             error.code.error(format!("{host} is as it was. {error}")),
         ));
@@ -140,10 +167,7 @@ fn targets(args: &Args, context: &Context, package: &Package) -> Result<Vec<Targ
         _ if !named.is_empty() => named.contains(target),
         Some(host) => args.undo || plugins::is_installed(host, env),
         None if *target == Target::Atomic => args.undo || has_atomic,
-        None => {
-            let has_pi = plugins::is_on_path("pi", env) && env.pi_agent_dir().is_dir();
-            !context.has_agent_dir && (args.undo || has_pi)
-        }
+        None => !context.has_agent_dir && (args.undo || has_pi(env)),
     };
     let targets: Vec<_> = Target::ALL.into_iter().filter(is_wanted).collect();
     if targets.is_empty() {
@@ -157,46 +181,82 @@ fn set_up(
     args: &Args,
     context: &Context,
     package: &Package,
-) -> Result<Plan, Error> {
-    let mut plan = Plan::default();
+) -> Result<Step, Error> {
+    let mut step = Step::default();
+    let env = &context.env;
     match target.plugin_host() {
-        Some(host) if args.undo => plugins::plan_remove(host, &context.env, package, &mut plan)?,
-        Some(host) => plugins::plan_write(host, &context.env, package, &mut plan)?,
-        None if target == Target::Pi => plan = plan_pi(args, context, package)?,
-        None => plan = plan_atomic(args, context, package)?,
+        Some(host) if args.undo => plugins::plan_remove(host, env, package, &mut step.plan)?,
+        Some(host) => plugins::plan_write(host, env, package, &mut step.plan)?,
+        None => step = plan_extension_host(target, args, context, package)?,
     }
     if !args.dry_run {
-        plan.apply()?;
+        step.plan.apply()?;
     }
-    Ok(plan)
+    Ok(step)
 }
 
-fn plan_atomic(args: &Args, context: &Context, package: &Package) -> Result<Plan, Error> {
-    let env = &context.env;
-    let extension = Extension::find(args.extension_dir.as_deref(), env, package)?;
-    if args.undo {
-        plan_undo(env, extension.as_ref())
-    } else if args.broker_only {
-        plan_setup(env, package, extension.as_ref(), Scope::BrokerOnly)
-    } else if extension.is_some() {
-        plan_setup(env, package, extension.as_ref(), Scope::BrokerAndModules)
+/// Plans for Atomic or pi.
+fn plan_extension_host(
+    target: Target,
+    args: &Args,
+    context: &Context,
+    package: &Package,
+) -> Result<Step, Error> {
+    let env = environment_of(target, context)?;
+    let paths = Paths::of(&env);
+    // In a directory that pi shares with Atomic, there is one socket and one config.json for both.
+    let atomic_dir = Paths::of(&as_hosts_see(&context.env)).dir();
+    let atomic = if is_same_dir(&paths.dir(), &atomic_dir) {
+        Extension::find(args.extension_dir.as_deref(), &env, package)?
     } else {
-        Err(Code::InvalidArgument.error(NO_ATOMIC))
+        None
+    };
+    let own = atomic.as_ref().filter(|_| target == Target::Atomic);
+    if args.undo {
+        let plan = plan_undo(&env, own)?;
+        return Ok(Step {
+            plan,
+            obstacle: None,
+        });
     }
+    let scope = match target {
+        _ if args.broker_only => Scope::BrokerOnly,
+        Target::Pi => Scope::BrokerAndCompanion,
+        _ if own.is_some() => Scope::BrokerAndModules,
+        _ => return Err(Code::InvalidArgument.error(NO_ATOMIC)),
+    };
+    let mut obstacle = fit::obstacle(&paths, atomic.as_ref(), scope)?;
+    if target == Target::Pi && atomic.is_some() {
+        obstacle = obstacle.map(|_| "it shares its directory with an Atomic that does".into());
+    }
+    let plan = match &obstacle {
+        Some(obstacle) => plan_mirror(&env, atomic.as_ref(), obstacle)?,
+        None => plan_setup(&env, package, own, scope)?,
+    };
+    Ok(Step { plan, obstacle })
 }
 
-fn plan_pi(args: &Args, context: &Context, package: &Package) -> Result<Plan, Error> {
-    let mut env = context.env.clone();
-    if !context.has_agent_dir {
-        env = env.with_agent_dir(&context.env.pi_agent_dir())?;
+/// The environment that names the directory of Atomic or pi.
+fn environment_of(target: Target, context: &Context) -> Result<Environment, Error> {
+    let env = as_hosts_see(&context.env);
+    if target == Target::Pi && !context.has_agent_dir {
+        return env.with_agent_dir(&context.env.pi_agent_dir());
     }
-    if args.undo {
-        plan_undo(&env, None)
-    } else if args.broker_only {
-        plan_setup(&env, package, None, Scope::BrokerOnly)
-    } else {
-        plan_setup(&env, package, None, Scope::BrokerAndCompanion)
-    }
+    Ok(env)
+}
+
+/// Says so if `INTERCOM_DIR` names another directory than the one that Atomic or pi uses.
+fn ignored_variable(target: Target, context: &Context) -> Option<String> {
+    let named = context.env.named_intercom_dir()?;
+    let used = Paths::of(&environment_of(target, context).ok()?).dir();
+    (target.plugin_host().is_none() && !is_same_dir(&named, &used)).then(|| {
+        format!(
+            "{}: It does not know INTERCOM_DIR, and uses {}. Make that a symlink to {}, or name it in the variable.",
+            target.title(),
+            used.display(),
+            named.display()
+        )
+    })
 }
 
 fn outlook(target: Target, context: &Context) -> Option<String> {
@@ -213,12 +273,15 @@ fn outlook(target: Target, context: &Context) -> Option<String> {
     })
 }
 
-fn conclusion(args: &Args, is_unchanged: bool) -> &'static str {
+fn conclusion(args: &Args, is_unchanged: bool, switches_any: bool) -> &'static str {
     match (is_unchanged, args.undo) {
         (true, true) => "Nothing to undo.",
         (true, false) => "Already set up. Nothing to change.",
         _ if args.dry_run => "Dry run: nothing was changed.",
         (false, true) => "Done. Restart your agents to switch them back.",
+        (false, false) if !switches_any => {
+            "Done. Restart any agents that an earlier setup had switched over."
+        }
         (false, false) => {
             "Done. Restart your agents to switch them over. `intercom setup --undo` goes back."
         }

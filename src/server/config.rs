@@ -67,6 +67,17 @@ const BROKER_KEYS: [(&str, Rule); 8] = [
     ("historyMegabytes", Rule::Amount),
 ];
 
+/// The keys of newer releases of Atomic, and of pi-intercom. Their values are those hosts' business.
+const OTHER_HOSTS_KEYS: [&str; 7] = [
+    "brokerStartupTimeoutMs",
+    "joinAtStartup",
+    "maxPendingAsks",
+    "busyDelivery",
+    "crossMachine",
+    "inboundTrigger",
+    "stableId",
+];
+
 /// A config file that parses.
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -142,8 +153,44 @@ impl Config {
     }
 
     /// The broker's keys that have a wrong value.
-    pub fn broker_problems(&self) -> Vec<Error> {
+    pub fn wrong_settings(&self) -> Vec<Error> {
         self.problems(&BROKER_KEYS)
+    }
+
+    /// What the broker ignores, and says so in its log.
+    pub fn broker_problems(&self) -> Vec<Error> {
+        let mut problems = self.wrong_settings();
+        for (key, meant) in self.unknown_keys() {
+            let hint = meant.map_or(String::new(), |meant| {
+                format!(". Did you mean \"{meant}\"?")
+            });
+            problems.push(problem(
+                &self.path,
+                format_args!("unknown key {key:?}{hint}"),
+            ));
+        }
+        problems
+    }
+
+    /// The keys that no known host or broker reads, each with the key that it seems to be a misspelling of.
+    pub fn unknown_keys(&self) -> impl Iterator<Item = (&str, Option<&'static str>)> {
+        self.values
+            .keys()
+            .filter(|key| !known_keys().any(|known| known == *key))
+            .map(|key| (&**key, nearest_key(key)))
+    }
+
+    /// What the extension starts the broker with, if not with its default.
+    pub fn broker_command(&self) -> Option<&str> {
+        self.values.get("brokerCommand")?.as_str()
+    }
+
+    /// The broker's command, if that is the path of a file that does not exist.
+    pub fn missing_broker_command(&self) -> Option<&str> {
+        self.broker_command().filter(|command| {
+            let path = Path::new(command.trim());
+            path.is_absolute() && !path.exists()
+        })
     }
 
     /// The broker's settings. A key with a wrong value keeps its default.
@@ -203,6 +250,22 @@ impl Config {
         }
         problems
     }
+}
+
+fn known_keys() -> impl Iterator<Item = &'static str> {
+    let checked = EXTENSION_KEYS.into_iter().chain(BROKER_KEYS);
+    checked.map(|(key, _)| key).chain(OTHER_HOSTS_KEYS)
+}
+
+/// The known key that is a slip or two away, if case and separators do not count.
+fn nearest_key(key: &str) -> Option<&'static str> {
+    let plain = |key: &str| key.to_lowercase().replace(['_', '-', ' '], "");
+    let key = plain(key);
+    known_keys()
+        .map(|known| (strsim::osa_distance(&key, &plain(known)), known))
+        .filter(|(slips, known)| *slips <= if known.len() < 8 { 1 } else { 2 })
+        .min()
+        .map(|(_, known)| known)
 }
 
 fn problem(path: &Path, cause: impl Display) -> Error {

@@ -5,7 +5,7 @@ use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use serde_json::{Value, json};
 
 use super::record::{self, Record};
-use super::{Plan, launcher};
+use super::{Plan, change, launcher};
 use crate::error::{Code, Error};
 use crate::os::paths::Paths;
 use crate::server::config::Config;
@@ -50,16 +50,15 @@ pub fn plan_point(
 /// Brings back the old file, or just the old values if the user has changed other keys since.
 pub fn plan_restore(paths: &Paths, record: &Record, plan: &mut Plan) -> Result<(), Error> {
     let now = Config::read(&paths.config())?;
-    let before = Config::read(&record::backup_path(paths))?;
+    if !launcher::is_named_in(&now) {
+        return Ok(());
+    }
+    let before = before_setup(paths)?;
     let other_keys = |config: &Config| {
         let mut values = config.values.clone();
         values.retain(|key, _| !OWN_KEYS.contains(&key.as_str()));
         values
     };
-    let command = now.values.get("brokerCommand").and_then(Value::as_str);
-    if !command.is_some_and(launcher::is_named_by) {
-        return Ok(());
-    }
     if other_keys(&now) != other_keys(&before) {
         let text = with_keys(
             &now,
@@ -75,6 +74,19 @@ pub fn plan_restore(paths: &Paths, record: &Record, plan: &mut Plan) -> Result<(
         Some(bytes) if record.had_config => plan.write_private(paths.config(), bytes, "as it was"),
         _ => plan.remove(paths.config()),
     }
+}
+
+/// The config as it was, less a broker that will not be there to start. A copy that is damaged counts as none.
+fn before_setup(paths: &Paths) -> Result<Config, Error> {
+    let path = record::backup_path(paths);
+    let Ok(before) = Config::parse(&path, change::read(&path)?) else {
+        return Config::parse(&path, None);
+    };
+    if !launcher::is_named_in(&before) && before.missing_broker_command().is_none() {
+        return Ok(before);
+    }
+    let text = with_keys(&before, &[("brokerCommand", None), ("brokerArgs", None)])?;
+    Config::parse(&path, Some(text.into()))
 }
 
 /// The config's text with each key set, or removed for `None`.

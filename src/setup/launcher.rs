@@ -8,6 +8,7 @@ use super::package::Package;
 use super::{MARK, Plan, shell_word};
 use crate::error::Error;
 use crate::os::paths::Paths;
+use crate::server::config::Config;
 
 /// The script's file name.
 pub const NAME: &str = if cfg!(windows) {
@@ -27,6 +28,11 @@ pub fn is_named_by(command: &str) -> bool {
     Path::new(command).ends_with(NAME)
 }
 
+/// Whether this config starts the broker with such a script.
+pub fn is_named_in(config: &Config) -> bool {
+    config.broker_command().is_some_and(is_named_by)
+}
+
 /// Plans to write the script for this package.
 pub fn plan_write(paths: &Paths, package: &Package, plan: &mut Plan) -> Result<(), Error> {
     let executable = package.executable.display().to_string();
@@ -35,7 +41,7 @@ pub fn plan_write(paths: &Paths, package: &Package, plan: &mut Plan) -> Result<(
          or remove brokerCommand and brokerArgs from {}.",
         path(paths).with_file_name("config.json").display(),
     );
-    // pi names its directory in its own variable, which Atomic's would override.
+    // pi names its directory in its own variable, which Atomic's would override. Neither host knows INTERCOM_DIR.
     let dir = std::path::absolute(paths.agent_dir())
         .unwrap_or_default()
         .display()
@@ -56,6 +62,7 @@ fn batch_script(executable: &str, advice: &str, dir: &str) -> String {
     let lines = [
         &format!("@rem {MARK}."),
         "@chcp 65001 >nul",
+        "@set INTERCOM_DIR=",
         &format!("@if /i \"%PI_CODING_AGENT_DIR%\"=={dir} set ATOMIC_CODING_AGENT_DIR="),
         &format!("@if not exist {executable} (echo {advice} 1>&2 & exit /b 127)"),
         &format!("@{executable} broker --detach\r\n"),
@@ -68,7 +75,8 @@ fn shell_script(executable: &str, advice: &str, dir: &str) -> String {
     let advice = shell_word(advice);
     let dir = shell_word(dir);
     format!(
-        "#!/bin/sh\n# {MARK}.\n[ \"$PI_CODING_AGENT_DIR\" -ef {dir} ] && unset ATOMIC_CODING_AGENT_DIR\n\
+        "#!/bin/sh\n# {MARK}.\nunset INTERCOM_DIR\n\
+         [ \"$PI_CODING_AGENT_DIR\" -ef {dir} ] && unset ATOMIC_CODING_AGENT_DIR\n\
          [ -f {executable} ] && exec {executable} broker --detach\n\
          printf '%s\\n' {advice} >&2\nexit 127\n"
     )

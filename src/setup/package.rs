@@ -27,7 +27,7 @@ impl Package {
             .ancestors()
             .skip(1)
             .flat_map(|dir| [dir.into(), dir.join(NAME)]);
-        let is_ours = |dir: &PathBuf| manifest_field(dir, "name").is_some_and(|name| name == NAME);
+        let is_ours = |dir: &PathBuf| manifest(dir)["name"] == NAME;
         let root = named.into_iter().chain(nearby).find(is_ours);
         Ok(Self { executable, root })
     }
@@ -43,9 +43,8 @@ impl Package {
     }
 }
 
-/// A string field of a directory's package.json.
-pub fn manifest_field(dir: &Path, key: &str) -> Option<String> {
-    let manifest: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(dir.join("package.json")).ok()?).ok()?;
-    manifest[key].as_str().map(String::from)
+/// A directory's package.json, or `null` if it has none that parses.
+pub fn manifest(dir: &Path) -> serde_json::Value {
+    let bytes = std::fs::read(dir.join("package.json")).unwrap_or_default();
+    serde_json::from_slice(&bytes).unwrap_or_default()
 }

@@ -32,6 +32,26 @@ pub fn backup_path(paths: &Paths) -> PathBuf {
     paths.dir().join("config.json.before-setup")
 }
 
+/// What is found in the record's place.
+pub enum Found {
+    /// Setup has not been run, has been undone, or its record was deleted.
+    Nothing,
+    /// A file that does not parse, and why.
+    Damaged(Error),
+    /// The record.
+    Intact(Record),
+}
+
+impl Found {
+    /// The record, if it can be used.
+    pub fn intact(self) -> Option<Record> {
+        match self {
+            Self::Intact(record) => Some(record),
+            Self::Nothing | Self::Damaged(_) => None,
+        }
+    }
+}
+
 impl Record {
     pub(super) fn new(had_config: bool) -> Self {
         Self {
@@ -41,28 +61,27 @@ impl Record {
         }
     }
 
-    /// `None` if setup has not been run, or has been undone.
-    pub fn read(paths: &Paths) -> Result<Option<Self>, Error> {
+    /// Fails if the file cannot be read, or is a newer release's.
+    pub fn read(paths: &Paths) -> Result<Found, Error> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
         }
         let path = path(paths);
         let Some(bytes) = change::read(&path)? else {
-            return Ok(None);
+            return Ok(Found::Nothing);
         };
         let problem =
             |cause: String| Code::InvalidArgument.error(format!("{}: {cause}", path.display()));
-        let damaged = |error: serde_json::Error| {
-            problem(format!("{error}. Delete it and run `intercom setup`."))
-        };
-        let versioned: Versioned = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if versioned.format > FORMAT {
+        if serde_json::from_slice(&bytes).is_ok_and(|it: Versioned| it.format > FORMAT) {
             return Err(problem(
                 "a newer intercom-native wrote this file. Upgrade the package.".into(),
             ));
         }
-        serde_json::from_slice(&bytes).map(Some).map_err(damaged)
+        Ok(match serde_json::from_slice(&bytes) {
+            Ok(record) => Found::Intact(record),
+            Err(error) => Found::Damaged(problem(error.to_string())),
+        })
     }
 
     pub(super) fn plan_write(&self, paths: &Paths, plan: &mut Plan) -> Result<(), Error> {

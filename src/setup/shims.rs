@@ -14,45 +14,109 @@ use crate::error::{Code, Error};
 
 const LOADER: &str = "intercom-native.cjs";
 
-/// Each replaced module, with the names that we provide for it.
-const MODULES: [(&str, &[&str]); 7] = [
-    ("broker/client", &["IntercomClient"]),
-    (
-        "broker/spawn",
-        &[
+/// One of the extension's modules that ours replace.
+pub(super) struct Module {
+    /// In the extension, without `.ts`.
+    pub path: &'static str,
+    /// The names that we provide for it.
+    pub exports: &'static [&'static str],
+    /// Its class, with the members that mean in ours what they mean in the reference's.
+    pub class: Option<(&'static str, &'static [&'static str])>,
+}
+
+pub(super) static MODULES: [Module; 7] = [
+    Module {
+        path: "broker/client",
+        exports: &["IntercomClient"],
+        class: Some((
+            "IntercomClient",
+            &[
+                "sessionId",
+                "supervisorSessionId",
+                "isConnected",
+                "connect",
+                "disconnect",
+                "listSessions",
+                "authorizeSupervisorChild",
+                "send",
+                "sendToSupervisor",
+                "updatePresence",
+                "updatePresenceAcked",
+            ],
+        )),
+    },
+    Module {
+        path: "broker/spawn",
+        exports: &[
             "spawnBrokerIfNeeded",
             "waitForBroker",
             "readBrokerLogTail",
             "describeBrokerLog",
         ],
-    ),
-    (
-        "session-target",
-        &[
+        class: None,
+    },
+    Module {
+        path: "session-target",
+        exports: &[
             "resolveSessionTarget",
             "sessionTargetFailureReason",
             "resolveSessionTargetId",
         ],
-    ),
-    (
-        "group",
-        &[
+        class: None,
+    },
+    Module {
+        path: "group",
+        exports: &[
             "DEFAULT_GROUP",
             "normalizeGroup",
             "validateRuntimeGroup",
             "resolveHomeGroup",
         ],
-    ),
-    ("inbound-idle-queue", &["InboundIdleQueue"]),
-    ("reply-tracker", &["ReplyTracker"]),
-    (
-        "terminal-ordering-barrier",
-        &[
+        class: None,
+    },
+    Module {
+        path: "inbound-idle-queue",
+        exports: &["InboundIdleQueue"],
+        class: Some((
+            "InboundIdleQueue",
+            &[
+                "size",
+                "enqueue",
+                "has",
+                "remove",
+                "drain",
+                "claimOrdinarySourceTargets",
+                "clear",
+            ],
+        )),
+    },
+    Module {
+        path: "reply-tracker",
+        exports: &["ReplyTracker"],
+        class: Some((
+            "ReplyTracker",
+            &[
+                "recordIncomingMessage",
+                "queueTurnContext",
+                "forgetIncomingMessage",
+                "beginTurn",
+                "endTurn",
+                "reset",
+                "resolveReplyTarget",
+                "markReplied",
+                "listPending",
+            ],
+        )),
+    },
+    Module {
+        path: "terminal-ordering-barrier",
+        exports: &[
             "SUBAGENT_TERMINAL_ORDERING_BARRIER_EVENT",
             "registerTerminalOrderingBarrier",
             "emitGlobalTerminalOrderingBarrier",
         ],
-    ),
+        class: None,
+    },
 ];
 
 /// Whether setup has left anything in this extension directory.
@@ -63,11 +127,10 @@ pub fn are_present(dir: &Path) -> bool {
 /// Plans to add the files, which load the package in `root`.
 pub fn plan_write(extension: &Extension, root: &Path, plan: &mut Plan) -> Result<(), Error> {
     let dir = &extension.dir;
-    refuse_unknown_imports(dir)?;
     let mut add = |file: PathBuf, contents: String, what: &str| {
         if change::read(&file)?.is_some_and(|existing| !is_generated(&existing)) {
-            return Err(unfit(format_args!(
-                "{} exists, and setup did not write it",
+            return Err(Code::InvalidArgument.error(format!(
+                "{} exists, and setup did not write it. `intercom setup --broker-only` switches the broker alone.",
                 file.display()
             )));
         }
@@ -89,18 +152,23 @@ pub fn plan_write(extension: &Extension, root: &Path, plan: &mut Plan) -> Result
         &format!("loads {}", root.display()),
     )?;
 
-    for (module, names) in MODULES {
+    for Module {
+        path: module,
+        exports,
+        ..
+    } in &MODULES
+    {
         if !dir.join(module).with_extension("ts").is_file() {
             continue;
         }
         let (up, name) = match module.split_once('/') {
             Some((_, name)) => ("..", name),
-            None => (".", module),
+            None => (".", *module),
         };
         let line = format!(
             "import {{ native, original }} from \"{up}/{LOADER}\"; \
              export const {{ {} }} = native ?? original(await import(\"./{name}.ts\")); // {MARK}.\n",
-            names.join(", "),
+            exports.join(", "),
         );
         add(
             dir.join(module).with_extension("js"),
@@ -124,61 +192,6 @@ pub(super) fn plan_remove(dir: &Path, plan: &mut Plan) -> Result<(), Error> {
 fn files(dir: &Path) -> impl Iterator<Item = PathBuf> {
     MODULES
         .iter()
-        .map(|(module, _)| dir.join(module).with_extension("js"))
+        .map(|module| dir.join(module.path).with_extension("js"))
         .chain([dir.join(LOADER)])
-}
-
-/// A newer extension may take a name from these modules that we lack, and would then fail at a tool call.
-fn refuse_unknown_imports(dir: &Path) -> Result<(), Error> {
-    for file in typescript_files(dir) {
-        let source = fs::read_to_string(&file).map_err(Error::at("read", &file))?;
-        for (imported, target) in value_imports(&source) {
-            let target = path_clean::clean(file.with_file_name(target));
-            let Some((_, provided)) = MODULES
-                .iter()
-                .find(|(module, _)| target == dir.join(module).with_extension("js"))
-            else {
-                continue;
-            };
-            if let Some(name) = imported.iter().find(|name| !provided.contains(name)) {
-                return Err(unfit(format_args!(
-                    "{} imports {name}, which this version lacks",
-                    file.display()
-                )));
-            }
-        }
-    }
-    Ok(())
-}
-
-/// The extension's sources. A directory that cannot be read has none.
-fn typescript_files(dir: &Path) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    for sub in ["", "broker", "ui"] {
-        if let Ok(entries) = fs::read_dir(dir.join(sub)) {
-            files.extend(entries.flatten().map(|entry| entry.path()));
-        }
-    }
-    files.retain(|file| file.extension().is_some_and(|kind| kind == "ts"));
-    files
-}
-
-/// The names and the path of each `import { … } from "…"`, without types.
-fn value_imports(source: &str) -> impl Iterator<Item = (Vec<&str>, &str)> {
-    source.split("import {").skip(1).filter_map(|rest| {
-        let (names, rest) = rest.split_once('}')?;
-        let names = names
-            .split(',')
-            .filter_map(|name| name.split_whitespace().next())
-            .filter(|name| *name != "type");
-        let from = rest.trim_start().strip_prefix("from")?;
-        let path = from.split(['"', '\'']).nth(1)?;
-        Some((names.collect(), path))
-    })
-}
-
-fn unfit(cause: std::fmt::Arguments<'_>) -> Error {
-    Code::InvalidArgument.error(format!(
-        "{cause}. `intercom setup --broker-only` switches the broker alone."
-    ))
 }

@@ -21,15 +21,16 @@ fn check_host(host: Host, env: &Environment, package: &Package, report: &mut Rep
     let run_setup = format!("`intercom setup --host {topic}`");
     // Having a host is no promise to put it on the line.
     if !plugins::is_present(host, env, package) {
-        return report.fine(
+        return report.not_set_up(
             topic,
+            title,
             format!("{title} is not set up. {run_setup} puts its sessions on the line."),
         );
     }
     match is_current(|plan| plugins::plan_write(host, env, package, plan)) {
         Ok(true) => {}
         Ok(false) => {
-            let causes = "a file is missing or changed, the package has moved, or it names another agent directory";
+            let causes = "a file is missing or changed, the package has moved, or it names another directory than this shell does";
             let problem = format!("{title} has a setup that is out of date: {causes}.");
             return report.problem(topic, problem, format!("Run {run_setup}."));
         }
