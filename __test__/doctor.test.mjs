@@ -1,6 +1,7 @@
 import { chmodSync, chownSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect } from "vitest";
+import { eventually } from "./support/assertions.mjs";
 import { copyPackage, installHost, intercom, snapshot, writeTree } from "./support/host.mjs";
 import { connectPi } from "./support/pi.mjs";
 import { registration } from "./support/records.mjs";
@@ -97,6 +98,30 @@ test("another broker answering after setup is a problem", async ({ sandbox }) =>
   probe.socket.end();
   (await checking).write({ type: "registered", sessionId: "id" });
   expect((await report).problems).toEqual(matching(/^broker: The extension's own broker answers/));
+});
+
+test("the host's own broker beside ours is no problem", async ({ sandbox }) => {
+  const { accept } = await mockBroker(sandbox);
+  async function serve() {
+    const wire = await accept();
+    void serve();
+    for (let frame = await wire.next(); frame; frame = await wire.next()) {
+      if (frame.type === "register") wire.write({ type: "registered", sessionId: "id" });
+      if (frame.type === "list") wire.write({ type: "sessions", requestId: frame.requestId, sessions: [] });
+    }
+    wire.socket.end();
+  }
+  void serve();
+  const theirs = sandbox.start("cat", []);
+  sandbox.write("broker.pid", `${theirs.pid}`);
+  const ours = sandbox.start(EXECUTABLE, ["broker", "--keep-alive"]);
+  await eventually(() => expect(Number(readFileSync(join(sandbox.intercomDir, "native.pid")))).toBe(ours.pid));
+
+  const { findings, problems } = await doctor(sandbox);
+  expect(problems).toEqual([]);
+  expect(findings.filter(({ topic }) => topic === "broker").map(({ message }) => message)).toEqual(
+    matching(`^Our broker .*pid ${ours.pid}`, `own broker answers .pid ${theirs.pid}.* beside ours`),
+  );
 });
 
 test("a host that is not set up is not called ok", async ({ sandbox }) => {

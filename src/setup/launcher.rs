@@ -8,24 +8,18 @@ use super::package::Package;
 use super::{MARK, Plan, shell_word};
 use crate::error::Error;
 use crate::os::paths::Paths;
+use crate::os::spawn::LAUNCHER;
 use crate::server::config::Config;
-
-/// The script's file name.
-pub const NAME: &str = if cfg!(windows) {
-    "intercom-native-broker.cmd"
-} else {
-    "intercom-native-broker"
-};
 
 /// Where the script is. Absolute, as the extension runs it from a directory of its own.
 pub fn path(paths: &Paths) -> PathBuf {
-    let path = paths.dir().join(NAME);
+    let path = paths.dir().join(LAUNCHER);
     std::path::absolute(&path).unwrap_or(path)
 }
 
 /// Whether a `brokerCommand` is such a script.
 pub fn is_named_by(command: &str) -> bool {
-    Path::new(command).ends_with(NAME)
+    Path::new(command).ends_with(LAUNCHER)
 }
 
 /// Whether this config starts the broker with such a script.

@@ -9,8 +9,9 @@ use serde_json::json;
 
 use super::change::{self, Plan};
 use super::host::Extension;
-use super::{MARK, is_generated, launcher};
+use super::{MARK, is_generated};
 use crate::error::{Code, Error};
+use crate::os::spawn::LAUNCHER;
 
 const LOADER: &str = "intercom-native.cjs";
 
@@ -141,7 +142,7 @@ pub fn plan_write(extension: &Extension, root: &Path, plan: &mut Plan) -> Result
         "entry": root.join("index.js").to_string_lossy(),
         "hostVersion": extension.version(),
         "idPrefixes": extension.has_id_prefixes(),
-        "launcher": launcher::NAME,
+        "launcher": LAUNCHER,
     });
     let loader = include_str!("loader.cjs")
         .replace("$MARK", MARK)

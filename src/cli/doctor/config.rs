@@ -69,6 +69,7 @@ fn check_command(config: &Config, env: &Environment, package: &Package, report: 
     let file = config.path.display();
     let own = Paths::of(env);
     let is_inherited = config.path != own.config();
+    let is_left_to_host = own.newer_host().exists();
     match config.broker_command() {
         Some(command) if launcher::is_named_by(command) => {
             let (paths, fix) = if is_inherited {
@@ -81,7 +82,12 @@ fn check_command(config: &Config, env: &Environment, package: &Package, report: 
             if is_this_one
                 && is_current(|plan| launcher::plan_write(&paths, package, plan)) == Ok(true)
             {
-                report.fine("config", format!("{file} starts our broker."));
+                let broker = if is_left_to_host {
+                    "the host's own broker, through our script"
+                } else {
+                    "our broker"
+                };
+                report.fine("config", format!("{file} starts {broker}."));
             } else {
                 let problem = format!(
                     "{command} is missing, out of date or runs another copy of the broker."

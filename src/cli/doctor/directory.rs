@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::Report;
 use crate::os::paths::Paths;
-use crate::setup::{launcher, record};
+use crate::os::spawn::LAUNCHER;
+use crate::setup::record;
 
 pub fn check(paths: &Paths, report: &mut Report) {
     let dir = paths.dir();
@@ -54,7 +55,7 @@ fn check_files(paths: &Paths, report: &mut Report) {
         paths.config(),
         paths.newer_host(),
         paths.replies(),
-        paths.dir().join(launcher::NAME),
+        paths.dir().join(LAUNCHER),
         record::path(paths),
         record::backup_path(paths),
     ];

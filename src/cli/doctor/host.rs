@@ -123,7 +123,7 @@ impl Setup<'_> {
 
         if marker.exists() {
             let state = format!(
-                "A newer host has been in this directory, so {host} too gets a broker that is not ours. \
+                "A newer host has been in this directory, so our broker leaves the host's socket alone. \
                  If that host is gone, `intercom setup` removes {}.",
                 marker.display()
             );
