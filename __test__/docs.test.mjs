@@ -33,6 +33,7 @@ const RUN_ELSEWHERE = [
   { page: "docs/install.md", start: "npm install", file: "__test__/packaging.test.mjs", words: "installTarballs" },
   { page: "docs/machines.md", start: "", file: "__test__/link.test.mjs", words: "docs/machines.md" },
   { page: "docs/mcp.md", start: "", file: "__test__/mcp-docs.test.mjs", words: "docs/mcp.md" },
+  { page: "docs/sandboxes.md", start: "", file: "__test__/hosts/codex-sandbox.test.mjs", words: "docs/sandboxes.md" },
 ];
 const claims = (claim, { page, code }) => page === claim.page && code.startsWith(claim.start);
 const RUN_HERE = BLOCKS.filter((block) => !RUN_ELSEWHERE.some((claim) => claims(claim, block)));
