@@ -169,6 +169,39 @@ describe("frames from the broker", () => {
   });
 });
 
+describe("frames from a newer broker", () => {
+  test("one of an unknown type is skipped, also before registered", async ({ mock }) => {
+    const link = await mock.begin();
+    const events = await feed(
+      link,
+      { type: "novelty" },
+      { type: "registered", sessionId: "alice-id" },
+      { type: "peer_rebound", message: 7, from: null },
+      { type: "receipt" },
+      { type: "session_joined", session: bob },
+    );
+    await link.connecting;
+    expect(events).toEqual([["session_joined", bob]]);
+    expect(link.client.isConnected()).toBe(true);
+  });
+
+  test("queued says that the message is held", async ({ link: { client, wire } }) => {
+    const result = sendM1(client);
+    wire.write({ ...delivered(await wire.next()), type: "queued", target: "bob", position: 1 });
+    const reason = expect.stringMatching(/"bob".*held.*Do not send it again/);
+    expect(await result).toEqual({ id: "m1", delivered: false, queued: true, code: "QUEUED", reason });
+  });
+
+  test("peer_disconnected ends the ask", async ({ link: { client, wire } }) => {
+    const ended = rejection(client.ask("bob", { text: "well?" }));
+    const [, ask] = [await wire.next(), await wire.next()];
+    const left = { type: "peer_disconnected", replyTo: ask.message.id, peerSessionId: bob.id, peerName: "bob" };
+    wire.write(delivered(ask), left);
+    expect(await ended).toMatchObject({ code: "RECIPIENT_LEFT", message: 'Session "bob" left before it answered' });
+    expect(client.isConnected()).toBe(true);
+  });
+});
+
 describe("a failed registration", () => {
   test.for([
     ["a refusal", [{ type: "registration_failed", reason: "No room" }], /^No room$/],
@@ -207,7 +240,7 @@ describe("the end of a connection", () => {
       client.on(event, (error) => seen.push([event, error.message, client.sessionId, client.supervisorSessionId]));
     }
     const pending = rejection(client.listSessions());
-    wire.write({ type: "novelty" });
+    wire.write({ type: "session_left" });
     await closed(client);
     const { message } = await pending;
     expect(seen).toEqual([
@@ -221,7 +254,6 @@ describe("the end of a connection", () => {
     ["an empty payload", ""],
     ["an array", []],
     ["no type", {}],
-    ["an unknown type", { type: "novelty" }],
     ["a second registered", { type: "registered", sessionId: "again" }],
     ["a missing field", { type: "session_left" }],
     ["a null name", { type: "session_joined", session: { ...bob, name: null } }],
@@ -243,8 +275,8 @@ describe("the end of a connection", () => {
 
   test("with no error listener, disconnected alone reports the error", async ({ mock }) => {
     const { client, wire } = await mock.establish(new IntercomClient());
-    wire.write({ type: "error", error: "a complaint" }, { type: "novelty" });
-    expect((await closed(client)).message).toMatch(/^Intercom protocol error: .*novelty/);
+    wire.write({ type: "error", error: "a complaint" }, { type: "session_left" });
+    expect((await closed(client)).message).toMatch(/^Intercom protocol error: .*session_left/);
   });
 
   test("a disconnected listener may connect again", async ({ mock, link: { client, wire } }) => {

@@ -328,14 +328,14 @@ impl World<'_> {
                         Stage::Native
                     };
                 }
-                Ok(BrokerFrame::Ignored) => {
+                Ok(BrokerFrame::Unknown | BrokerFrame::Held(_) | BrokerFrame::RecipientLeft(_)) => {
                     assert!(
-                        connection.is_pi,
-                        "an old client got a frame of pi's: {text:.300}"
+                        connection.is_pi || text.starts_with(r#"{"type":"health_ok""#),
+                        "a client got a frame that is not of its dialect: {text:.300}"
                     )
                 }
                 Ok(_) => {}
-                Err(_) if connection.is_pi || text.starts_with(r#"{"type":"health_ok""#) => {}
+                Err(_) if connection.is_pi => {}
                 Err(problem) => panic!("{problem}: {text:.2000}"),
             }
             self.source

@@ -38,6 +38,8 @@ const REPLIES: &[&str] = &[
     r#"{"type":"session_joined","session":<registered>}"#,
     r#"{"type":"presence_update","session":<registered>}"#,
     r#"{"type":"session_left","sessionId":<sessionId>}"#,
+    r#"{"type":"queued","messageId":<id>(,"attemptId":<attemptId>),"target":<name>,"position":<count>}"#,
+    r#"{"type":"peer_disconnected","replyTo":<id>,"peerSessionId":<sessionId>(,"peerName":<name>)}"#,
     r#"{"type":"error","error":<text>}"#,
     r#"{"type":"registration_failed","reason":<text>(,"code":<code>)}"#,
 ];

@@ -166,12 +166,13 @@ impl Asks {
     }
 
     pub fn cancel_by_id(&mut self, id: Text<'static>) -> Option<Ended> {
-        let ask = self.remove(&id)?;
-        Some(Ended {
-            id,
-            call: ask.call,
-            why: Code::Aborted.error("The ask was cancelled"),
-        })
+        self.end(id, Code::Aborted.error("The ask was cancelled"))
+    }
+
+    /// `None` unless the ask is open.
+    pub fn end(&mut self, id: Text<'static>, why: Error) -> Option<Ended> {
+        let call = self.remove(&id)?.call;
+        Some(Ended { id, call, why })
     }
 
     /// Ends the asks to a session that has left.

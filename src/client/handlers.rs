@@ -84,7 +84,9 @@ impl Client {
                 .push(Event::Error(Code::Refused.error(frame.error))),
             BrokerFrame::Relay(relay) => self.events.push(Event::Relay(Relay::of(relay))),
             BrokerFrame::GroupChanged => self.events.push(Event::GroupChanged),
-            BrokerFrame::Ignored => {}
+            BrokerFrame::Held(frame) => self.handle_held(&frame),
+            BrokerFrame::RecipientLeft(frame) => self.handle_recipient_left(&frame),
+            BrokerFrame::Unknown => {}
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Reading a frame that a broker has sent.
 
 use super::frames::{
-    AskEnded, Authorized, Delivery, DeliveryFields, ErrorFrame, Fetched, Incoming, IncomingFields,
-    MailWaiting, PeerGone, PresenceAnswer, PresenceUpdate, Receipt, Registered, RegistrationFailed,
-    Relay, ReplayWanted, SessionJoined, SessionLeft, Sessions, Statuses, SupervisorMoved, Withdraw,
+    AskEnded, Authorized, Delivery, DeliveryFields, ErrorFrame, Fetched, Held, Incoming,
+    IncomingFields, MailWaiting, PeerGone, PresenceAnswer, PresenceUpdate, Receipt, RecipientLeft,
+    Registered, RegistrationFailed, Relay, ReplayWanted, SessionJoined, SessionLeft, Sessions,
+    Statuses, SupervisorMoved, Withdraw,
 };
 use super::json::{self, SyntaxError, Value};
 use super::record::Session;
@@ -38,8 +39,10 @@ pub enum BrokerFrame<'a> {
     Statuses(Statuses<'a>),
     Relay(Relay),
     GroupChanged,
-    /// What pi-intercom's broker tells every client, and ours has no use for.
-    Ignored,
+    Held(Held<'a>),
+    RecipientLeft(RecipientLeft<'a>),
+    /// A type that this broker is not known to send. A newer one may, so the client skips it.
+    Unknown,
 }
 
 /// How far a session has come, which decides what a broker may send it.
@@ -87,9 +90,6 @@ impl<'a> BrokerFrame<'a> {
             return unfit("Invalid broker message".into());
         };
         let is_registered = stage != Stage::Registering;
-        if !is_registered && kind != *"registered" && kind != *"registration_failed" {
-            return unfit(format!("Received {kind} before registered"));
-        }
         let is_native = stage == Stage::Native;
         let read = match kind.as_bytes() {
             b"message" => incoming.check().map(Self::Message),
@@ -105,7 +105,10 @@ impl<'a> BrokerFrame<'a> {
             b"presence_ack" => PresenceAnswer::read_ack(frame).map(Self::Presence),
             b"presence_failed" => PresenceAnswer::read_failed(frame).map(Self::Presence),
             b"error" => ErrorFrame::read(frame).map(Self::Error),
-            b"message_receipt" | b"message_control" if !is_native => Some(Self::Ignored),
+            b"queued" if !is_native => Held::read(frame).map(Self::Held),
+            b"peer_disconnected" if !is_native => {
+                RecipientLeft::read(frame).map(Self::RecipientLeft)
+            }
             b"receipt" if is_native => Receipt::read(frame).map(Self::Receipt),
             b"parted" if is_native => PeerGone::read(frame).map(Self::PeerGone),
             b"rewind" if is_native => Some(Self::ReplayWanted(ReplayWanted::read(frame))),
@@ -117,8 +120,11 @@ impl<'a> BrokerFrame<'a> {
             b"statuses" if is_native => Statuses::read(frame).map(Self::Statuses),
             b"relay" if is_native => Relay::read(frame).map(Self::Relay),
             b"changed" if is_native => Some(Self::GroupChanged),
-            _ => return unfit(format!("Unknown broker message type: {kind}")),
+            _ => return Ok(Self::Unknown),
         };
+        if !is_registered && kind != *"registered" && kind != *"registration_failed" {
+            return unfit(format!("Received {kind} before registered"));
+        }
         match read {
             Some(Self::Registered(_)) if is_registered => {
                 unfit("Received duplicate registered message".into())

@@ -23,7 +23,7 @@ mod status;
 mod supervisor;
 
 pub use self::ack::{MailAck, PeerGone, Receipt};
-pub use self::ask::{CancelAsk, Wait};
+pub use self::ask::{CancelAsk, RecipientLeft, Wait};
 pub use self::list::{ClientKind, Details, List, ListedWait, Listing, Scope, Sessions};
 pub use self::mailbox::{Fetch, Fetched, MailWaiting, Selection, Unread};
 pub(super) use self::message::IncomingFields;
@@ -49,7 +49,7 @@ pub use self::resume::{
 };
 pub(super) use self::send::DeliveryFields;
 pub use self::send::{
-    Delivered, DeliveredTo, Delivery, DeliveryFailed, Extras, OwnedSendIds, Send, SendFrame,
+    Delivered, DeliveredTo, Delivery, DeliveryFailed, Extras, Held, OwnedSendIds, Send, SendFrame,
     SendIds, WithExtras,
 };
 pub use self::status::{

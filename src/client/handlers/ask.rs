@@ -1,11 +1,12 @@
 //! How an ask waits, and how it ends without a reply.
 
+use crate::address::target::Address;
 use crate::client::asks::Ended;
 use crate::client::outbox::Awaited;
 use crate::client::{AskOptions, CallId, Client, Event, Role};
 use crate::time::Now;
 use crate::wire::Text;
-use crate::wire::frames::{CancelAsk, List, Scope, SessionLeft, Wait};
+use crate::wire::frames::{CancelAsk, List, RecipientLeft, Scope, SessionLeft, Wait};
 use crate::wire::json::Str;
 use crate::wire::record::Body;
 
@@ -65,6 +66,19 @@ impl Client {
             for ask in self.asks.end_all_to(&frame.session_id) {
                 self.fail_ask(ask);
             }
+        }
+    }
+
+    pub(super) fn handle_recipient_left(&mut self, frame: &RecipientLeft<'_>) {
+        let asked = Address {
+            id: frame.session_id.owned(),
+            name: frame.name.as_ref().map(Text::owned),
+        };
+        if let Some(ask) = self
+            .asks
+            .end(frame.reply_to.owned(), asked.left_unanswered())
+        {
+            self.fail_ask(ask);
         }
     }
 

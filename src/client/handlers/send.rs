@@ -5,7 +5,7 @@ use crate::client::outbox::{AnsweredSend, PendingSend};
 use crate::client::{Answer, CallId, Channel, Client, Outgoing, Role, SendOptions, SendResult};
 use crate::error::{Code, Error};
 use crate::time::Now;
-use crate::wire::frames::{Delivery, PeerGone, Receipt, SendFrame};
+use crate::wire::frames::{Delivery, Held, PeerGone, Receipt, SendFrame};
 use crate::wire::json::{Str, Value};
 use crate::wire::record::{Body, INVALID_MESSAGE, Priority};
 use crate::wire::write::Json;
@@ -128,6 +128,26 @@ impl Client {
             _ => self.outbox.mark_delivered(&send.id, now),
         }
         self.settle_delivered(call, send, now);
+    }
+
+    /// Another broker holds the message. An ask stays open, since its recipient can still come and answer it.
+    pub(super) fn handle_held(&mut self, held: &Held<'_>) {
+        let answered = self
+            .outbox
+            .finish_send(&held.message_id, held.attempt_id.as_ref());
+        let Some(AnsweredSend { call, send, .. }) = answered else {
+            return;
+        };
+        if send.awaits_reply {
+            return;
+        }
+        let recipient = Address {
+            id: held.target.owned(),
+            name: None,
+        };
+        let notice = "cannot take the message now. It is held, and will be delivered when that session can. \
+                      Do not send it again.";
+        self.settle_refused(call, send, recipient.error(Code::Queued, notice));
     }
 
     pub(super) fn handle_receipt(&mut self, receipt: Receipt<'_>, now: Now) {

@@ -137,3 +137,27 @@ fn the_listing_behind_an_ask_on_an_old_broker_is_no_call_of_the_callers() {
     rig.send("m", json!({"/ask": {}}));
     assert_eq!(rig.events_after(10_000), ["TIMEOUT"]);
 }
+
+#[test]
+fn another_brokers_word_that_the_recipient_has_left_ends_that_ask_alone() {
+    let mut rig = Rig::new(false);
+    for id in ["m", "n"] {
+        let call = rig.send(id, json!({"/ask": {}}));
+        rig.answer(call, id, json!({}));
+    }
+    for _ in 0..2 {
+        rig.feed(json!({"type": "peer_disconnected", "replyTo": "m", "peerSessionId": "bob"}));
+    }
+    assert_eq!(rig.events(), ["RECIPIENT_LEFT"]);
+    assert!(rig.client.is_asking("n"));
+}
+
+#[test]
+fn an_ask_that_another_broker_holds_waits_for_its_reply() {
+    let mut rig = Rig::new(false);
+    let call = rig.send("m", json!({"/ask": {}}));
+    rig.answer(call, "m", json!({"/type": "queued", "/target": "bob"}));
+    rig.pass(60_000);
+    rig.feed(reply("bob"));
+    assert_eq!(rig.events(), ["reply"]);
+}

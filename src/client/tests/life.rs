@@ -38,7 +38,7 @@ fn the_end_of_a_session_ends_every_call() {
     rig.deliver("confirm", json!({"/confirm": true}));
     rig.send("send", json!({}));
     calls::list(&mut rig.client, "{}", at(rig.clock)).unwrap();
-    rig.feed(json!({"type": "nonsense"}));
+    rig.feed(json!({"type": "session_left"}));
     assert_eq!(
         rig.events(),
         [

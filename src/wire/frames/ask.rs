@@ -1,4 +1,4 @@
-//! How an asker waits, and stops waiting.
+//! How an asker waits, and how its wait ends.
 
 use super::Value;
 use crate::wire::Text;
@@ -69,5 +69,25 @@ impl ToJson for CancelAsk<'_> {
         write_frame(out, "cancel_ask", |frame| {
             frame.add("messageId", &self.message_id);
         });
+    }
+}
+
+/// `peer_disconnected`: a newer Atomic's broker says that the recipient of an ask has left.
+#[derive(Debug)]
+pub struct RecipientLeft<'a> {
+    /// The ask's id.
+    pub reply_to: Text<'a>,
+    pub session_id: Text<'a>,
+    pub name: Option<Text<'a>>,
+}
+
+impl<'a> RecipientLeft<'a> {
+    pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
+        let [reply_to, session_id, name] = frame.fields(["replyTo", "peerSessionId", "peerName"]);
+        Some(Self {
+            reply_to: reply_to.text()?,
+            session_id: session_id.text()?,
+            name: name.text(),
+        })
     }
 }

@@ -306,3 +306,23 @@ impl<'a> DeliveryFields<'a> {
         })
     }
 }
+
+/// `queued`: a newer Atomic's broker holds the message.
+#[derive(Debug)]
+pub struct Held<'a> {
+    pub message_id: Text<'a>,
+    pub attempt_id: Option<Text<'a>>,
+    /// Whom it is held for.
+    pub target: Text<'a>,
+}
+
+impl<'a> Held<'a> {
+    pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
+        let [message_id, attempt_id, target] = frame.fields(["messageId", "attemptId", "target"]);
+        Some(Self {
+            message_id: message_id.text()?,
+            attempt_id: attempt_id.optional(Value::text)?,
+            target: target.text()?,
+        })
+    }
+}
