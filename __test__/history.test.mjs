@@ -84,10 +84,11 @@ describe.concurrent("the journal", () => {
   });
 
   test("bounds every other field", async ({ sandbox, alice, connect }) => {
-    const long = "é".repeat(100_000);
-    const sender = await connect(long, { cwd: long });
-    const attachments = numbered(100).map(() => ({ type: "file", name: long.slice(0, 1000), content: "" }));
-    await sender.send("alice", { text: "hi", messageId: long, replyTo: long, replyError: long, attachments });
+    const long = "é".repeat(500);
+    const huge = long.repeat(200);
+    const sender = await connect(long, { cwd: huge });
+    const attachments = numbered(100).map(() => ({ type: "file", name: long, content: "" }));
+    await sender.send("alice", { text: "hi", messageId: long, replyTo: huge, replyError: huge, attachments });
     await sender.send(`${long}x`, { text: "hi" });
     await alice.disconnect();
     const entries = await journalWith(sandbox, { type: "left" });

@@ -1,7 +1,10 @@
 import { once } from "node:events";
+import { readdirSync, statSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect } from "vitest";
-import { failure, refusal } from "./support/assertions.mjs";
-import { MiB, names, nested } from "./support/records.mjs";
+import { failure, refusal, rejection, thrown } from "./support/assertions.mjs";
+import { CLIENTS } from "./support/clients.mjs";
+import { MiB, names, nested, numbered } from "./support/records.mjs";
 import { test } from "./support/sandbox.mjs";
 import { dial, dialAs, header } from "./support/wire.mjs";
 
@@ -33,12 +36,58 @@ describe("size", () => {
     expect(names(await alice.listSessions())).toEqual(["alice"]);
   });
 
-  test("a session record may not pass 1 MiB, at registration or later", async ({ alice, connect }) => {
-    expect(await failure(connect("large", { status: oneMiB }))).toMatch(/too large/);
+  test("a session record may not pass 1 MiB, at registration or later", async ({ connect }) => {
+    expect(await failure(connect("large", { model: oneMiB }))).toMatch(/too large/);
     const half = oneMiB.slice(MiB / 2);
-    await alice.updatePresenceAcked({ status: half });
-    expect(await failure(alice.updatePresenceAcked({ model: half }))).toMatch(/too large/);
-    expect((await alice.listSessions()).map(({ model }) => model)).toEqual(["test-model"]);
+    const client = await connect("half", { cwd: half });
+    expect(await failure(client.updatePresenceAcked({ model: half }))).toMatch(/too large/);
+    expect((await client.listSessions()).map(({ model }) => model)).toEqual(["test-model"]);
+  });
+});
+
+describe("names, ids and statuses", () => {
+  const hugeId = oneMiB.repeat(10);
+  const long = oneMiB.slice(MiB / 2);
+  const FIELDS = [
+    ["name", /^Name is too large.*8 KiB$/],
+    ["group", /^Group name is too large.*8 KiB$/],
+    ["status", /^Status is too large.*32 KiB$/],
+  ];
+
+  for (const { name, test, refused } of CLIENTS) {
+    test(`six ids of 10 MB from ${name} are refused, and swell no file`, async ({ sandbox, alice, bob }) => {
+      await bob.disconnect();
+      for (const messageId of numbered(6, hugeId)) {
+        const { id, ...result } = await alice.send("bob", { text: "hi", messageId });
+        expect(id === messageId).toBe(true);
+        expect({ id: "", ...result }).toEqual(refused("TOO_LARGE", /^Message id is too large.*1 KiB$/));
+      }
+      expect((await alice.send("bob", { text: "hi" })).reason).toMatch(/held/);
+      for (const file of readdirSync(sandbox.intercomDir)) {
+        expect(statSync(join(sandbox.intercomDir, file)).size).toBeLessThan(MiB);
+      }
+    });
+  }
+
+  test.for(FIELDS)("our client refuses a long %s, and stays connected", async ([field, cause], { alice, connect }) => {
+    const tooLarge = { code: "TOO_LARGE", message: expect.stringMatching(cause) };
+    expect(await rejection(connect(field === "name" ? long : "large", { [field]: long }))).toMatchObject(tooLarge);
+    expect(await rejection(alice.updatePresenceAcked({ [field]: long }))).toMatchObject(tooLarge);
+    expect(thrown(() => alice.updatePresence({ [field]: long }))).toMatchObject(tooLarge);
+    expect(names(await alice.listSessions())).toEqual(["alice"]);
+  });
+
+  test.for(FIELDS)("an old client keeps its session after a long %s", async ([field, cause], { sandbox, alice }) => {
+    const wire = await dialAs(sandbox, "old");
+    wire.write({ type: "presence", [field]: long }, { type: "presence", [field]: long, requestId: "r" });
+    expect(await wire.next()).toEqual({
+      type: "presence_failed",
+      requestId: "r",
+      reason: expect.stringMatching(cause),
+    });
+    const sessions = await alice.listSessions();
+    expect(names(sessions)).toEqual(["alice", "old"]);
+    expect(JSON.stringify(sessions).length).toBeLessThan(1000);
   });
 });
 

@@ -2,10 +2,10 @@
 
 use super::group;
 use crate::error::{Code, Error};
-use crate::wire::Text;
 use crate::wire::frames::{PresenceChange, PresenceFields};
 use crate::wire::json::Value;
 use crate::wire::write::Fields;
+use crate::wire::{LimitError, MAX_NAME_BYTES, MAX_STATUS_BYTES, Text};
 
 /// The changeable fields of a session. In an update, `None` leaves a field as it is.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -38,6 +38,23 @@ impl Presence {
             status: field(update.status, "status")?,
             model: field(update.model, "model")?,
         })
+    }
+
+    /// Fails if a field is past its limit.
+    pub fn check_limits(&self) -> Result<(), LimitError> {
+        LimitError::check_presence(self.change())
+    }
+
+    /// The update without the fields that are past their limits.
+    pub fn within_limits(self) -> Self {
+        let fitting =
+            |field: Option<Text<'static>>, limit| field.filter(|it| it.as_bytes().len() <= limit);
+        Self {
+            name: fitting(self.name, MAX_NAME_BYTES),
+            status: fitting(self.status, MAX_STATUS_BYTES),
+            model: self.model,
+            group: fitting(self.group, MAX_NAME_BYTES),
+        }
     }
 
     /// This update on top of `earlier`.

@@ -46,6 +46,7 @@ impl<'a> Envelope<'a> {
         if !send.channel.is_absent() {
             return invalid("Invalid channel");
         }
+        LimitError::check_send(&to.text(), &message.id.text())?;
         LimitError::check_depth("Message", send.depth)?;
         let is_native = dialect == Dialect::Native;
         Ok(Self {

@@ -9,6 +9,24 @@ use super::write::{Json, ToJson, object, write_object};
 /// The refusal of a send whose target or message is malformed.
 pub const INVALID_MESSAGE: &str = "Invalid message format";
 
+/// A field that is missing, or has the wrong type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("{field} must be {expected}")]
+pub struct WrongField {
+    /// Its path in a `register`.
+    pub field: &'static str,
+    /// What it must be, in words.
+    pub expected: &'static str,
+}
+
+impl WrongField {
+    /// The record itself is missing, or is no object.
+    pub const SESSION: Self = Self {
+        field: "session",
+        expected: "an object",
+    };
+}
+
 /// A valid session record. The `id` is optional because a registration has none yet.
 #[derive(Debug, Clone, Copy)]
 #[expect(missing_docs, reason = "the fields are the protocol's")]
@@ -29,6 +47,11 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     /// Consumes a value; `None` if it is not a valid session.
     pub fn scan(scanner: &mut Scanner<'a>) -> Scanned<Option<Self>> {
+        Ok(Self::scan_checked(scanner)?.ok())
+    }
+
+    /// Like `scan`, with the first field that is wrong.
+    pub fn scan_checked(scanner: &mut Scanner<'a>) -> Scanned<Result<Self, WrongField>> {
         let keys = [
             "id",
             "name",
@@ -54,18 +77,29 @@ impl<'a> Session<'a> {
                 group,
             ],
         ) = scanner.record(keys)?;
+        let wrong = |field, expected| WrongField { field, expected };
+        let string = |value: Value<'a>, field| value.string().ok_or(wrong(field, "a string"));
+        let number = |value: Value<'a>, field| value.number().ok_or(wrong(field, "a number"));
+        let optional = |value: Value<'a>, field| {
+            let string = value.optional(Value::string);
+            string.ok_or(wrong(field, "a string, or left out"))
+        };
         let check = || {
-            Some(Self {
+            if !json.raw().starts_with('{') {
+                return Err(WrongField::SESSION);
+            }
+            Ok(Self {
                 json,
                 id: id.string(),
-                name: name.optional(Value::string)?,
-                cwd: cwd.string()?,
-                model: model.string()?,
-                pid: pid.number()?,
-                started_at: started_at.number()?,
-                last_activity: last_activity.number().and(Some(last_activity))?,
-                status: status.optional(Value::string)?,
-                group: group.optional(Value::string)?,
+                name: optional(name, "session.name")?,
+                cwd: string(cwd, "session.cwd")?,
+                model: string(model, "session.model")?,
+                pid: number(pid, "session.pid")?,
+                started_at: number(started_at, "session.startedAt")?,
+                last_activity: number(last_activity, "session.lastActivity")
+                    .and(Ok(last_activity))?,
+                status: optional(status, "session.status")?,
+                group: optional(group, "session.group")?,
             })
         };
         Ok(check())

@@ -6,6 +6,10 @@ use super::frames::{
     Replay, Report, Send, StatusRequest, newer_host_frame,
 };
 use super::json::{self, SyntaxError, Value};
+use super::record::WrongField;
+
+/// How much of a frame's type an error quotes.
+const MAX_TYPE_BYTES: usize = 64;
 
 /// A client's frame.
 #[derive(Debug)]
@@ -65,9 +69,32 @@ pub enum BadRequest {
     /// It has no `type`, or one that this client may not send.
     #[error("Unknown client message type")]
     Unknown,
+    /// No client may send this type. It is quoted with escapes, so that it stays plain text.
+    #[error("Unknown client message type {0:?}")]
+    UnknownType(String),
     /// A field of this type of frame is missing or mistyped.
     #[error("Invalid {0} message")]
     Invalid(String),
+    /// The same for `register`, with the field.
+    #[error("Invalid register message: {field}")]
+    Register {
+        /// The first one that is wrong.
+        field: WrongField,
+        /// Whether the frame has `native`, so that its client takes a refusal.
+        is_native: bool,
+    },
+}
+
+impl BadRequest {
+    fn unknown_type(kind: &[u8]) -> Self {
+        let start = String::from_utf8_lossy(&kind[..kind.len().min(MAX_TYPE_BYTES)]);
+        let mark = if kind.len() > MAX_TYPE_BYTES {
+            "…"
+        } else {
+            ""
+        };
+        Self::UnknownType(format!("{start}{mark}"))
+    }
 }
 
 impl<'a> Request<'a> {
@@ -95,9 +122,13 @@ impl<'a> Request<'a> {
                 send.to_supervisor = true;
                 return Ok(Self::Send(send));
             }
-            b"register" => Register::read(frame, send.depth)
-                .map(Box::new)
-                .map(Self::Register),
+            b"register" => match Register::read(frame, send.depth) {
+                Ok(register) => Some(Self::Register(Box::new(register))),
+                Err(field) => {
+                    let is_native = !frame.fields(["native"])[0].is_absent();
+                    return Err(BadRequest::Register { field, is_native });
+                }
+            },
             b"unregister" => Some(Self::Unregister),
             b"list" => List::read(frame).map(Self::List),
             b"presence" => PresenceRequest::read(frame).map(Self::Presence),
@@ -136,7 +167,7 @@ impl<'a> NativeRequest<'a> {
             b"caught_up" => Some(Self::CaughtUp),
             b"synced" => Some(Self::Synced),
             b"ping" => Some(Self::Ping),
-            _ => return Err(BadRequest::Unknown),
+            _ => return Err(BadRequest::unknown_type(kind)),
         })
     }
 }

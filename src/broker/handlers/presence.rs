@@ -5,13 +5,12 @@ use crate::address::presence::Presence;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
 use crate::broker::sessions::Change;
-use crate::error::{Code, Error};
 use crate::time::Now;
-use crate::wire::Text;
 use crate::wire::frames::{
-    PresenceAnswer, PresenceFields, PresenceRequest, PresenceUpdate, SessionJoined, SessionLeft,
+    ErrorFrame, PresenceAnswer, PresenceRequest, PresenceUpdate, SessionJoined, SessionLeft,
 };
 use crate::wire::write::Json;
+use crate::wire::{LimitError, Text};
 
 impl Broker {
     pub(super) fn presence(
@@ -21,13 +20,15 @@ impl Broker {
         now: Now,
     ) -> Result<(), ProtocolError> {
         self.sessions.set_pi_fields(connection, request.pi_fields);
-        let updated = self.update_presence(connection, request.update, now);
+        let update = Presence::check(request.update);
         let Some(request_id) = request.request_id else {
-            return updated.map_err(|why| match why.code {
-                Code::TooLarge => ProtocolError::Refused(why),
-                _ => ProtocolError::Invalid(why),
-            });
+            self.update_unanswered(connection, update.map_err(ProtocolError::Invalid)?, now);
+            return Ok(());
         };
+        let updated = update.and_then(|update| {
+            update.check_limits()?;
+            Ok(self.update_presence(connection, update, now)?)
+        });
         let outcome = match updated {
             Ok(()) => Ok(self.sessions[connection].group().borrowed()),
             Err(why) => Err(why.message),
@@ -43,13 +44,31 @@ impl Broker {
         Ok(())
     }
 
+    /// What is past a limit is left out, and the session stays. Only our client is told: the others throw on an `error`.
+    fn update_unanswered(&mut self, connection: ConnectionId, update: Presence, now: Now) {
+        let checked = update.check_limits();
+        let updated = self.update_presence(connection, update, now);
+        let Err(excess) = checked.and(updated) else {
+            return;
+        };
+        let session = self.sessions[connection].id();
+        tracing::warn!(%session, "refused a change of presence: {excess}");
+        if self.connections.is_native(connection) {
+            let error = ErrorFrame {
+                error: excess.to_string().into(),
+                code: None,
+            };
+            self.connections.answer(connection, error, now);
+        }
+    }
+
     fn update_presence(
         &mut self,
         connection: ConnectionId,
-        update: PresenceFields<'_>,
+        update: Presence,
         now: Now,
-    ) -> Result<(), Error> {
-        let change = self.sessions[connection].prepare(Presence::check(update)?, now.unix)?;
+    ) -> Result<(), LimitError> {
+        let change = self.sessions[connection].prepare(update, now.unix)?;
         self.apply_presence(connection, change, now);
         Ok(())
     }

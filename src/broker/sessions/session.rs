@@ -153,9 +153,9 @@ impl Session {
         update.clone().over(&self.presence) == self.presence
     }
 
-    /// What `update` would make of this session.
+    /// What `update` would make of this session. A field that is past its limit stays as it was.
     pub fn prepare(&self, update: Presence, last_activity: Millis) -> Result<Change, LimitError> {
-        let presence = update.over(&self.presence);
+        let presence = update.within_limits().over(&self.presence);
         let record = render(&self.fixed_fields, &presence, last_activity);
         // A record that was just within the limit has gained an id and a group, and must still be able to change.
         let limit = MAX_SESSION_BYTES.max(self.record.as_bytes().len());

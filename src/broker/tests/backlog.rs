@@ -64,7 +64,7 @@ fn the_recipients_departure_wakes_the_senders_that_are_still_there() {
 fn a_session_that_does_not_read_its_answers_waits_until_it_does() {
     let mut rig = Rig::new();
     let ann = rig.join("ann", "g");
-    rig.set_status(&ann, &"x".repeat(MIB / 2));
+    rig.set_model(&ann, &"x".repeat(MIB / 2));
     let list = json!({"type": "list", "requestId": "r"});
     let fill = |rig: &mut Rig| {
         (0..100)
@@ -84,21 +84,21 @@ fn a_session_that_does_not_read_its_answers_waits_until_it_does() {
 fn what_a_session_has_read_stops_counting_while_messages_keep_its_queue_full() {
     let mut rig = Rig::new();
     let (ann, bob) = (rig.join("ann", "g"), rig.join("bob", "g"));
-    let (status, list) = (
+    let (model, list) = (
         "x".repeat(MIB / 2),
         json!({"type": "list", "requestId": "r"}),
     );
     rig.write(ann.connection, &large("backlog", 9 * MIB));
     let mut unread = 9 * MIB;
     for round in 0..24 {
-        rig.set_status(&ann, &status);
+        rig.set_model(&ann, &model);
         assert_eq!(
             rig.write(bob.connection, &list),
             Flow::Next,
             "round {round}"
         );
         rig.write(ann.connection, &large(&round.to_string(), 3 * MIB / 2));
-        // The broadcast, the listing and the message each carry the status too.
+        // The broadcast, the listing and the message each carry the model too.
         unread += 3 * MIB;
         while unread > 9 * MIB {
             let bytes = rig

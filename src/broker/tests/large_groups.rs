@@ -75,7 +75,7 @@ fn a_new_connection_does_not_inherit_what_had_gathered_for_a_closed_one() {
 #[test]
 fn unread_broadcasts_are_bounded_in_a_large_group_too() {
     let (mut rig, [ann, bob, _]) = large_group(65);
-    let update = json!({"type": "presence", "status": "x".repeat(MIB / 2)}).to_string();
+    let update = json!({"type": "presence", "model": "x".repeat(MIB / 2)}).to_string();
     for (updates, expected) in [(12, 8), (1, 1)] {
         (0..updates).for_each(|_| _ = rig.write(ann.connection, &update));
         rig.pass(25);
@@ -86,9 +86,9 @@ fn unread_broadcasts_are_bounded_in_a_large_group_too() {
 #[test]
 fn a_burst_of_broadcasts_does_not_wait() {
     let (mut rig, [ann, bob, _]) = large_group(65);
-    let status = "x".repeat(50_000);
+    let model = "x".repeat(50_000);
     for expected in [0, 0, 3] {
-        rig.set_status(&ann, &status);
+        rig.set_model(&ann, &model);
         assert_eq!(rig.read(bob.connection).len(), expected);
     }
 }

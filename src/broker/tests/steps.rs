@@ -96,6 +96,13 @@ impl Rig {
         );
     }
 
+    pub fn set_model(&mut self, peer: &Peer, model: &str) {
+        self.write(
+            peer.connection,
+            &json!({"type": "presence", "model": model}),
+        );
+    }
+
     /// Lets time pass, and wakes the broker only when it has asked for that.
     pub fn pass(&mut self, time: Millis) {
         let end = self.clock + time;

@@ -10,7 +10,7 @@ use crate::wire::frames::{
     Query, ReadRequest, Scope, Selection, Sessions, StatusRequest, Statuses,
 };
 use crate::wire::write::{Json, ToJson};
-use crate::wire::{LimitError, MAX_SESSION_BYTES, Text};
+use crate::wire::{LimitError, MAX_NAME_BYTES, MAX_SESSION_BYTES, Text};
 
 impl Client {
     /// Lists `group`, or else the session's own.
@@ -21,6 +21,7 @@ impl Client {
         now: Now,
     ) -> Result<CallId, Error> {
         self.require_open()?;
+        LimitError::check_text("Group name", group.as_ref(), MAX_NAME_BYTES)?;
         let frame = |request_id| List {
             request_id,
             group,
@@ -128,6 +129,7 @@ impl Client {
         if child_name.trim().is_empty() {
             return Err(Code::InvalidArgument.error("Child session name is required"));
         }
+        LimitError::check_text("Child session name", Some(child_name), MAX_NAME_BYTES)?;
         if self.resume.registration().owner_token.is_none() {
             return Err(Code::InvalidArgument
                 .error("Only a session that connected with an owner token can supervise"));
@@ -233,6 +235,7 @@ impl Client {
 
     fn start_presence_update(&mut self, update: &Presence) -> Result<(), Error> {
         self.require_open()?;
+        update.check_limits()?;
         let bytes = Json::of(update.change()).as_bytes().len();
         LimitError::check_size("Session", bytes, MAX_SESSION_BYTES)?;
         if let Some(status) = &update.status {

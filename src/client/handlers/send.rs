@@ -39,10 +39,11 @@ impl Client {
             awaits_reply: options.ask.is_some_and(|ask| !ask.detached),
         };
         let replaces = outgoing.replaces.take();
-        let Valid { to, body, bytes } = match self.validate(outgoing, options, replaces.as_ref()) {
-            Ok(valid) => valid,
-            Err(why) => return Ok(self.refuse_at_once(send, why)),
-        };
+        let Valid { to, body, bytes } =
+            match self.validate(outgoing, &send.id, options, replaces.as_ref()) {
+                Ok(valid) => valid,
+                Err(why) => return Ok(self.refuse_at_once(send, why)),
+            };
 
         let to_supervisor = options.channel == Channel::Supervisor;
         let signature = body.signature(to, to_supervisor);
@@ -188,12 +189,14 @@ impl Client {
     fn validate<'a>(
         &self,
         outgoing: Outgoing<'a>,
+        id: &Text<'_>,
         options: SendOptions,
         replaces: Option<&Text<'_>>,
     ) -> Result<Valid<'a>, Error> {
         let (Some(to), Some(body)) = (outgoing.to, outgoing.message.body) else {
             return Err(Code::InvalidArgument.error(INVALID_MESSAGE));
         };
+        LimitError::check_send(&to.text(), id)?;
         // A proxy passes on what another machine's client wrote, and its broker has accepted.
         let is_proxy = matches!(self.resume.registration().role, Role::Proxy { .. });
         if !is_proxy {

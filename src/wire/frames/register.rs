@@ -1,9 +1,10 @@
 //! The start and the end of a session.
 
-use super::{Resume, ResumeRecord, Value, flag, scan};
-use crate::wire::record::Session;
+use super::{PresenceChange, Resume, ResumeRecord, Value, flag};
+use crate::wire::json::{self, Str};
+use crate::wire::record::{Session, WrongField};
 use crate::wire::write::{Json, ToJson, write_frame, write_object};
-use crate::wire::{LimitError, MAX_SESSION_BYTES, Text};
+use crate::wire::{LimitError, MAX_NAME_BYTES, MAX_SESSION_BYTES, Text};
 
 /// `register`, as the broker reads it.
 #[derive(Debug)]
@@ -32,7 +33,7 @@ pub enum Claim<'a> {
 }
 
 impl<'a> Register<'a> {
-    pub(in crate::wire) fn read(frame: Value<'a>, depth: usize) -> Option<Self> {
+    pub(in crate::wire) fn read(frame: Value<'a>, depth: usize) -> Result<Self, WrongField> {
         let keys = [
             "session",
             "supervisorOwnerToken",
@@ -42,17 +43,20 @@ impl<'a> Register<'a> {
             "scopeId",
         ];
         let [session, owner_token, claim, native, session_id, scope_id] = frame.fields(keys);
-        let owner_token = owner_token.optional(Value::text)?;
-        if owner_token.as_ref().is_some_and(Text::is_empty) {
-            return None;
-        }
+        let owner_token = owner_token
+            .optional(|token| token.text().filter(|token| !token.is_empty()))
+            .ok_or(WrongField {
+                field: "supervisorOwnerToken",
+                expected: "a string that is not empty, or left out",
+            })?;
         let [protocol, return_address] = frame.fields(["protocol", "returnAddress"]);
         let [groups] = session.fields(["groups"]);
         let is_from_newer_host = native.is_absent()
             && !(protocol.is_absent() && return_address.is_absent() && groups.is_absent());
-        Some(Self {
+        Ok(Self {
             is_from_newer_host,
-            session: scan(session, Session::scan)?,
+            session: json::parse(session.raw(), Session::scan_checked)
+                .unwrap_or(Err(WrongField::SESSION))?,
             owner_token,
             claim: Claim::read(claim),
             native: Hello::read(native),
@@ -74,6 +78,30 @@ impl<'a> Register<'a> {
     /// Fails if the session is past a limit.
     pub fn check_limits(&self) -> Result<(), LimitError> {
         LimitError::check_depth("Session", self.depth)?;
+        let Session {
+            name,
+            status,
+            group,
+            ..
+        } = self.session;
+        let [name, status, group] = [name, status, group].map(|field| field.map(Str::text));
+        LimitError::check_presence(PresenceChange {
+            name: name.as_ref(),
+            status: status.as_ref(),
+            model: None,
+            group: group.as_ref(),
+        })?;
+        LimitError::check_text(
+            "Session id",
+            self.session_id.text().as_ref(),
+            MAX_NAME_BYTES,
+        )?;
+        if let Some(hello) = &self.native {
+            LimitError::check_text("Group name", hello.mailbox_group.as_ref(), MAX_NAME_BYTES)?;
+            for id in [&hello.proxy_for, &hello.companion_of] {
+                LimitError::check_text("Session id", id.as_ref(), MAX_NAME_BYTES)?;
+            }
+        }
         LimitError::check_size("Session", self.session.json.raw().len(), MAX_SESSION_BYTES)
     }
 }
