@@ -11,6 +11,7 @@ test.for([
   ["\ufeffred\u00a0", "red"],
   ["\u0085red", "\u0085red"],
   ["\ud83d", "\ud83d"],
+  ["Cafe\u0301", "Caf\u00e9"],
   [" default ", "default"],
   ["automatic", "automatic"],
 ])("%j is the group %j", ([value, group]) => {

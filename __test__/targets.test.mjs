@@ -14,6 +14,8 @@ const sessions = [
   session("ff11", "\ud83d"),
   session("gg11", " padded "),
   session("hh11", ""),
+  session("ii11", "Cafe\u0301"),
+  session("jj11", "na\u00efve"),
 ];
 const withId = (id) => sessions.find((each) => each.id === id);
 const EXACT = { idPrefixes: false };
@@ -25,6 +27,8 @@ describe("resolveSessionTarget", () => {
     ["a name, ahead of a prefix", "cc", "dd11"],
     ["a name with a final sigma", "οδος", "ee11"],
     ["a name with an unpaired surrogate", "\ud83d", "ff11"],
+    ["a decomposed name by its composed form", "caf\u00e9", "ii11"],
+    ["a composed name by its decomposed form", "NAI\u0308VE", "jj11"],
     ["a name with outer white space", "padded", "gg11"],
   ])("finds %s, with or without prefixes", ([, target, id]) => {
     for (const options of [undefined, EXACT]) {

@@ -2,6 +2,7 @@
 
 pub mod group;
 pub mod presence;
+pub mod spelling;
 pub mod target;
 #[cfg(test)]
 mod tests;

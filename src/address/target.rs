@@ -1,5 +1,6 @@
 //! From what a sender wrote to the session that it meant.
 
+use super::spelling::composed;
 use crate::error::{Code, Error};
 use crate::wire::Text;
 use crate::wire::json::Str;
@@ -67,8 +68,13 @@ pub fn label<'a>(name: Option<&'a str>, id: &'a str) -> &'a str {
     }
 }
 
-/// The form in which names are compared.
+/// The form in which names are compared: trimmed, in lower case and composed.
 pub fn name_key(name: &Text<'_>) -> Text<'static> {
+    composed(uncomposed_key(name))
+}
+
+/// [`name_key`] as the reference has it, which tells Unicode's forms apart.
+pub fn uncomposed_key(name: &Text<'_>) -> Text<'static> {
     name.trim().to_lowercase()
 }
 

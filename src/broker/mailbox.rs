@@ -1,11 +1,13 @@
 //! Whom mail is for, whether or not a session is there to take it.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use twox_hash::XxHash3_128;
+use twox_hash::{XxHash3_64, XxHash3_128};
 use uuid::{Builder, Uuid};
 
-use crate::address::target::{Address, name_key};
+use crate::address::spelling::{composed, directory_key};
+use crate::address::target::{Address, name_key, uncomposed_key};
 use crate::wire::Text;
 use crate::wire::record::placeholder_session;
 use crate::wire::write::{Json, ToJson};
@@ -18,7 +20,7 @@ const ANOTHER_MACHINE: &str = "(another machine)";
 /// No real name, group and directory come near this together.
 const MAX_REMEMBERED_BYTES: usize = 8192;
 
-/// Sessions with the same `MailboxId` count as one recipient. `name` is trimmed and in lower case.
+/// Sessions whose `MailboxId`s have the same [`MailboxKey`] count as one recipient. `name` is a [`name_key`], and `group` is composed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum MailboxId {
     /// An agent's. Its mail is pushed to the next session with this name in this directory.
@@ -44,9 +46,25 @@ pub enum MailboxId {
     },
 }
 
-/// The hash of a [`MailboxId`].
+/// The hash of a [`MailboxId`]. Those of one name in one group are next to each other in order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MailboxKey(u128);
+pub struct MailboxKey {
+    name: u128,
+    directory: u64,
+}
+
+impl MailboxKey {
+    /// The keys of all the mailboxes that have this name in this group.
+    pub fn all_of(name: &Text<'_>, group: &Text<'_>) -> RangeInclusive<Self> {
+        let name = hash_of_name(&name_key(name), group);
+        let key = |directory| Self { name, directory };
+        key(0)..=key(u64::MAX)
+    }
+}
+
+fn hash_of_name(name: &Text<'_>, group: &Text<'_>) -> u128 {
+    XxHash3_128::oneshot_with_seed(XxHash3_64::oneshot(group.as_bytes()), name.as_bytes())
+}
 
 /// The first half of a named mailbox's id. Its consumers' ids start with it too, so any of them leads to the mailbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -77,29 +95,25 @@ impl Mailbox {
     /// The mailbox of an agent's session.
     pub fn agent(address: Address, group: Text<'static>, cwd: Text<'static>) -> Arc<Self> {
         let name = address.name.as_ref().map(name_key).unwrap_or_default();
+        let group = composed(group);
         Self::new(MailboxId::Agent { group, name, cwd }, address)
     }
 
     /// A named mailbox. Its id follows from its name and group, so every broker gives it the same one.
+    ///
+    /// Ids are stored, and sessions resume under them, so the hash must not change. It tells Unicode's forms apart: a
+    /// mailbox has an id for each spelling, and all of them reach it.
     pub fn named(name: Text<'static>, group: Text<'static>) -> Arc<Self> {
-        let id = MailboxId::Named {
-            group,
-            name: name_key(&name),
-        };
-        let uuid = Builder::from_random_bytes(id.key().0.to_be_bytes()).into_uuid();
-        Self::new(
-            id,
-            Address {
-                id: uuid.to_string().into(),
-                name: Some(name),
-            },
-        )
+        let parts: [&dyn ToJson; 3] = [&uncomposed_key(&name), &group, &Text::from(ANY_DIRECTORY)];
+        let hash = XxHash3_128::oneshot(Json::of(&parts[..]).as_bytes());
+        let id = Builder::from_random_bytes(hash.to_be_bytes()).into_uuid();
+        Self::named_with_id(id.to_string().into(), name, group)
     }
 
     /// A name on another machine. It is its own id, whichever ids its sessions have had.
     pub fn remote(name: Text<'static>, group: Text<'static>) -> Arc<Self> {
         let id = MailboxId::Remote {
-            group,
+            group: composed(group),
             name: name_key(&name),
         };
         Self::new(
@@ -114,17 +128,41 @@ impl Mailbox {
     /// The mailbox of a session that no other can follow.
     pub fn transient(address: Address, group: Text<'static>) -> Arc<Self> {
         let name = address.id.clone();
+        let group = composed(group);
         Self::new(MailboxId::Transient { group, name }, address)
     }
 
     /// The mailbox that was stored with this [`Self::directory`].
     pub fn stored(address: Address, group: Text<'static>, directory: Text<'static>) -> Arc<Self> {
         match address.name {
-            Some(name) if directory == *ANY_DIRECTORY => Self::named(name, group),
+            Some(name) if directory == *ANY_DIRECTORY => {
+                Self::named_with_id(address.id, name, group)
+            }
             Some(name) if directory == *ANOTHER_MACHINE => Self::remote(name, group),
             _ if directory == *ONE_SESSION => Self::transient(address, group),
             _ => Self::agent(address, group, directory),
         }
+    }
+
+    /// Like [`Self::stored`], from the address of a session, whose id is not that of a named mailbox.
+    pub(crate) fn of_stored_session(
+        address: Address,
+        group: Text<'static>,
+        directory: Text<'static>,
+    ) -> Arc<Self> {
+        match address.name {
+            Some(name) if directory == *ANY_DIRECTORY => Self::named(name, group),
+            _ => Self::stored(address, group, directory),
+        }
+    }
+
+    fn named_with_id(id: Text<'static>, name: Text<'static>, group: Text<'static>) -> Arc<Self> {
+        let mailbox_id = MailboxId::Named {
+            group: composed(group),
+            name: name_key(&name),
+        };
+        let name = Some(name);
+        Self::new(mailbox_id, Address { id, name })
     }
 
     fn new(id: MailboxId, address: Address) -> Arc<Self> {
@@ -211,14 +249,15 @@ impl MailboxId {
         }
     }
 
-    /// The ids of named mailboxes come from this hash, and are stored, so it must not change.
     fn key(&self) -> MailboxKey {
         let (Self::Agent { name, .. }
         | Self::Named { name, .. }
         | Self::Remote { name, .. }
         | Self::Transient { name, .. }) = self;
-        let parts: [&dyn ToJson; 3] = [name, self.group(), &self.directory()];
-        MailboxKey(XxHash3_128::oneshot(Json::of(&parts[..]).as_bytes()))
+        MailboxKey {
+            name: hash_of_name(name, self.group()),
+            directory: XxHash3_64::oneshot(directory_key(&self.directory()).as_bytes()),
+        }
     }
 }
 

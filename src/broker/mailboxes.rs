@@ -4,41 +4,46 @@
 mod tests;
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use hashlink::LinkedHashMap;
 
 use super::mailbox::{IdPrefix, Mailbox, MailboxKey};
 use super::settings::Settings;
 use super::stored::{SeenMailbox, Write};
-use crate::address::target::{self, Unresolved};
-use crate::error::{Code, Error};
 use crate::time::{Millis, Now, WEEK_MS};
 use crate::wire::Text;
 
 /// How many sessions are remembered. All are read when a broker starts.
 const MAX_KNOWN: usize = 2000;
 const KNOWN_MS: Millis = WEEK_MS;
-/// As much of an id as listings print. Among so many sessions, a name like `bee` would be the start of some id.
-const MIN_PREFIX_BYTES: usize = 8;
 
 pub struct Mailboxes {
     /// By id, the one seen longest ago first. An agent's mailbox is here once for each session that it has had.
     known: LinkedHashMap<Text<'static>, SeenMailbox>,
+    /// The same, in that order for each mailbox. No list is empty.
+    by_key: BTreeMap<MailboxKey, Vec<SeenMailbox>>,
+    /// The named mailboxes among them.
+    by_prefix: HashMap<IdPrefix, SeenMailbox>,
     writes: Vec<Write>,
     holds_mail: bool,
-    id_prefixes: bool,
 }
 
 impl Mailboxes {
     pub fn new(settings: &Settings, stored: Vec<SeenMailbox>) -> Self {
-        let with_id = |seen: SeenMailbox| (seen.mailbox.address().id.clone(), seen);
-        Self {
-            known: stored.into_iter().map(with_id).collect(),
+        let mut mailboxes = Self {
+            known: LinkedHashMap::new(),
+            by_key: BTreeMap::new(),
+            by_prefix: HashMap::default(),
             writes: Vec::new(),
             holds_mail: settings.holds_mail(),
-            id_prefixes: settings.id_prefixes,
+        };
+        for seen in stored {
+            mailboxes.insert(seen);
         }
+        mailboxes
     }
 
     pub fn has_writes(&self) -> bool {
@@ -51,9 +56,8 @@ impl Mailboxes {
 
     /// Remembers a session's mailbox as it is now. Returns false, and forgets the session, if no mail can be held for it.
     pub fn remember(&mut self, mailbox: &Arc<Mailbox>, now: Now) -> bool {
-        let id = &mailbox.address().id;
         if !self.holds_mail || !mailbox.can_be_remembered() {
-            self.forget(id);
+            self.forget(&mailbox.address().id);
             return false;
         }
         let seen = SeenMailbox {
@@ -61,53 +65,35 @@ impl Mailboxes {
             seen_at: now.unix,
         };
         self.writes.push(Write::Remember(seen.clone()));
-        self.known.insert(id.clone(), seen);
+        self.insert(seen);
         while let Some((id, oldest)) = self.known.front()
-            && (self.known.len() > MAX_KNOWN || !is_fresh(oldest, now))
+            && (self.known.len() > MAX_KNOWN || fresh(oldest, now).is_none())
         {
             self.forget(&id.clone());
         }
         true
     }
 
-    /// The mailbox that a target names in a group. Of several with one name, the one in the sender's `cwd` wins.
-    pub fn resolve(
-        &self,
-        target: &Text<'_>,
-        group: &Text<'_>,
-        cwd: &Text<'_>,
-        now: Now,
-    ) -> Result<Option<Arc<Mailbox>>, Error> {
-        let candidates: Vec<&Arc<Mailbox>> = self
-            .known
-            .values()
-            .filter(|seen| seen.mailbox.group() == group && is_fresh(seen, now))
-            .map(|seen| &seen.mailbox)
-            .collect();
-        if let Some(prefix) = IdPrefix::of(&target.trim())
-            && let Some(named) = candidates.iter().find(|it| it.prefix() == Some(prefix))
-        {
-            return Ok(Some(Arc::clone(named)));
-        }
+    /// The mailbox that has this id, or whose consumers have such ids.
+    pub fn with_id(&self, id: &Text<'_>, now: Now) -> Option<&Arc<Mailbox>> {
+        let named = IdPrefix::of(id).and_then(|prefix| self.by_prefix.get(&prefix));
+        fresh(named.or_else(|| self.known.get(id.as_bytes()))?, now)
+    }
 
-        let id_prefixes = self.id_prefixes && target.trim().as_bytes().len() >= MIN_PREFIX_BYTES;
-        let addressed = candidates.iter().map(|&it| (it, it.address()));
-        let matches = match target::resolve(addressed, target, id_prefixes) {
-            Ok(only) => vec![only],
-            Err(Unresolved::NotFound) => return Ok(None),
-            Err(Unresolved::SharedName(all)) => match all.iter().rfind(|it| it.directory() == *cwd)
-            {
-                Some(&here) => vec![here],
-                None => all,
-            },
-            Err(Unresolved::SharedPrefix(all)) => all,
-        };
-        let distinct: BTreeMap<MailboxKey, _> =
-            matches.into_iter().map(|it| (it.key(), it)).collect();
-        if distinct.len() > 1 {
-            return Err(ambiguous(target, distinct.into_values()));
-        }
-        Ok(distinct.into_values().next().cloned())
+    /// The mailboxes that have these keys, each as it was last seen.
+    pub fn with_keys(
+        &self,
+        keys: RangeInclusive<MailboxKey>,
+        now: Now,
+    ) -> impl Iterator<Item = &Arc<Mailbox>> {
+        self.by_key
+            .range(keys)
+            .filter_map(move |(_, sessions)| fresh(sessions.last()?, now))
+    }
+
+    /// Each mailbox, once for each id that it has had.
+    pub fn all(&self, now: Now) -> impl Iterator<Item = &Arc<Mailbox>> {
+        self.known.values().filter_map(move |seen| fresh(seen, now))
     }
 
     /// The mailbox of the session that had this id.
@@ -116,25 +102,43 @@ impl Mailboxes {
     }
 
     fn forget(&mut self, id: &Text<'static>) {
-        if self.known.remove(id).is_some() {
+        if self.remove(id) {
             self.writes.push(Write::Forget(id.clone()));
         }
     }
+
+    fn insert(&mut self, seen: SeenMailbox) {
+        let id = seen.mailbox.address().id.clone();
+        self.remove(&id);
+        if let Some(prefix) = seen.mailbox.prefix() {
+            self.by_prefix.insert(prefix, seen.clone());
+        }
+        // Most mailboxes have had one session.
+        self.by_key
+            .entry(seen.mailbox.key())
+            .or_insert_with(|| Vec::with_capacity(1))
+            .push(seen.clone());
+        self.known.insert(id, seen);
+    }
+
+    /// Returns whether the id was known.
+    fn remove(&mut self, id: &Text<'static>) -> bool {
+        let Some(SeenMailbox { mailbox, .. }) = self.known.remove(id) else {
+            return false;
+        };
+        if let Some(prefix) = mailbox.prefix() {
+            self.by_prefix.remove(&prefix);
+        }
+        let sessions = self.by_key.get_mut(&mailbox.key()).expect("it is known");
+        sessions.retain(|seen| !Arc::ptr_eq(&seen.mailbox, &mailbox));
+        if sessions.is_empty() {
+            self.by_key.remove(&mailbox.key());
+        }
+        true
+    }
 }
 
-fn is_fresh(seen: &SeenMailbox, now: Now) -> bool {
-    now.unix.saturating_sub(seen.seen_at) <= KNOWN_MS
-}
-
-fn ambiguous<'a>(target: &Text<'_>, matches: impl Iterator<Item = &'a Arc<Mailbox>>) -> Error {
-    let places: Vec<_> = matches
-        .map(|it| Text::concat(&[&it.address().id, &" in ", &it.directory()]))
-        .collect();
-    let problem = "\" is not connected, and several sessions that have left match it. Use an ID: ";
-    Code::Ambiguous.error(Text::concat(&[
-        &"\"",
-        target,
-        &problem,
-        &places.join(&b", "[..]),
-    ]))
+/// The mailbox, unless it was seen too long ago.
+fn fresh(seen: &SeenMailbox, now: Now) -> Option<&Arc<Mailbox>> {
+    (now.unix.saturating_sub(seen.seen_at) <= KNOWN_MS).then_some(&seen.mailbox)
 }

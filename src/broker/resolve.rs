@@ -1,7 +1,11 @@
 //! Whom a message is for. This reads several parts, and changes none.
 
+mod known;
+
 use std::sync::Arc;
 
+pub use self::known::KnownMailboxes;
+use self::known::MIN_PREFIX_BYTES;
 use super::connections::{ConnectionId, Dialect};
 use super::envelope::Envelope;
 use super::mailbox::{IdPrefix, Mailbox, MailboxId, Party};
@@ -12,7 +16,9 @@ use super::sessions::{Role, Session, Sessions};
 use super::settings::Settings;
 use super::supervision::Supervision;
 use super::waits::WaitGraph;
-use crate::address::target::{self, Address, Unresolved, nearest_name};
+use crate::address::target::{
+    self, Address, NOT_FOUND, Unresolved, name_key, nearest_name, uncomposed_key,
+};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
@@ -71,6 +77,29 @@ pub struct Resolver<'a> {
 
 impl Resolver<'_> {
     pub fn resolve(&self) -> Result<Recipient, Error> {
+        match self.recipient() {
+            Ok(Recipient::Live(session)) if self.is_missed_by_reference(session) => {
+                Err(self.explain(&Unresolved::NotFound))
+            }
+            Err(why) if why.message == *NOT_FOUND => Err(self.with_nearest_name(why)),
+            outcome => outcome,
+        }
+    }
+
+    /// The reference's protocol says that a decomposed target does not find a composed name, so its clients are refused.
+    fn is_missed_by_reference(&self, recipient: ConnectionId) -> bool {
+        if self.envelope.dialect != Dialect::Reference {
+            return false;
+        }
+        let to = self.envelope.to.text();
+        if to.as_bytes().is_ascii() {
+            return false;
+        }
+        let name = uncomposed_key(self.sessions[recipient].address().label());
+        name == name_key(&to) && name != uncomposed_key(&to)
+    }
+
+    fn recipient(&self) -> Result<Recipient, Error> {
         let why = match self.session_or_mailbox() {
             Err(why) if why.code == Code::NotFound => why,
             found => return found,
@@ -99,7 +128,7 @@ impl Resolver<'_> {
             let only_candidate = std::iter::once(((), &from.address));
             from.mailbox.is_named()
                 && from.group == *self.sender().group()
-                && target::resolve(only_candidate, &to, self.settings.id_prefixes).is_ok()
+                && target::resolve(only_candidate, &to, self.may_be_id_prefix()).is_ok()
         })?;
         Some(Arc::clone(&sender.mailbox))
     }
@@ -130,6 +159,24 @@ impl Resolver<'_> {
 
     fn sender(&self) -> &Session {
         &self.sessions[self.envelope.sender]
+    }
+
+    fn known(&self) -> KnownMailboxes<'_> {
+        KnownMailboxes {
+            settings: self.settings,
+            mailboxes: self.mailboxes,
+            messages: self.messages,
+            now: self.now,
+        }
+    }
+
+    /// A known name is no start of an id, also while it is away. Nor is a short one for which mail is to be held.
+    fn may_be_id_prefix(&self) -> bool {
+        let to = self.envelope.to.text();
+        let is_new_name = self.envelope.hold && to.trim().as_bytes().len() < MIN_PREFIX_BYTES;
+        self.settings.id_prefixes
+            && !is_new_name
+            && !self.known().has_name(&to, self.sender().group())
     }
 
     /// Where a message for a live session goes.
@@ -171,9 +218,14 @@ impl Resolver<'_> {
             return self.by_role(consumer).map(Some);
         }
 
-        let found = self
-            .mailboxes
-            .resolve(&to, sender.group(), sender.cwd(), self.now);
+        let found = self.known().resolve(&to, sender.group(), sender.cwd());
+        // Its id differs from the listed consumer's if the two spell the name differently.
+        if let Ok(Some(mailbox)) = &found
+            && let Some(consumer) = self.sessions.listed_consumer(mailbox)
+            && self.sessions[consumer].group() == sender.group()
+        {
+            return self.by_role(consumer).map(Some);
+        }
         if self.envelope.is_ask() {
             let Ok(Some(mailbox)) = found else {
                 return Ok(None);
@@ -210,6 +262,7 @@ impl Resolver<'_> {
         }
         match self.sessions.agent_of(&mailbox) {
             Some(agent) => self.by_role(agent).map(Some),
+            None if self.known().is_unseen(&mailbox) => Ok(Some(Recipient::Unseen(mailbox))),
             None => Ok(Some(Recipient::Mailbox(mailbox))),
         }
     }
@@ -226,7 +279,7 @@ impl Resolver<'_> {
             may_wait
                 && !asker.role().is_proxy()
                 && asker.group() == self.sender().group()
-                && target::resolve(only_candidate, &to, self.settings.id_prefixes).is_ok()
+                && target::resolve(only_candidate, &to, self.may_be_id_prefix()).is_ok()
         })
     }
 
@@ -254,53 +307,53 @@ impl Resolver<'_> {
             }
             None => Vec::new(),
         };
-        let recipient = self
-            .sessions
-            .resolve(
-                &self.envelope.to.text(),
-                sender.group(),
-                &guests,
-                self.settings.id_prefixes,
-            )
-            .map_err(|problem| self.explain(&problem))?;
+        let to = self.envelope.to.text();
+        let find = |id_prefixes| {
+            self.sessions
+                .resolve(&to, sender.group(), &guests, id_prefixes)
+        };
+        let found = match find(false) {
+            Err(Unresolved::NotFound) if self.may_be_id_prefix() => find(true),
+            found => found,
+        };
+        let recipient = found.map_err(|problem| self.explain(&problem))?;
         if self.sessions[recipient].group() != sender.group() && !guests.contains(&recipient) {
             return Err(Code::OtherGroup.error("Target session is in a different intercom group"));
         }
         Ok(recipient)
     }
 
-    /// The reference's refusal. Our own client also gets a hint.
+    /// The reference's refusal. Our own client is also told the ids of namesakes.
     fn explain(&self, problem: &Unresolved<ConnectionId>) -> Error {
-        let reason = problem.reason(&self.envelope.to.text(), |&session| {
+        let mut reason = problem.reason(&self.envelope.to.text(), |&session| {
             self.sessions[session].address()
         });
         if self.envelope.dialect == Dialect::Native
-            && let Some(hint) = self.hint(problem)
+            && let Unresolved::SharedName(namesakes) = problem
         {
-            return problem.code().error(Text::concat(&[&reason, &hint]));
+            let ids: Vec<_> = namesakes
+                .iter()
+                .map(|&it| self.sessions[it].id().as_bytes())
+                .collect();
+            reason = Text::concat(&[&reason, &" Their IDs: ", &ids.join(&b", "[..])]);
         }
         problem.code().error(reason)
     }
 
-    fn hint(&self, problem: &Unresolved<ConnectionId>) -> Option<Text<'static>> {
-        match problem {
-            Unresolved::NotFound => {
-                let names = self
-                    .sessions
-                    .members(self.sender().group())
-                    .filter(|&peer| peer != self.envelope.sender)
-                    .filter_map(|peer| self.sessions[peer].address().name.as_ref());
-                let nearest = nearest_name(names, &self.envelope.to.text())?;
-                Some(Text::concat(&[&". Did you mean \"", nearest, &"\"?"]))
-            }
-            Unresolved::SharedName(namesakes) => {
-                let ids: Vec<_> = namesakes
-                    .iter()
-                    .map(|&it| self.sessions[it].id().as_bytes())
-                    .collect();
-                Some(Text::concat(&[&" Their IDs: ", &ids.join(&b", "[..])]))
-            }
-            Unresolved::SharedPrefix(_) => None,
+    /// Suggests a name to our own client. That takes long, so it is done only once the refusal is certain.
+    fn with_nearest_name(&self, why: Error) -> Error {
+        if self.envelope.dialect != Dialect::Native {
+            return why;
         }
+        let names = self
+            .sessions
+            .members(self.sender().group())
+            .filter(|&peer| peer != self.envelope.sender)
+            .filter_map(|peer| self.sessions[peer].address().name.as_ref());
+        let Some(nearest) = nearest_name(names, &self.envelope.to.text()) else {
+            return why;
+        };
+        let reason = Text::concat(&[&why.message, &". Did you mean \"", nearest, &"\"?"]);
+        why.code.error(reason)
     }
 }

@@ -16,7 +16,8 @@ use uuid::Uuid;
 pub use self::role::Role;
 pub use self::session::{Change, Session};
 use super::connections::{ByConnection, ConnectionId};
-use super::mailbox::{IdPrefix, Mailbox, MailboxId};
+use super::mailbox::{IdPrefix, Mailbox, MailboxId, MailboxKey};
+use crate::address::spelling::directory_key;
 use crate::address::target::{self, Address, Unresolved, name_key};
 use crate::error::{Code, Error};
 use crate::wire::Text;
@@ -56,7 +57,7 @@ pub struct Sessions {
     unlisted: BTreeSet<ConnectionId>,
     /// By group.
     bridges: HashMap<Text<'static>, ConnectionId>,
-    consumers: HashMap<IdPrefix, Vec<ConnectionId>>,
+    consumers: HashMap<MailboxKey, Vec<ConnectionId>>,
     /// By the id of the session that they accompany, which need not be registered.
     companions: HashMap<Text<'static>, Vec<ConnectionId>>,
 }
@@ -142,19 +143,29 @@ impl Sessions {
 
     /// The consumers of a named mailbox. Other mailboxes have none.
     pub fn consumers(&self, mailbox: &Mailbox) -> &[ConnectionId] {
-        match mailbox.prefix() {
-            Some(prefix) => self.consumers_by_prefix(prefix),
-            None => &[],
+        if !mailbox.is_named() {
+            return &[];
         }
+        self.consumers
+            .get(&mailbox.key())
+            .map_or(&[], Vec::as_slice)
     }
 
     pub fn listed_consumer(&self, mailbox: &Mailbox) -> Option<ConnectionId> {
-        self.listed_consumer_by_prefix(mailbox.prefix()?)
+        let mut consumers = self.consumers(mailbox).iter().copied();
+        consumers.find(|&consumer| self[consumer].is_listed())
     }
 
+    /// The listed consumer whose id starts like this. It goes through all consumers.
     pub fn listed_consumer_by_prefix(&self, prefix: IdPrefix) -> Option<ConnectionId> {
-        let mut consumers = self.consumers_by_prefix(prefix).iter().copied();
-        consumers.find(|&consumer| self[consumer].is_listed())
+        self.consumers
+            .values()
+            .flatten()
+            .copied()
+            .find(|&consumer| {
+                let mailbox = self[consumer].role().listed_mailbox();
+                mailbox.is_some_and(|mailbox| mailbox.prefix() == Some(prefix))
+            })
     }
 
     /// The live session to which an agent's mail goes. Of several, it is the last to have taken the name.
@@ -164,7 +175,8 @@ impl Sessions {
         };
         self.named(group, name).iter().copied().rfind(|&namesake| {
             let session = &self[namesake];
-            session.cwd() == cwd && session.role().named_mailbox().is_none()
+            directory_key(session.cwd()) == directory_key(cwd)
+                && session.role().named_mailbox().is_none()
         })
     }
 
@@ -220,7 +232,7 @@ impl Sessions {
         // The index only narrows the candidates: a name beats a prefix, so the rest of the group cannot matter.
         let mut candidates = match self.named(group, target) {
             [only] if guests.is_empty() && !target.trim().is_empty() => return Ok(*only),
-            [] => self.members(group).collect(),
+            [] if id_prefixes => self.members(group).collect(),
             named => named.to_vec(),
         };
         if !guests.is_empty() {
@@ -240,8 +252,11 @@ impl Sessions {
         if !session.is_listed() {
             self.unlisted.insert(connection);
         }
-        if let Some(prefix) = consumer_prefix(&session) {
-            self.consumers.entry(prefix).or_default().push(connection);
+        if let Some(mailbox) = session.role().named_mailbox() {
+            self.consumers
+                .entry(mailbox.key())
+                .or_default()
+                .push(connection);
         }
         if let Role::Companion { of } = session.role() {
             self.companions
@@ -264,8 +279,8 @@ impl Sessions {
         self.by_id.remove(session.id());
         self.by_uuid.remove(&session.uuid());
         self.unlisted.remove(&connection);
-        if let Some(prefix) = consumer_prefix(&session) {
-            remove_from_list(&mut self.consumers, &prefix, connection);
+        if let Some(mailbox) = session.role().named_mailbox() {
+            remove_from_list(&mut self.consumers, &mailbox.key(), connection);
         }
         if let Role::Companion { of } = session.role() {
             remove_from_list(&mut self.companions, of, connection);
@@ -309,10 +324,6 @@ impl Sessions {
             .by_name
             .get(&name_key(name))
             .map_or(&[], Vec::as_slice)
-    }
-
-    fn consumers_by_prefix(&self, prefix: IdPrefix) -> &[ConnectionId] {
-        self.consumers.get(&prefix).map_or(&[], Vec::as_slice)
     }
 
     fn add_to_group(&mut self, connection: ConnectionId) {
@@ -368,10 +379,6 @@ impl Index<ConnectionId> for Sessions {
     fn index(&self, connection: ConnectionId) -> &Session {
         &self.entry(connection).session
     }
-}
-
-fn consumer_prefix(session: &Session) -> Option<IdPrefix> {
-    session.role().named_mailbox()?.prefix()
 }
 
 /// A list that becomes empty is removed.

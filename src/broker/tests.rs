@@ -12,6 +12,7 @@ mod limits;
 mod mail;
 mod mail_limits;
 mod named_mailboxes;
+mod names;
 mod pi;
 mod receipts;
 mod relay;

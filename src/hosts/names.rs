@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::{Host, process};
+use crate::address::spelling::{composed, directory_key};
 use crate::address::target::name_key;
 use crate::driver::async_client::{NamedMailbox, Row};
 use crate::error::{Code, Error};
@@ -169,7 +170,10 @@ impl Applicant {
             it.host == self.host
                 && it.group == self.group
                 && it.session_ids.contains(session_id)
-                && self.wanted.as_ref().is_none_or(|wanted| *wanted == it.stem)
+                && self
+                    .wanted
+                    .as_ref()
+                    .is_none_or(|wanted| is_same_name(wanted, &it.stem))
         });
         let (entry, _) = entries.into_iter().min_by_key(|&(_, age)| age)?;
         if is_in_use(rows, &entry.name) {
@@ -207,8 +211,8 @@ impl Applicant {
             return wanted.clone();
         }
         let directory = self.directory.file_name().unwrap_or_default();
-        let directory: String = directory
-            .to_string_lossy()
+        let directory: String = composed((*directory.to_string_lossy()).into())
+            .to_string()
             .chars()
             .take(MAX_DIRECTORY_CHARS)
             .collect();
@@ -225,8 +229,13 @@ impl Applicant {
     fn succeeds(&self, earlier: &Entry, stem: &str) -> bool {
         !earlier.is_given_up
             && earlier.host == self.host
-            && earlier.stem == stem
-            && Path::new(&earlier.directory) == Path::new(&*self.directory.to_string_lossy())
+            && is_same_name(&earlier.stem, stem)
+            && self.is_in(&earlier.directory)
+    }
+
+    fn is_in(&self, directory: &str) -> bool {
+        let key = |directory: &str| PathBuf::from(directory_key(&directory.into()).to_string());
+        key(directory) == key(&self.directory.to_string_lossy())
     }
 
     fn entry(&self, group: &str, name: String, stem: String) -> Entry {
@@ -315,6 +324,10 @@ fn read(path: &Path) -> Option<(Entry, Duration)> {
     let entry = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
     let age = fs::metadata(path).ok()?.modified().ok()?.elapsed();
     Some((entry, age.unwrap_or_default()))
+}
+
+fn is_same_name(one: &str, other: &str) -> bool {
+    name_key(&one.into()) == name_key(&other.into())
 }
 
 fn rows_of<'a>(rows: &'a [Row], name: &str) -> impl Iterator<Item = &'a Row> + use<'a> {

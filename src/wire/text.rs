@@ -3,6 +3,8 @@
 use std::borrow::{Borrow, Cow};
 use std::fmt;
 
+use unicode_normalization::UnicodeNormalization as _;
+
 /// A JavaScript string, held as WTF-8: UTF-8 that may also contain unpaired surrogates.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Text<'a>(Cow<'a, [u8]>);
@@ -107,6 +109,19 @@ impl<'a> Text<'a> {
         Text(Cow::Owned(lower))
     }
 
+    /// `String.prototype.normalize`, which gives the form NFC.
+    pub fn normalize(self) -> Self {
+        if self.0.is_ascii() {
+            return self;
+        }
+        let mut normal = Vec::with_capacity(self.0.len());
+        for chunk in self.0.utf8_chunks() {
+            normal.extend_from_slice(chunk.valid().nfc().collect::<String>().as_bytes());
+            normal.extend_from_slice(chunk.invalid());
+        }
+        Self(Cow::Owned(normal))
+    }
+
     /// The parts one after another. `format!` would lose their unpaired surrogates.
     pub fn concat(parts: &[&dyn AsRef<[u8]>]) -> Text<'static> {
         Text(Cow::Owned(
@@ -203,6 +218,15 @@ mod tests {
         assert_eq!(Text::from("\u{feff}\u{a0} a b\u{3000}\n").trim(), *"a b");
         assert_eq!(Text::from("\u{85}a\u{200b}").trim(), *"\u{85}a\u{200b}");
         assert!(Text::from(" \t").trim().is_empty());
+    }
+
+    #[test]
+    fn normalizing_composes_on_both_sides_of_an_unpaired_surrogate() {
+        let text = Text::concat(&[&"e\u{301}", &CUT, &"\u{1112}\u{1161}\u{11ab}"]);
+        assert_eq!(
+            text.normalize(),
+            Text::concat(&[&"\u{e9}", &CUT, &"\u{d55c}"])
+        );
     }
 
     #[test]

@@ -6,6 +6,7 @@ use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
 use crate::broker::mailbox::{Mailbox, Party};
 use crate::broker::messages::Record;
+use crate::broker::resolve::KnownMailboxes;
 use crate::broker::sessions::{Role, Session};
 use crate::time::{Millis, Now};
 
@@ -14,7 +15,7 @@ impl Broker {
     pub(super) fn deliver_held_mail(&mut self, connection: ConnectionId, now: Now) {
         self.connections.unpark();
         let session = &self.sessions[connection];
-        if let Some(mailbox) = session.mailbox() {
+        if let Some(mailbox) = self.mailbox_to_remember(session, now) {
             self.mailboxes.remember(mailbox, now);
         }
         match session.role() {
@@ -57,7 +58,7 @@ impl Broker {
         resumes_until: Millis,
         now: Now,
     ) {
-        if let Some(mailbox) = session.mailbox() {
+        if let Some(mailbox) = self.mailbox_to_remember(session, now) {
             self.mailboxes.remember(mailbox, now);
         }
         let mut unread: Vec<_> = self
@@ -88,6 +89,23 @@ impl Broker {
         if !unread.is_empty() {
             self.offer(&to, now);
         }
+    }
+
+    /// A command that only looks at a name's mail must not take the name from whoever has it.
+    fn mailbox_to_remember<'a>(&self, session: &'a Session, now: Now) -> Option<&'a Arc<Mailbox>> {
+        let mailbox = session.mailbox()?;
+        let known = KnownMailboxes {
+            settings: &self.settings,
+            mailboxes: &self.mailboxes,
+            messages: &self.messages,
+            now,
+        };
+        let is_own = |record: &Record| record.dedup_key.sender == session.sender_key();
+        let only_looks = mailbox.is_named()
+            && !session.is_listed()
+            && known.would_rival(mailbox)
+            && !self.messages.all().any(is_own);
+        (!only_looks).then_some(mailbox)
     }
 
     fn deliver_to_agent(&mut self, agent: ConnectionId, now: Now) {

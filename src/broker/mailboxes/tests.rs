@@ -18,41 +18,37 @@ fn knowing(all: &[Arc<Mailbox>]) -> Mailboxes {
     mailboxes
 }
 
-fn find(
-    mailboxes: &Mailboxes,
-    target: &str,
-    group: &str,
-    cwd: &str,
-    time: Millis,
-) -> Result<Option<String>, Code> {
-    match mailboxes.resolve(&target.into(), &group.into(), &cwd.into(), at(time)) {
-        Ok(found) => Ok(found.map(|mailbox| mailbox.address().id.to_string())),
-        Err(why) => Err(why.code),
-    }
+/// The ids of the mailboxes with a name.
+fn find(mailboxes: &Mailboxes, name: &str, group: &str, time: Millis) -> Vec<String> {
+    let found = mailboxes.with_keys(MailboxKey::all_of(&name.into(), &group.into()), at(time));
+    let mut ids: Vec<_> = found.map(|it| it.address().id.to_string()).collect();
+    ids.sort();
+    ids
 }
 
 #[test]
 fn a_mailbox_is_found_by_name_within_its_group_for_a_week() {
     let mailboxes = knowing(&[agent("1", "Bob", "/a")]);
-    assert_eq!(
-        find(&mailboxes, "bob", "g", "/", KNOWN_MS),
-        Ok(Some("1".into()))
-    );
-    assert_eq!(find(&mailboxes, "bob", "other", "/", 0), Ok(None));
-    assert_eq!(find(&mailboxes, "bob", "g", "/", KNOWN_MS + 1), Ok(None));
-}
-
-#[test]
-fn namesakes_are_told_apart_by_the_senders_directory() {
-    let mailboxes = knowing(&[agent("1", "bob", "/a"), agent("2", "bob", "/b")]);
-    assert_eq!(find(&mailboxes, "bob", "g", "/a", 0), Ok(Some("1".into())));
-    assert_eq!(find(&mailboxes, "bob", "g", "/c", 0), Err(Code::Ambiguous));
+    assert_eq!(find(&mailboxes, "bob", "g", KNOWN_MS), ["1"]);
+    assert!(find(&mailboxes, "bob", "other", 0).is_empty());
+    assert!(find(&mailboxes, "bob", "g", KNOWN_MS + 1).is_empty());
 }
 
 #[test]
 fn the_sessions_that_one_agent_has_had_are_one_mailbox() {
-    let mailboxes = knowing(&[agent("1", "bob", "/a"), agent("2", "bob", "/a")]);
-    assert_eq!(find(&mailboxes, "bob", "g", "/c", 0), Ok(Some("2".into())));
+    let sessions = [
+        agent("1", "bob", "/a"),
+        agent("2", "bob", "/b"),
+        agent("3", "bob", "/a/"),
+    ];
+    assert_eq!(find(&knowing(&sessions), "bob", "g", 0), ["2", "3"]);
+}
+
+#[test]
+fn a_session_that_takes_another_name_is_found_only_by_that() {
+    let mailboxes = knowing(&[agent("1", "bob", "/a"), agent("1", "rob", "/a")]);
+    assert!(find(&mailboxes, "bob", "g", 0).is_empty());
+    assert_eq!(find(&mailboxes, "rob", "g", 0), ["1"]);
 }
 
 #[test]
@@ -63,5 +59,5 @@ fn a_session_that_loses_its_name_is_forgotten_in_the_store_too() {
         mailboxes.take_writes()[..],
         [Write::Remember(_), Write::Forget(_)]
     ));
-    assert_eq!(find(&mailboxes, "1", "g", "/a", 0), Ok(None));
+    assert_eq!(mailboxes.with_id(&"1".into(), at(0)), None);
 }

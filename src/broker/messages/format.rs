@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::record::{Asker, Kind, Record, RecordId, Route, Saved, Times};
 use crate::address::group;
+use crate::address::spelling::composed;
 use crate::address::target::Address;
 use crate::broker::keys::{DedupKey, MessageKey, SenderKey};
 use crate::broker::mailbox::{IdPrefix, Mailbox, Party};
@@ -316,14 +317,14 @@ impl<'a> Loader<'a> {
             id: address.id.clone(),
             name: mailbox_name.or_else(|| address.name.clone()),
         };
-        let mailbox = Mailbox::stored(
+        let mailbox = Mailbox::of_stored_session(
             mailbox_address,
             mailbox_group.unwrap_or_else(|| group.clone()),
             directory?,
         );
         let party = Arc::new(Party {
             address,
-            group,
+            group: composed(group),
             mailbox,
         });
         self.parties.insert(value.raw(), Arc::clone(&party));

@@ -6,7 +6,7 @@ use super::Messages;
 use super::record::{Ack, Asker, Kind, Record, RecordId};
 use crate::broker::connections::ConnectionId;
 use crate::broker::keys::{IdHash, MessageKey, SentId};
-use crate::broker::mailbox::Mailbox;
+use crate::broker::mailbox::{Mailbox, MailboxKey};
 use crate::wire::Text;
 
 impl Messages {
@@ -59,6 +59,16 @@ impl Messages {
         self.queues
             .firsts()
             .into_iter()
+            .filter_map(|id| self.get(id))
+    }
+
+    /// The oldest record of each mailbox that has one of these keys.
+    pub fn firsts_of(
+        &self,
+        mailboxes: RangeInclusive<MailboxKey>,
+    ) -> impl Iterator<Item = &Record> {
+        self.queues
+            .firsts_of(mailboxes)
             .filter_map(|id| self.get(id))
     }
 

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use foldhash::HashMap;
-
 use super::record::{Ack, RecordId};
 use crate::broker::connections::{ByConnection, ConnectionId};
 use crate::broker::mailbox::MailboxKey;
@@ -13,7 +11,7 @@ use crate::broker::mailbox::MailboxKey;
 #[derive(Default)]
 pub struct Queues {
     /// No queue is empty.
-    queues: HashMap<MailboxKey, Queue>,
+    queues: BTreeMap<MailboxKey, Queue>,
     bytes: usize,
 }
 
@@ -56,6 +54,16 @@ impl Queues {
             .values()
             .filter_map(|queue| queue.records.first().copied())
             .collect()
+    }
+
+    /// The oldest record of each mailbox that has one of these keys.
+    pub fn firsts_of(
+        &self,
+        mailboxes: RangeInclusive<MailboxKey>,
+    ) -> impl Iterator<Item = RecordId> {
+        self.queues
+            .range(mailboxes)
+            .filter_map(|(_, queue)| queue.records.first().copied())
     }
 
     /// In no order.

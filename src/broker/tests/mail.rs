@@ -44,13 +44,15 @@ fn mail_is_held_only_for_the_one_session_of_the_group_that_is_meant() {
     for (id, cwd, expected) in [
         ("1", "/a", "QUEUED"),
         ("2", "/a", "QUEUED"),
-        ("3", "/b", "AMBIGUOUS"),
+        ("3", "/b", "QUEUED"),
         ("4", "/", "QUEUED"),
     ] {
         rig.visit("bob", cwd);
         assert_eq!(rig.code(&ann, &send("bob", id)), expected, "{id}");
     }
     assert_eq!(rig.arrive(&registration("bob", "g")), ["4"]);
+    let first = with(registration("bob", "g"), json!({"/session/cwd": "/a"}));
+    assert_eq!(rig.arrive(&first), ["2", "3"]);
 }
 
 #[test]
