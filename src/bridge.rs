@@ -18,13 +18,12 @@ mod machines;
 mod names;
 mod nats;
 mod outbound;
-mod proxies;
 #[cfg(test)]
 mod tests;
 
 use uuid::Uuid;
 
-use self::action::{Action, ProxyId};
+use self::action::Action;
 use self::context::Context;
 use self::cycles::Cycles;
 pub use self::driver::run;
@@ -40,8 +39,8 @@ pub use self::names::machine_name;
 use self::names::{Subjects, name_in_use};
 pub use self::nats::Access;
 use self::outbound::Outbound;
-use self::proxies::Proxies;
 use crate::error::Error;
+use crate::proxies::{Proxies, ProxyId};
 use crate::time::{Millis, Now};
 
 /// Which bridge this is.
@@ -76,13 +75,13 @@ impl Bridge {
         now: Now,
     ) -> Self {
         Self {
-            context: Context::new(&config, server),
-            instance: config.instance,
+            instance: config.instance.clone(),
             machines: Machines::default(),
             listings: Listings::new(now),
             cycles: Cycles::default(),
             outbound: Outbound::new(new_id().to_string()),
-            proxies: Proxies::new(new_id),
+            context: Context::new(&config, server, new_id),
+            proxies: Proxies::default(),
             inbound: Inbound::new(now),
             status: String::new(),
         }

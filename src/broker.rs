@@ -38,6 +38,7 @@ use self::connections::Connections;
 pub use self::connections::{ConnectionId, Flow};
 pub use self::journal::History;
 use self::journal::Journal;
+pub use self::mailbox::IdPrefix;
 use self::mailboxes::Mailboxes;
 use self::messages::Messages;
 use self::mirror::Mirror;

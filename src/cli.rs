@@ -12,6 +12,7 @@ mod list;
 mod listen;
 mod log;
 mod mcp;
+mod mirror;
 mod reply;
 mod send;
 mod setup;
@@ -87,6 +88,9 @@ enum Command {
     Doctor(doctor::Args),
     /// Run the broker in the foreground
     Broker(broker::Args),
+    /// Join the broker with the one on another socket; the broker starts this
+    #[command(hide = true)]
+    Mirror(mirror::Args),
     /// Print completions for a shell
     #[command(after_help = "Examples:\n  intercom completions bash > ~/.intercom-completions.bash")]
     Completions {
@@ -163,6 +167,7 @@ fn run(command: Command, options: Options) -> Outcome {
         Command::Setup(args) => setup::run(&args, context),
         Command::Doctor(args) => doctor::run(&args, context),
         Command::Broker(args) => broker::run(&args, &context.env),
+        Command::Mirror(args) => mirror::run(&args, &context.env),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "intercom", &mut script);

@@ -9,9 +9,9 @@
 //!   and [`error`], and have no I/O, clock, environment or randomness. `broker` and `client` never import each other.
 //! - **Operating system:** [`os`] has paths, sockets, processes, files and the clock.
 //! - **Drivers:** `server` runs the broker on a socket, and [`driver`] runs a client.
-//! - **Front ends:** `node` is the addon (feature `node`). `cli` is the `intercom` executable, and `mcp`, `bridge` and
-//!   `setup` are what three of its commands run. They share `hosts`, which knows Claude Code, Codex, Gemini CLI and
-//!   opencode, and `text`, which words things for people and models (feature `cli`).
+//! - **Front ends:** `node` is the addon (feature `node`). `cli` is the `intercom` executable, and `mcp`, `bridge`,
+//!   `mirror` and `setup` are what four of its commands run. They share `hosts`, which knows Claude Code, Codex, Gemini CLI
+//!   and opencode, `proxies`, which keeps proxy sessions, and `text`, which words things for people and models (feature `cli`).
 //!
 //! The crate is not published, and its Rust items are no stable interface.
 
@@ -35,6 +35,10 @@ pub mod cli;
 pub mod hosts;
 #[cfg(feature = "cli")]
 pub mod mcp;
+#[cfg(feature = "cli")]
+pub mod mirror;
+#[cfg(feature = "cli")]
+pub mod proxies;
 #[cfg(feature = "cli")]
 pub mod server;
 #[cfg(feature = "cli")]

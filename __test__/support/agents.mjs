@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, vi } from "vitest";
 import { gate, listed, output, startProgram } from "./cli.mjs";
@@ -8,11 +8,12 @@ import { numbered } from "./records.mjs";
 const OFFLINE = { ATOMIC_OFFLINE: "1", ATOMIC_TELEMETRY: "0", PI_OFFLINE: "1", PI_TELEMETRY: "0" };
 const MODELS = numbered(8, "model-");
 
-/** Sets up a real Atomic or pi in the sandbox. Returns the functions that start its agents. */
+/** Readies a real Atomic or pi in the sandbox, with these arguments for `intercom setup` if any. Returns the functions that start its agents. */
 export async function prepareHost(sandbox, { command, flags = [], setup }) {
   const models = await startModels(sandbox);
   Object.assign(sandbox.env, OFFLINE, { PI_CODING_AGENT_DIR: sandbox.agentDir });
-  await output(sandbox, ["setup", ...setup]);
+  if (setup) await output(sandbox, ["setup", ...setup]);
+  else mkdirSync(sandbox.agentDir, { recursive: true });
   const provider = { baseUrl: models.url, api: "openai-completions", apiKey: "unused" };
   const providers = { test: { ...provider, models: MODELS.map((id) => ({ id })) } };
   writeFileSync(join(sandbox.agentDir, "models.json"), JSON.stringify({ providers }));
@@ -61,6 +62,8 @@ export async function prepareHost(sandbox, { command, flags = [], setup }) {
       await awaitSession(name, { pid: agent.child.pid });
       return agent;
     },
+    /** An agent with a UI, which may join only when its model first uses the tool. */
+    launch: (name) => start(name, ["--mode", "rpc"], { input: null }),
     /** An agent without a UI, which exits after this prompt. */
     print: (name, prompt) => start(name, ["-p", prompt]),
   };

@@ -1,8 +1,11 @@
 //! What a bridge asks its driver to do. An action that names a `handle_*` method gets exactly one call of it.
 
 use serde_json::value::RawValue;
+use uuid::Uuid;
 
+use super::names::proxy_session_id;
 use crate::error::Error;
+use crate::proxies::{Peer, ProxyId, Visibility};
 use crate::time::Millis;
 
 #[derive(Debug)]
@@ -70,17 +73,6 @@ pub struct Report {
     pub refusal: Option<Error>,
 }
 
-/// Names a proxy session between a bridge and its driver. None is used twice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ProxyId(pub u64);
-
-/// Whether local sessions see a proxy session in their listings.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Visibility {
-    Listed,
-    Unlisted,
-}
-
 #[derive(Debug)]
 pub struct ProxyRegistration {
     pub session_id: String,
@@ -97,4 +89,30 @@ pub struct ProxyPresence {
     pub name: Option<String>,
     pub model: String,
     pub status: Option<String>,
+}
+
+impl ProxyRegistration {
+    pub fn new(machine: &str, peer: Peer, visibility: Visibility, nonce: Uuid) -> Self {
+        Self {
+            session_id: proxy_session_id(&peer.id, machine, nonce),
+            owner_token: format!("remote {}@{machine}", peer.id),
+            visibility,
+            cwd: peer.cwd.clone(),
+            presence: ProxyPresence::new(machine, peer),
+        }
+    }
+}
+
+impl ProxyPresence {
+    pub fn new(machine: &str, peer: Peer) -> Self {
+        let name = match peer.name.as_deref().map(str::trim) {
+            None | Some("") => None,
+            Some(name) => Some(format!("{name}@{machine}")),
+        };
+        Self {
+            name,
+            model: peer.model,
+            status: peer.status,
+        }
+    }
 }

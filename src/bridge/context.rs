@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 
+use uuid::Uuid;
+
 use super::Config;
-use super::action::Action;
+use super::action::{Action, ProxyPresence, ProxyRegistration};
 use super::input::ServerState;
 use super::names::Subjects;
+use crate::proxies::{ProxyAction, ProxyActions};
 
 pub struct Context {
     machine: String,
@@ -13,16 +16,22 @@ pub struct Context {
     server_address: String,
     server: ServerState,
     actions: VecDeque<Action>,
+    new_nonce: Box<dyn FnMut() -> Uuid>,
 }
 
 impl Context {
-    pub(super) fn new(config: &Config, server: ServerState) -> Self {
+    pub(super) fn new(
+        config: &Config,
+        server: ServerState,
+        new_nonce: Box<dyn FnMut() -> Uuid>,
+    ) -> Self {
         Self {
             machine: config.machine.clone(),
             subjects: Subjects::new(&config.group, &config.machine),
             server_address: config.server_address.clone(),
             server,
             actions: VecDeque::new(),
+            new_nonce,
         }
     }
 
@@ -61,5 +70,31 @@ impl Context {
 
     pub fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
+    }
+}
+
+impl ProxyActions for Context {
+    fn push_action(&mut self, action: ProxyAction) {
+        let action = match action {
+            ProxyAction::Open {
+                proxy,
+                origin,
+                peer,
+                visibility,
+            } => Action::OpenProxy {
+                proxy,
+                registration: ProxyRegistration::new(&origin, peer, visibility, (self.new_nonce)()),
+            },
+            ProxyAction::Update {
+                proxy,
+                origin,
+                peer,
+            } => Action::UpdateProxy {
+                proxy,
+                presence: ProxyPresence::new(&origin, peer),
+            },
+            ProxyAction::Close(proxy) => Action::CloseProxy(proxy),
+        };
+        self.push(action);
     }
 }

@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::error::{Code, Error};
+use crate::proxies::Peer;
 
 /// How many sessions a roster has at most.
 pub const MAX_SESSIONS: usize = 1000;
-const MAX_FIELD_BYTES: usize = 1024;
-const MAX_REASON_BYTES: usize = 4 * MAX_FIELD_BYTES;
+const MAX_REASON_BYTES: usize = 4096;
 
 /// One run of `intercom link`, written as a pair. Of two with one machine name, the lesser stays.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,31 +51,6 @@ impl From<(String, u64)> for Stamp {
 impl From<Stamp> for (String, u64) {
     fn from(stamp: Stamp) -> Self {
         (stamp.bridge, stamp.number)
-    }
-}
-
-/// A session, as other machines see it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Peer {
-    pub id: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    pub cwd: String,
-    pub model: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub status: Option<String>,
-}
-
-impl Peer {
-    /// The peer with no field long enough to burden the listings of others.
-    pub fn bounded(mut self) -> Self {
-        let required = [&mut self.id, &mut self.cwd, &mut self.model];
-        let optional = [&mut self.name, &mut self.status].into_iter().flatten();
-        for field in required.into_iter().chain(optional) {
-            field.truncate(field.floor_char_boundary(MAX_FIELD_BYTES));
-        }
-        self
     }
 }
 

@@ -9,14 +9,14 @@ use std::collections::VecDeque;
 pub use self::bounce::Bounce;
 use self::delivery::{Delivery, Source};
 use self::stamps::Stamps;
-use super::action::{Action, ProxyId};
+use super::action::Action;
 use super::context::Context;
 use super::format::{Batch, Refusal, encode};
 use super::input::{HeldBatch, SendOutcome, Unavailable};
 use super::interval::Interval;
 use super::names::Subjects;
-use super::proxies::Proxies;
 use crate::error::{Code, Error};
+use crate::proxies::{Proxies, ProxyId};
 use crate::time::{Millis, Now};
 
 /// How often JetStream is looked at, besides whenever a sender says so.

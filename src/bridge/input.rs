@@ -2,8 +2,8 @@
 
 use serde_json::value::RawValue;
 
-use super::format::Peer;
 use crate::error::Error;
+use crate::proxies::Peer;
 
 /// The connection to NATS.
 #[derive(Debug, Clone, Copy)]

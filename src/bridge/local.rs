@@ -1,9 +1,10 @@
 //! One listing of the group's local sessions, and what follows from it.
 
 use super::action::Action;
-use super::format::{Edge, Instance, MAX_SESSIONS, Peer, Roster};
+use super::format::{Edge, Instance, MAX_SESSIONS, Roster};
 use super::names::Target;
 use crate::error::Code;
+use crate::proxies::Peer;
 
 #[derive(Debug, Clone)]
 pub struct LocalSession {

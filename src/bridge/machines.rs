@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::format::{Instance, Peer, Roster};
+use super::format::{Instance, Roster};
+use crate::proxies::Peer;
 use crate::time::{Millis, Now};
 
 /// A machine that has been silent for longer than this has dropped off.

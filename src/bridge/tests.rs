@@ -3,5 +3,4 @@
 pub mod fixtures;
 mod messages;
 mod presence;
-mod proxies;
 mod world;

@@ -3,10 +3,12 @@
 //! A process has the pages around each piece of code that it runs in memory too. In the whole executable those are
 //! the other commands', and they would double the broker's size.
 
+mod host_broker;
+
 use std::ffi::OsString;
 use std::io::{self, IsTerminal as _, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, ExitStatus};
 
 use same_file::Handle;
 
@@ -33,9 +35,9 @@ pub struct Args {
     /// Leave the terminal, descriptors and directory of the process that started the broker
     #[arg(long, hide = true)]
     detach: bool,
-    /// The path that the extension appends; ignored
+    /// The path of its own broker, which the extension appends
     #[arg(hide = true)]
-    script: Option<OsString>,
+    script: Option<PathBuf>,
 }
 
 impl Args {
@@ -44,8 +46,13 @@ impl Args {
     /// The extension runs its `brokerCommand` with its `brokerArgs`, the default ones unless they are set, and then
     /// the path of its own broker script.
     pub fn of_launch(args: &[OsString]) -> Option<Self> {
+        let is_script = |arg: &&OsString| {
+            let mut names = host_broker::SCRIPTS.iter();
+            names.any(|name| Path::new(arg).ends_with(name))
+        };
+        let script = args.last().filter(is_script).map(PathBuf::from);
         let is_plain = match args {
-            [only] => only == "broker" || Path::new(only).ends_with("broker.ts"),
+            [only] => only == "broker" || script.is_some(),
             _ => args
                 .get(..2)
                 .is_some_and(|first| *first == spawn::DEFAULT_COMMAND[1..]),
@@ -56,6 +63,7 @@ impl Args {
         }
         Some(Self {
             detach,
+            script,
             ..Self::default()
         })
     }
@@ -84,6 +92,12 @@ pub fn main() -> ExitCode {
 }
 
 pub fn run(args: &Args, env: &Environment) -> Outcome {
+    if let Some(script) = host_broker::script(args.script.as_deref(), args.detach, env) {
+        let paths = Paths::of(env);
+        files::create_dir(&paths.dir())?;
+        server::leave_to_host(&paths);
+        return replace_process(host_broker::command(&script)?);
+    }
     #[cfg(unix)]
     exec_small_broker(args, env)?;
     run_here(args, env)
@@ -91,16 +105,14 @@ pub fn run(args: &Args, env: &Environment) -> Outcome {
 
 /// Becomes `intercom-broker`, if there is one.
 #[cfg(unix)]
-fn exec_small_broker(args: &Args, env: &Environment) -> Result<(), Error> {
-    use std::os::unix::process::CommandExt as _;
-
+fn exec_small_broker(args: &Args, env: &Environment) -> Outcome {
     let Some(small) = std::env::current_exe()
         .ok()
         .and_then(|own| spawn::small_broker(&own))
     else {
         return Ok(());
     };
-    let mut command = std::process::Command::new(&small);
+    let mut command = Command::new(small);
     if args.keep_alive {
         command.arg(KEEP_ALIVE);
     }
@@ -108,8 +120,21 @@ fn exec_small_broker(args: &Args, env: &Environment) -> Result<(), Error> {
         command.arg(DETACH);
     }
     command.env_clear().envs([spawn::ALLOCATOR_TUNING]);
-    let failure = command.envs(env.iter()).exec();
-    Err(Error::syscall("spawn", &small, &failure))
+    command.envs(env.iter());
+    replace_process(command)
+}
+
+/// Windows cannot replace a process, so there this one waits for the other.
+fn replace_process(mut command: Command) -> Outcome {
+    #[cfg(unix)]
+    let status: io::Result<ExitStatus> =
+        Err(std::os::unix::process::CommandExt::exec(&mut command));
+    #[cfg(windows)]
+    let status: io::Result<ExitStatus> = command.status();
+    match status {
+        Ok(status) => Err(Failure::Quiet(u8::from(!status.success()))),
+        Err(cause) => Err(Error::syscall("spawn", command.get_program().as_ref(), &cause).into()),
+    }
 }
 
 fn run_here(args: &Args, env: &Environment) -> Outcome {
@@ -176,7 +201,7 @@ fn detach(paths: &Paths) {
     }
 }
 
-fn start_logging(path: PathBuf) {
+pub fn start_logging(path: PathBuf) {
     let writer = move || LogWriter(path.clone());
     tracing_subscriber::fmt()
         .with_target(false)

@@ -3,6 +3,7 @@
 mod bridge;
 mod identity;
 mod mail;
+mod mirror;
 mod records;
 pub mod replies;
 mod send;
@@ -27,9 +28,11 @@ use crate::error::{Code, Error};
 use crate::os::environment::Environment;
 use crate::os::spawn::Launch;
 use crate::time::Now;
-use crate::wire::frames;
 pub use crate::wire::frames::SessionInfo;
+use crate::wire::{Text, frames};
 
+/// What a sender without a name of its own is called.
+pub const ANONYMOUS: &str = "cli";
 /// How often to start a broker that turns out to be exiting.
 const CONNECT_ATTEMPTS: usize = 3;
 
@@ -103,13 +106,7 @@ impl AsyncClient {
                 frames::Scope::AllGroups
             }
         };
-        let answer = self
-            .call(|client, now| client.list(None, scope, now))
-            .await?;
-        let Answer::Sessions(records) = answer else {
-            unreachable!("a listing is answered with sessions")
-        };
-        let mut rows: Vec<Row> = records.iter().filter_map(Row::read).collect();
+        let mut rows = self.rows(None, scope).await?;
         // Another broker lists every session, this unlisted one too.
         if !self.has_named_mailboxes() && self.identity.listed_as.is_none() {
             rows.retain(|row| row.id != self.id);
@@ -165,6 +162,16 @@ impl AsyncClient {
             );
         });
         strays
+    }
+
+    async fn rows(&self, group: Option<Text<'_>>, scope: frames::Scope) -> Result<Vec<Row>, Error> {
+        let answer = self
+            .call(|client, now| client.list(group, scope, now))
+            .await?;
+        let Answer::Sessions(records) = answer else {
+            unreachable!("a listing is answered with sessions")
+        };
+        Ok(records.iter().filter_map(Row::read).collect())
     }
 
     async fn start_and_connect(

@@ -61,6 +61,7 @@ pub async fn connect_plain(path: &Path) -> io::Result<PlainStream> {
             .name(address.name()?)
             .connect_tokio()
             .await
+            .and_then(platform::check_connected)
         {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 tokio::time::sleep(Duration::from_millis(5)).await

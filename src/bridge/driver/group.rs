@@ -10,7 +10,7 @@ use tokio::time::sleep_until;
 use uuid::Uuid;
 
 use super::sessions::{PendingSend, ProxySession, Sessions};
-use crate::bridge::action::{Action, ProxyId};
+use crate::bridge::action::Action;
 use crate::bridge::input::{HeldBatch, JetStreamError, NoAnswer, Relay, SendOutcome, Unavailable};
 use crate::bridge::local::LocalSession;
 use crate::bridge::names::Subjects;
@@ -19,6 +19,7 @@ use crate::bridge::{Bridge, Config};
 use crate::error::Error;
 use crate::os::clock;
 use crate::os::environment::Environment;
+use crate::proxies::ProxyId;
 
 pub struct GroupDriver<'a> {
     bridge: Bridge,

@@ -7,8 +7,7 @@ use serde_json::value::RawValue;
 
 use crate::address::presence::Presence;
 use crate::bridge::Config;
-use crate::bridge::action::{ProxyId, ProxyPresence, ProxyRegistration, Report, Visibility};
-use crate::bridge::format::Peer;
+use crate::bridge::action::{ProxyPresence, ProxyRegistration, Report};
 use crate::bridge::input::{Relay, SendOutcome};
 use crate::bridge::local::{LocalSession, OpenAsk};
 use crate::client::{self, Answer, CallId, SendResult};
@@ -18,6 +17,7 @@ use crate::driver::async_client::{
 use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::os::environment::Environment;
+use crate::proxies::{Peer, ProxyId, Visibility};
 
 pub struct Sessions {
     group: String,
@@ -181,7 +181,7 @@ impl PendingSend {
 fn read_relay(relay: client::Relay) -> Option<Relay> {
     Some(Relay {
         ticket: relay.ticket,
-        from: local_session(Row::read(&relay.from)?).peer,
+        from: Peer::of(Row::read(&relay.from)?),
         is_sender_listed: relay.is_listed,
         to: relay.to,
         is_known: relay.is_known,
@@ -190,22 +190,17 @@ fn read_relay(relay: client::Relay) -> Option<Relay> {
     })
 }
 
-fn local_session(row: Row) -> LocalSession {
-    let asks = row.waits_for.into_iter().map(|wait| OpenAsk {
+fn local_session(mut row: Row) -> LocalSession {
+    let waits = std::mem::take(&mut row.waits_for);
+    let asks = waits.into_iter().map(|wait| OpenAsk {
         asked_label: wait.label().into(),
         asked_id: wait.id,
         message_id: wait.message_id,
         is_blocking: wait.is_blocking,
     });
     LocalSession {
-        peer: Peer {
-            id: row.id,
-            name: row.name,
-            cwd: row.cwd,
-            model: row.model,
-            status: row.status,
-        },
         is_listed: row.is_listed,
+        peer: Peer::of(row),
         asks: asks.collect(),
     }
 }

@@ -3,8 +3,9 @@
 use serde::Serialize;
 use serde_json::value::to_raw_value;
 
-use crate::bridge::format::{Envelope, Peer};
+use crate::bridge::format::Envelope;
 use crate::error::{Code, Error};
+use crate::proxies::Peer;
 use crate::wire::json;
 
 pub struct Bounce {

@@ -1,12 +1,12 @@
 //! One batch on its way into the local broker. Each message is sent by its sender's proxy session, in order.
 
 use super::bounce::Bounce;
-use crate::bridge::action::{Action, ProxyId, Visibility};
+use crate::bridge::action::Action;
 use crate::bridge::context::Context;
 use crate::bridge::format::Envelope;
 use crate::bridge::input::SendOutcome;
-use crate::bridge::proxies::Proxies;
 use crate::error::{Code, Error};
+use crate::proxies::{Proxies, ProxyId, Visibility};
 use crate::time::Now;
 
 pub struct Delivery {

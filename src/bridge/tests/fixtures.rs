@@ -4,9 +4,10 @@ use serde_json::json;
 use serde_json::value::to_raw_value;
 
 use crate::bridge::Config;
-use crate::bridge::format::{Envelope, Instance, Peer};
+use crate::bridge::format::{Envelope, Instance};
 use crate::bridge::input::{Relay, ServerState};
 use crate::bridge::local::{LocalSession, OpenAsk};
+use crate::proxies::Peer;
 
 /// What release 0.1.0 stored in JetStream. Such a batch can wait there through an upgrade.
 pub const RELEASED_BATCH: &str = include_str!("released_batch.txt").trim_ascii_end();

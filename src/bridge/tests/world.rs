@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::fixtures::{CONNECTED, config, session};
 use crate::bridge::Bridge;
-use crate::bridge::action::{Action, ProxyId, ProxyPresence};
+use crate::bridge::action::{Action, ProxyPresence};
 use crate::bridge::input::{HeldBatch, JetStreamError, NoAnswer, Relay, SendOutcome, Unavailable};
 use crate::bridge::local::LocalSession;
 use crate::bridge::names::Subjects;
 use crate::error::{Code, Error};
+use crate::proxies::ProxyId;
 use crate::testing::{at, ids};
 use crate::time::Millis;
 

@@ -1,10 +1,16 @@
-//! The frames of a bridge session. None is sent again after a lost connection: a new broker's senders start afresh.
+//! The frames of a bridge session and of the mirror's. None is sent again after a lost connection: a new broker's senders
+//! start afresh.
 
 use crate::client::Client;
 use crate::error::Error;
-use crate::wire::frames::{EndAsk, Relayed};
+use crate::wire::frames::{EndAsk, Relayed, Synced};
 
 impl Client {
+    /// Says that every group in the mirror's last listing is up to date.
+    pub fn report_synced(&mut self) {
+        self.tell_broker(Synced);
+    }
+
     /// Says what became of a relayed message.
     pub fn settle_relay(&mut self, ticket: &str, why_not: Option<&Error>) {
         self.tell_broker(Relayed {

@@ -70,16 +70,11 @@ impl Batch {
     }
 
     fn give(&self, message: &Message) -> bool {
-        message
-            .arrival
-            .is_none_or(|arrival| self.connection.call(|client, _| client.give(arrival)))
+        give(&self.connection, message)
     }
 
     fn mark(&self, message: &Message, progress: Progress) {
-        if let Some(arrival) = message.arrival {
-            self.connection
-                .call(|client, now| client.mark(arrival, progress, now));
-        }
+        mark(&self.connection, message, progress);
     }
 }
 
@@ -98,6 +93,18 @@ impl Drop for Batch {
         for message in &messages {
             self.mark(message, Progress::Arrived);
         }
+    }
+}
+
+pub(super) fn give(connection: &Connection, message: &Message) -> bool {
+    message
+        .arrival
+        .is_none_or(|arrival| connection.call(|client, _| client.give(arrival)))
+}
+
+pub(super) fn mark(connection: &Connection, message: &Message, progress: Progress) {
+    if let Some(arrival) = message.arrival {
+        connection.call(|client, now| client.mark(arrival, progress, now));
     }
 }
 

@@ -246,6 +246,8 @@ pub struct Row {
     pub is_listed: bool,
     #[serde(skip)]
     pub client: Option<ClientKind>,
+    #[serde(skip)]
+    pub started_at: u64,
 }
 
 /// An open ask.
@@ -305,6 +307,7 @@ impl Row {
             connected: details.is_connected,
             is_listed: details.is_listed,
             client: details.client,
+            started_at: session.started_at as u64,
             held_mail: details.held_mail,
             oldest_unread_ms: details.oldest_unread_ms,
             waits_for: details.waits_for.iter().map(Wait::of).collect(),

@@ -6,6 +6,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::{AsyncClient, Draft, Message, Sent, Status};
+use crate::address::target::NOT_FOUND;
 use crate::client::{Answer, AskOptions, CallId, Outgoing, SendOptions, SendResult};
 use crate::error::{Code, Error};
 use crate::wire::Text;
@@ -25,7 +26,8 @@ impl AsyncClient {
             ..SendOptions::default()
         };
         let call = self.start_draft(draft, &id, options)?;
-        let (status, confirmed) = self.await_delivery(call, &id).await?;
+        let delivery = self.await_delivery(call, &id).await;
+        let (status, confirmed) = delivery.map_err(|why| self.with_directory(why))?;
         let replaced = match &draft.timing.replaces {
             Some(earlier) => self.cancel(earlier).await.ok(),
             None => None,
@@ -95,7 +97,8 @@ impl AsyncClient {
                 self.result(call).await
             }
         };
-        let Answer::Reply { from, message } = answer? else {
+        let answer = answer.map_err(|why| self.with_directory(why))?;
+        let Answer::Reply { from, message } = answer else {
             unreachable!("an ask is answered with its reply")
         };
         Ok(Message::read(&from, &message, None).expect("the client has validated both records"))
@@ -108,8 +111,18 @@ impl AsyncClient {
             ..waiting_for(limit)
         };
         let result = send_result(self.result(self.start_ask(id, draft, ask)?).await?);
-        status(result.refusal)?;
+        status(result.refusal).map_err(|why| self.with_directory(why))?;
         Ok(())
+    }
+
+    /// A shell with another `HOME` has a broker of its own, where nobody is.
+    fn with_directory(&self, why: Error) -> Error {
+        if !why.message.as_bytes().starts_with(NOT_FOUND.as_bytes()) {
+            return why;
+        }
+        let dir = self.destination.paths.dir();
+        why.code
+            .error(format!("{why} (looked in {})", dir.display()))
     }
 
     /// Ends an ask of this session, if it is still open.
@@ -147,33 +160,38 @@ impl AsyncClient {
     }
 
     fn start_draft(&self, draft: &Draft, id: &str, options: SendOptions) -> Result<CallId, Error> {
-        let content = object(|content| {
-            content.add("text", &*draft.text);
-            if !draft.attachments.is_empty() {
-                content.add("attachments", &draft.attachments[..]);
-            }
-        });
-        let message = Json::of(object(|message| {
-            message.add("id", id).add("content", &content);
-            message.add("replyTo", draft.reply_to.as_deref());
-            message.add("replyError", draft.reply_error.as_deref());
-            message.add("priority", draft.timing.priority);
-            message.add("expiresInMs", draft.timing.expires_in_ms);
-            if options.ask.is_some() {
-                message.add("expectsReply", true);
-            }
-        }));
+        let message = message_record(draft, id, options.ask.is_some());
         let options = SendOptions {
             hold: draft.timing.hold,
             ..options
         };
         self.start_send(
             &draft.to,
-            &message.into_string(),
+            &message,
             draft.timing.replaces.as_deref(),
             options,
         )
     }
+}
+
+pub(super) fn message_record(draft: &Draft, id: &str, expects_reply: bool) -> String {
+    let content = object(|content| {
+        content.add("text", &*draft.text);
+        if !draft.attachments.is_empty() {
+            content.add("attachments", &draft.attachments[..]);
+        }
+    });
+    let message = Json::of(object(|message| {
+        message.add("id", id).add("content", &content);
+        message.add("replyTo", draft.reply_to.as_deref());
+        message.add("replyError", draft.reply_error.as_deref());
+        message.add("priority", draft.timing.priority);
+        message.add("expiresInMs", draft.timing.expires_in_ms);
+        if expects_reply {
+            message.add("expectsReply", true);
+        }
+    }));
+    message.into_string()
 }
 
 fn waiting_for(limit: Duration) -> AskOptions {
@@ -184,7 +202,7 @@ fn waiting_for(limit: Duration) -> AskOptions {
     }
 }
 
-fn send_result(answer: Answer) -> SendResult {
+pub(super) fn send_result(answer: Answer) -> SendResult {
     let Answer::Sent(result) = answer else {
         unreachable!("a send is answered with its result")
     };
@@ -192,7 +210,7 @@ fn send_result(answer: Answer) -> SendResult {
 }
 
 /// The protocol calls a held message refused, which to a user it is not.
-fn status(refusal: Option<Error>) -> Result<Status, Error> {
+pub(super) fn status(refusal: Option<Error>) -> Result<Status, Error> {
     match refusal {
         None => Ok(Status::Delivered),
         Some(refusal) if refusal.code == Code::Queued => Ok(Status::Held),

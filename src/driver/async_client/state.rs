@@ -76,7 +76,10 @@ impl State {
                 self.mail_changes += 1;
             }
             Event::Relay(relay) => self.relays.push(relay),
-            Event::GroupChanged => self.has_group_changed = true,
+            Event::GroupChanged
+            | Event::SessionJoined(_)
+            | Event::SessionLeft(_)
+            | Event::PresenceUpdate(_) => self.has_group_changed = true,
             Event::Closed(cause) => self.end = Some(cause),
             _ => {}
         }

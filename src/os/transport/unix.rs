@@ -7,7 +7,7 @@ mod stream;
 
 use std::fs::{self, Permissions};
 use std::io::{self, Read as _};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt as _;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ use interprocess::local_socket::{
 
 use self::shortcut::Shortcut;
 pub use self::stream::Stream;
-use super::{Listener, PROBE_TIMEOUT};
+use super::{Listener, PROBE_TIMEOUT, PlainStream};
 use crate::os::files;
 
 /// How long a probe waits to see whether the process that let it in is dying.
@@ -64,12 +64,28 @@ pub fn listen_privately(options: ListenerOptions<'_>, path: &Path) -> io::Result
     Ok(listener)
 }
 
+/// Fails with `WouldBlock` if the listener's queue was full.
+pub fn check_connected(stream: PlainStream) -> io::Result<PlainStream> {
+    let PlainStream::UdSocket(socket) = &stream;
+    check_queued(socket)?;
+    Ok(stream)
+}
+
+/// `interprocess` takes Linux's word for a full queue to mean a connect in progress, and returns a socket without a peer.
+fn check_queued(socket: &impl AsFd) -> io::Result<()> {
+    if cfg!(target_os = "linux") && rustix::net::getpeername(socket).is_err() {
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
+    Ok(())
+}
+
 pub fn connect_and_hang_up(path: &Path) -> io::Result<()> {
     let address = Address::of(path)?;
     let options = ConnectOptions::new()
         .name(address.name()?)
         .wait_mode(ConnectWaitMode::Timeout(PROBE_TIMEOUT));
     let local_socket::Stream::UdSocket(stream) = options.connect_sync()?;
+    check_queued(&stream)?;
     // A killed broker's socket accepts for a moment longer. A live one hangs up in turn; that one resets.
     let mut stream = UnixStream::from(OwnedFd::from(stream));
     stream.set_read_timeout(Some(HANGUP_TIMEOUT))?;

@@ -17,7 +17,7 @@ use interprocess::os::windows::security_descriptor::SecurityDescriptor;
 
 use tokio::io::{AsyncReadExt as _, AsyncWrite as _};
 
-use super::{Listener, PROBE_TIMEOUT};
+use super::{Listener, PROBE_TIMEOUT, PlainStream};
 
 /// A pipe's name.
 pub struct Address(PathBuf);
@@ -40,6 +40,11 @@ pub fn listen_privately(options: ListenerOptions<'_>, _: &Path) -> io::Result<Li
     options
         .security_descriptor(SecurityDescriptor::deserialize(&sddl)?)
         .create_tokio()
+}
+
+/// A pipe that has been opened is connected.
+pub fn check_connected(stream: PlainStream) -> io::Result<PlainStream> {
+    Ok(stream)
 }
 
 pub fn connect_and_hang_up(path: &Path) -> io::Result<()> {

@@ -1,15 +1,15 @@
-//! Which proxy sessions exist. A proxy session is a local session that shows a remote one, and sends in its name.
+//! Which proxy sessions exist. A proxy session shows a session of another broker, and sends in its name. The bridge has
+//! them for the sessions of other machines, and the mirror for those of each of its two brokers.
 //!
 //! They are opened one at a time, so that a large roster does not fill the broker's listen queue.
 
+mod peer;
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, VecDeque};
 
-use uuid::Uuid;
-
-use super::action::{Action, ProxyId, ProxyPresence, ProxyRegistration, Visibility};
-use super::context::Context;
-use super::format::Peer;
-use super::names::proxy_session_id;
+pub use self::peer::Peer;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 
@@ -19,6 +19,53 @@ const GRACE_MS: Millis = 500;
 /// How long an unlisted proxy session is kept for further messages, and for their receipts.
 const UNLISTED_MS: Millis = 5000;
 
+/// Names a proxy session between [`Proxies`] and its driver. None is used twice.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ProxyId(pub u64);
+
+/// Whether other sessions see a proxy session in their listings.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Visibility {
+    Listed,
+    Unlisted,
+}
+
+/// What a driver must do. An `origin` is where a roster is from: a machine for the bridge, and a group for the mirror.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the types say what the fields are")]
+pub enum ProxyAction {
+    /// Register a proxy session, then call [`Proxies::handle_opened`].
+    Open {
+        proxy: ProxyId,
+        origin: String,
+        peer: Peer,
+        visibility: Visibility,
+    },
+    /// Change what an open proxy session shows.
+    Update {
+        proxy: ProxyId,
+        origin: String,
+        peer: Peer,
+    },
+    /// End an open proxy session.
+    Close(ProxyId),
+}
+
+/// A queue of what is to be done, in order.
+pub trait ProxyActions {
+    /// Adds an action at the end.
+    fn push_action(&mut self, action: ProxyAction);
+}
+
+impl ProxyActions for Vec<ProxyAction> {
+    fn push_action(&mut self, action: ProxyAction) {
+        self.push(action);
+    }
+}
+
+/// The proxy sessions at one broker. This is a state machine without I/O or clock.
+#[derive(Default)]
 pub struct Proxies {
     /// `by_id` and `by_key` have the same proxy sessions.
     by_id: BTreeMap<ProxyId, Proxy>,
@@ -28,12 +75,11 @@ pub struct Proxies {
     /// Those that wait to be opened. Some may have been removed since.
     waiting: VecDeque<ProxyId>,
     last_id: ProxyId,
-    new_nonce: Box<dyn FnMut() -> Uuid>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    machine: String,
+    origin: String,
     remote_id: String,
     visibility: Visibility,
 }
@@ -59,21 +105,23 @@ enum State {
 struct Opening {
     id: ProxyId,
     /// What it is being registered with.
-    presence: ProxyPresence,
+    peer: Peer,
 }
 
 impl Proxies {
-    pub fn new(new_nonce: Box<dyn FnMut() -> Uuid>) -> Self {
-        Self {
-            by_id: BTreeMap::new(),
-            by_key: BTreeMap::new(),
-            opening: None,
-            waiting: VecDeque::new(),
-            last_id: ProxyId(0),
-            new_nonce,
-        }
+    /// Whether any proxy session is yet to be opened.
+    pub fn is_opening(&self) -> bool {
+        self.opening.is_some()
     }
 
+    /// Whether this one is yet to be opened.
+    pub fn is_pending(&self, id: ProxyId) -> bool {
+        self.by_id
+            .get(&id)
+            .is_some_and(|proxy| proxy.state == State::Pending)
+    }
+
+    /// Whether this one can send.
     pub fn is_open(&self, id: ProxyId) -> bool {
         self.by_id
             .get(&id)
@@ -85,50 +133,57 @@ impl Proxies {
     /// A message can come before the roster that has its sender. [`Visibility::Listed`] then lists that one at once.
     pub fn acquire(
         &mut self,
-        machine: &str,
+        origin: &str,
         sender: &Peer,
         visibility: Visibility,
-        context: &mut Context,
+        actions: &mut impl ProxyActions,
         now: Now,
     ) -> Result<ProxyId, Error> {
         let sender = sender.clone().bounded();
-        let mut key = Key::listed(machine, &sender.id);
+        let mut key = Key::listed(origin, &sender.id);
         if visibility == Visibility::Unlisted && !self.by_key.contains_key(&key) {
             key.visibility = Visibility::Unlisted;
         }
-        let id = self.ensure(key, &sender, context, now)?;
+        let id = self.ensure(key, &sender, actions, now)?;
         if let Some(proxy) = self.by_id.get_mut(&id) {
             proxy.users += 1;
         }
         Ok(id)
     }
 
+    /// A message no longer needs the proxy session that it has acquired.
     pub fn release(&mut self, id: ProxyId) {
         if let Some(proxy) = self.by_id.get_mut(&id) {
             proxy.users -= 1;
         }
     }
 
-    /// Gives each session of a machine's roster a listed proxy session.
-    pub fn sync(&mut self, machine: &str, sessions: &[Peer], context: &mut Context, now: Now) {
+    /// Gives each session of an origin's roster a listed proxy session.
+    pub fn sync(
+        &mut self,
+        origin: &str,
+        sessions: &[Peer],
+        actions: &mut impl ProxyActions,
+        now: Now,
+    ) {
         // A session that was restarted must not share its name with what is left of it.
         let replaced: Vec<_> = self
             .by_key
-            .range(Key::listed(machine, "")..)
-            .take_while(|(key, _)| key.machine == machine)
+            .range(Key::listed(origin, "")..)
+            .take_while(|(key, _)| key.origin == origin)
             .map(|(_, &id)| id)
             .filter(|id| self.by_id[id].is_replaced_in(sessions))
             .collect();
         for id in replaced {
-            self.close_if_unused(id, context);
+            self.close_if_unused(id, actions);
         }
         for peer in sessions {
-            _ = self.ensure(Key::listed(machine, &peer.id), peer, context, now);
+            _ = self.ensure(Key::listed(origin, &peer.id), peer, actions, now);
         }
     }
 
     /// Closes the proxy sessions that neither a roster nor a message has needed lately.
-    pub fn close_unneeded(&mut self, context: &mut Context, now: Now) {
+    pub fn close_unneeded(&mut self, actions: &mut impl ProxyActions, now: Now) {
         let unneeded: Vec<_> = self
             .by_key
             .values()
@@ -136,15 +191,16 @@ impl Proxies {
             .filter(|id| now.steady > self.by_id[id].kept_until())
             .collect();
         for id in unneeded {
-            self.close_if_unused(id, context);
+            self.close_if_unused(id, actions);
         }
     }
 
+    /// The result of [`ProxyAction::Open`].
     pub fn handle_opened(
         &mut self,
         id: ProxyId,
         result: &Result<(), Error>,
-        context: &mut Context,
+        actions: &mut impl ProxyActions,
         now: Now,
     ) {
         let Some(opening) = self.opening.take_if(|opening| opening.id == id) else {
@@ -155,15 +211,16 @@ impl Proxies {
         } else if let Some(proxy) = self.by_id.get_mut(&id) {
             proxy.state = State::Open;
             proxy.needed_at = now.steady;
-            if proxy.presence() != opening.presence {
-                context.push(proxy.update(id));
+            if proxy.peer != opening.peer {
+                actions.push_action(proxy.update(id));
             }
         } else {
-            context.push(Action::CloseProxy(id));
+            actions.push_action(ProxyAction::Close(id));
         }
-        self.open_next(context);
+        self.open_next(actions);
     }
 
+    /// An open proxy session has ended unasked.
     pub fn handle_closed(&mut self, id: ProxyId) {
         if let Some(proxy) = self.by_id.get_mut(&id) {
             proxy.state = State::Lost;
@@ -174,7 +231,7 @@ impl Proxies {
         &mut self,
         key: Key,
         peer: &Peer,
-        context: &mut Context,
+        actions: &mut impl ProxyActions,
         now: Now,
     ) -> Result<ProxyId, Error> {
         if let Some(&id) = self.by_key.get(&key) {
@@ -185,7 +242,7 @@ impl Proxies {
                 if proxy.peer != *peer {
                     proxy.peer = peer.clone();
                     if proxy.state == State::Open {
-                        context.push(proxy.update(id));
+                        actions.push_action(proxy.update(id));
                     }
                 }
                 return Ok(id);
@@ -209,31 +266,33 @@ impl Proxies {
         self.by_id.insert(id, proxy);
         self.by_key.insert(key, id);
         self.waiting.push_back(id);
-        self.open_next(context);
+        self.open_next(actions);
         Ok(id)
     }
 
-    fn open_next(&mut self, context: &mut Context) {
+    fn open_next(&mut self, actions: &mut impl ProxyActions) {
         while self.opening.is_none()
             && let Some(id) = self.waiting.pop_front()
         {
             if let Some(proxy) = self.by_id.get(&id) {
-                let presence = proxy.presence();
-                self.opening = Some(Opening { id, presence });
-                context.push(Action::OpenProxy {
+                let peer = proxy.peer.clone();
+                self.opening = Some(Opening { id, peer });
+                actions.push_action(ProxyAction::Open {
                     proxy: id,
-                    registration: proxy.registration((self.new_nonce)()),
+                    origin: proxy.key.origin.clone(),
+                    peer: proxy.peer.clone(),
+                    visibility: proxy.key.visibility,
                 });
             }
         }
     }
 
-    fn close_if_unused(&mut self, id: ProxyId, context: &mut Context) {
+    fn close_if_unused(&mut self, id: ProxyId, actions: &mut impl ProxyActions) {
         if self.by_id[&id].users > 0 {
             return;
         }
         if self.is_open(id) {
-            context.push(Action::CloseProxy(id));
+            actions.push_action(ProxyAction::Close(id));
         }
         self.remove(id);
     }
@@ -246,9 +305,9 @@ impl Proxies {
 }
 
 impl Key {
-    fn listed(machine: &str, remote_id: &str) -> Self {
+    fn listed(origin: &str, remote_id: &str) -> Self {
         Self {
-            machine: machine.into(),
+            origin: origin.into(),
             remote_id: remote_id.into(),
             visibility: Visibility::Listed,
         }
@@ -271,33 +330,11 @@ impl Proxy {
             && sessions.iter().any(|other| other.name == self.peer.name)
     }
 
-    fn presence(&self) -> ProxyPresence {
-        let name = match self.peer.name.as_deref().map(str::trim) {
-            None | Some("") => None,
-            Some(name) => Some(format!("{name}@{}", self.key.machine)),
-        };
-        ProxyPresence {
-            name,
-            model: self.peer.model.clone(),
-            status: self.peer.status.clone(),
-        }
-    }
-
-    fn registration(&self, nonce: Uuid) -> ProxyRegistration {
-        let machine = &self.key.machine;
-        ProxyRegistration {
-            session_id: proxy_session_id(&self.peer.id, machine, nonce),
-            owner_token: format!("remote {}@{machine}", self.peer.id),
-            visibility: self.key.visibility,
-            cwd: self.peer.cwd.clone(),
-            presence: self.presence(),
-        }
-    }
-
-    fn update(&self, id: ProxyId) -> Action {
-        Action::UpdateProxy {
+    fn update(&self, id: ProxyId) -> ProxyAction {
+        ProxyAction::Update {
             proxy: id,
-            presence: self.presence(),
+            origin: self.key.origin.clone(),
+            peer: self.peer.clone(),
         }
     }
 }
