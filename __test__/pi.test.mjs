@@ -395,7 +395,7 @@ describe.concurrent("what other clients send is fitted", () => {
   });
 
   test("long strings are cut at 1 KiB, between characters", async ({ sandbox, pia }) => {
-    const long = `a${"😀".repeat(40_000)}`;
+    const long = `a${"😀".repeat(2000)}`;
     const keys = ["name", "cwd", "model", "status", "tmuxPane"];
     const peer = await connectOld(sandbox, "", filled(keys, long));
     expect(await peer.send("pia", { text: "x".repeat(MiB / 2) })).toEqual(DELIVERED);

@@ -1,5 +1,6 @@
 // What the broker says about a frame that costs its connection.
 import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { spawnBrokerIfNeeded } from "intercom-native";
 import { describe, expect } from "vitest";
 import { eventually } from "./support/assertions.mjs";
@@ -42,12 +43,17 @@ describe("a malformed registration", () => {
     const native = await dial(sandbox);
     native.write({ ...frame, native: {} });
     expect([await native.next(), await native.next()]).toEqual([{ type: "registration_failed", reason }, null]);
+
+    const raw = await dial(sandbox, join(sandbox.intercomDir, "native.sock"));
+    raw.write(frame);
+    expect([await raw.next(), await raw.next()]).toEqual([{ type: "registration_failed", reason }, null]);
   });
 });
 
 describe("the log", () => {
   test.for([
     ["an unknown type", { type: "teleport" }, 'Unknown client message type "teleport"'],
+    ["another client's frame", { type: "ping" }, 'Received "ping" from a client of another kind'],
     ["a malformed frame", { type: "list" }, "Invalid list message"],
     ["a type with control characters", { type: "a\n\x1b[2J\u202e" }, String.raw`"a\n\u{1b}[2J\u{202e}"`],
     ["a long type", { type: "x".repeat(100_000) }, `"${"x".repeat(64)}…"`],
@@ -56,5 +62,12 @@ describe("the log", () => {
     wire.write(frame);
     expect(await wire.next()).toBeNull();
     await expectLogged(text);
+  });
+
+  test("has the type of a frame that comes before register", async ({ sandbox, expectLogged }) => {
+    const wire = await dial(sandbox);
+    wire.write({ type: "list", requestId: "1" });
+    expect(await wire.next()).toBeNull();
+    await expectLogged('Received "list" before register');
   });
 });

@@ -35,7 +35,7 @@ use uuid::Uuid;
 
 use self::answers::Answers;
 use self::connections::Connections;
-pub use self::connections::{ConnectionId, Flow};
+pub use self::connections::{ConnectionId, Flow, Socket};
 pub use self::journal::History;
 use self::journal::Journal;
 pub use self::mailbox::IdPrefix;
@@ -119,9 +119,16 @@ impl Broker {
         broker
     }
 
-    /// A new connection.
+    /// A new connection to the host's socket.
     pub fn open(&mut self) -> ConnectionId {
-        self.connections.open()
+        self.open_at(Socket::Host)
+    }
+
+    /// A new connection.
+    pub fn open_at(&mut self, socket: Socket) -> ConnectionId {
+        let connection = self.connections.open();
+        self.connections.set_socket(connection, socket);
+        connection
     }
 
     /// One payload from a connection.

@@ -250,7 +250,7 @@ impl Proxies {
             self.remove(id);
         }
         if self.by_id.len() >= MAX_PROXIES {
-            let limit = format!("A link takes {MAX_PROXIES} remote sessions at most");
+            let limit = format!("At most {MAX_PROXIES} sessions of other brokers can be shown");
             return Err(Code::TooLarge.error(limit));
         }
 

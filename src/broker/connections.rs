@@ -60,6 +60,16 @@ pub enum Dialect {
     Native,
 }
 
+/// Which of the broker's sockets a connection came to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Socket {
+    /// The one at which the hosts' own clients look for a broker.
+    #[default]
+    Host,
+    /// The one that only our broker has.
+    Own,
+}
+
 /// Whether a connection can take a message.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Room {
@@ -71,6 +81,7 @@ pub enum Room {
 
 #[derive(Default)]
 struct Connection {
+    socket: Socket,
     dialect: Dialect,
     output: Output,
     /// The oldest first.
@@ -120,6 +131,14 @@ impl Connections {
         self.stop_waiting(id);
         self.parked.retain(|&parked| parked != id);
         self.open.remove(id.0);
+    }
+
+    pub fn socket(&self, id: ConnectionId) -> Socket {
+        self.open[id.0].socket
+    }
+
+    pub fn set_socket(&mut self, id: ConnectionId, socket: Socket) {
+        self.open[id.0].socket = socket;
     }
 
     pub fn dialect(&self, id: ConnectionId) -> Dialect {

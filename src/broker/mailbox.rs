@@ -71,6 +71,7 @@ fn hash_of_name(name: &Text<'_>, group: &Text<'_>) -> u128 {
 pub struct IdPrefix(u64);
 
 impl IdPrefix {
+    /// `None` if the id is no UUID.
     pub fn of(id: &Text<'_>) -> Option<Self> {
         let id: Uuid = id.parse()?;
         Some(Self(id.as_u64_pair().0))

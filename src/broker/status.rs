@@ -176,7 +176,7 @@ fn reason(record: &Record, messages: &Messages) -> Option<Text<'static>> {
                 Some("It has gone to another machine, which does not say whether it is read".into())
             }
             (State::Delivered, _) => Some(
-                "The recipient has an old client, which does not say whether it reads a message"
+                "The recipient has an old client or another broker, which does not say whether it reads a message"
                     .into(),
             ),
             _ => None,

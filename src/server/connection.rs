@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Shared;
-use crate::broker::{Broker, ConnectionId, Flow};
+use crate::broker::{Broker, ConnectionId, Flow, Socket};
 use crate::os::clock::{self, Alarm};
 use crate::os::pump;
 use crate::os::transport::Stream;
@@ -32,8 +32,8 @@ struct Connection {
     is_write_closed: bool,
 }
 
-pub(super) async fn serve(shared: Rc<Shared>, stream: Stream) {
-    let id = shared.broker.borrow_mut().open();
+pub(super) async fn serve(shared: Rc<Shared>, stream: Stream, socket: Socket) {
+    let id = shared.broker.borrow_mut().open_at(socket);
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let mut connection = Connection {
         shared,

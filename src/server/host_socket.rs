@@ -12,6 +12,7 @@ use super::mirror_process::MirrorProcess;
 use super::other_broker::{self, Occupant};
 use super::own_socket::Directory;
 use super::socket::{CHECK_INTERVAL, Socket, accept_all};
+use crate::broker;
 use crate::error::Error;
 use crate::os::environment::Environment;
 use crate::os::files::{self, FileId};
@@ -83,7 +84,7 @@ impl HostSocket {
     pub(super) async fn serve(&mut self, shared: &Rc<Shared>) -> EarlierRelease {
         loop {
             tokio::select! {
-                () = accept_all(self.served.as_ref(), shared) => {}
+                () = accept_all(self.served.as_ref(), broker::Socket::Host, shared) => {}
                 () = sleep(CHECK_INTERVAL) => {}
                 () = shared.check_host_socket.notified() => {}
             }

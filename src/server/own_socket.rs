@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::socket::{CHECK_INTERVAL, Socket, accept_all};
 use super::{Shared, WhenIdle};
+use crate::broker;
 use crate::error::Error;
 use crate::os::broker_lock::BrokerLock;
 use crate::os::paths::Paths;
@@ -70,7 +71,11 @@ impl OwnSocket {
     /// Returns why the broker must exit. Its clients then resume on the one that has taken its place.
     pub(super) async fn serve(&mut self, shared: &Rc<Shared>) -> String {
         loop {
-            _ = timeout(CHECK_INTERVAL, accept_all(Some(&self.socket), shared)).await;
+            _ = timeout(
+                CHECK_INTERVAL,
+                accept_all(Some(&self.socket), broker::Socket::Own, shared),
+            )
+            .await;
             if let Err(why) = self.restore(shared) {
                 return why;
             }

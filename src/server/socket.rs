@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Shared, connection};
+use crate::broker;
 use crate::error::Error;
 use crate::os::files::{self, FileId};
 use crate::os::reach;
@@ -71,7 +72,7 @@ impl Drop for Socket {
 }
 
 /// Serves the connections that come to a socket, if there is one. It never returns, and can be dropped at any time.
-pub(super) async fn accept_all(socket: Option<&Socket>, shared: &Rc<Shared>) {
+pub(super) async fn accept_all(socket: Option<&Socket>, kind: broker::Socket, shared: &Rc<Shared>) {
     let Some(socket) = socket else {
         return pending().await;
     };
@@ -82,7 +83,7 @@ pub(super) async fn accept_all(socket: Option<&Socket>, shared: &Rc<Shared>) {
             Ok(stream) => {
                 let mut connections = shared.connections.borrow_mut();
                 while connections.try_join_next().is_some() {}
-                connections.spawn_local(connection::serve(Rc::clone(shared), stream));
+                connections.spawn_local(connection::serve(Rc::clone(shared), stream, kind));
             }
             Err(error) => {
                 if !was_failing {

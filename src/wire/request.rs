@@ -66,7 +66,7 @@ pub enum BadRequest {
     /// It is not JSON.
     #[error(transparent)]
     Syntax(#[from] SyntaxError),
-    /// It has no `type`, or one that this client may not send.
+    /// It has no `type`.
     #[error("Unknown client message type")]
     Unknown,
     /// No client may send this type. It is quoted with escapes, so that it stays plain text.
@@ -147,6 +147,13 @@ impl<'a> Request<'a> {
             },
         };
         request.ok_or_else(|| BadRequest::Invalid(kind.to_string()))
+    }
+
+    /// A payload's `type`.
+    pub fn type_of(payload: &str) -> Option<String> {
+        let frame = json::parse(payload, |scanner| scanner.value()).ok()?;
+        let [kind] = frame.fields(["type"]);
+        Some(kind.text()?.to_string())
     }
 }
 

@@ -8,7 +8,7 @@ use crate::broker::waits::STOPPED_WAITING;
 use crate::error::Code;
 use crate::time::Now;
 use crate::wire::frames::{ErrorFrame, HealthOk, RegistrationFailed};
-use crate::wire::request::{BadRequest, NativeRequest, PiRequest, Request};
+use crate::wire::request::{NativeRequest, PiRequest, Request};
 
 impl Broker {
     pub(in crate::broker) fn dispatch(
@@ -19,13 +19,17 @@ impl Broker {
     ) -> Result<Flow, ProtocolError> {
         let is_registered = self.sessions.get(connection).is_some();
         let is_native = self.connections.is_native(connection);
-        let request = Request::parse(payload)?;
+        let request = Request::parse(payload).map_err(|problem| {
+            ProtocolError::bad_request(problem, self.connections.socket(connection))
+        })?;
+        let from_other_dialect =
+            || ProtocolError::misplaced(payload, "from a client of another kind");
         // Sends to mailboxes share commits. Nothing else overtakes them.
         if !matches!(request, Request::Send(_)) && self.answers.has_send_of(connection) {
             return Ok(self.connections.park(connection, None));
         }
         match request {
-            Request::NewerHost(_) if is_native => return Err(BadRequest::Unknown.into()),
+            Request::NewerHost(_) if is_native => return Err(from_other_dialect()),
             Request::NewerHost(frame) => {
                 return Ok(self.turn_away_newer_host(connection, frame, now));
             }
@@ -46,16 +50,14 @@ impl Broker {
                     .map_err(ProtocolError::Refused);
             }
             _ if !is_registered => {
-                return Err(ProtocolError::Unexpected(
-                    "Received a frame before register",
-                ));
+                return Err(ProtocolError::misplaced(payload, "before register"));
             }
             Request::Unregister => return Ok(self.unregister(connection, now)),
             Request::Native(request) if is_native => {
                 return self.dispatch_native(connection, request, now);
             }
             Request::Pi(request) if !is_native => self.dispatch_pi(connection, request, now),
-            Request::Native(_) | Request::Pi(_) => return Err(BadRequest::Unknown.into()),
+            Request::Native(_) | Request::Pi(_) => return Err(from_other_dialect()),
             Request::CancelAsk(cancel) => {
                 if !is_native {
                     self.connections.set_dialect(connection, Dialect::Pi);

@@ -1,13 +1,12 @@
 //! Who the session of a command is.
 
+use super::ANONYMOUS;
 use crate::address::target::name_key;
 use crate::client::{Registration, Role};
 use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::wire::frames::SessionInfo;
 
-/// What a sender without a name of its own is called.
-const ANONYMOUS: &str = "cli";
 const MAX_NAME_BYTES: usize = 256;
 
 /// A name that outlasts processes, and whose mail the broker holds.
