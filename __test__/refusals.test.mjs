@@ -44,7 +44,10 @@ describe("a malformed registration", () => {
     native.write({ ...frame, native: {} });
     expect([await native.next(), await native.next()]).toEqual([{ type: "registration_failed", reason }, null]);
 
-    const raw = await dial(sandbox, join(sandbox.intercomDir, "native.sock"));
+    const raw = await dial({
+      socketPath: join(sandbox.intercomDir, "native.sock"),
+      defer: (end) => sandbox.defer(end),
+    });
     raw.write(frame);
     expect([await raw.next(), await raw.next()]).toEqual([{ type: "registration_failed", reason }, null]);
   });

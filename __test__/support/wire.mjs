@@ -50,8 +50,8 @@ class Wire {
 }
 
 /** Connects to the sandbox's broker without the client. */
-export async function dial(sandbox, path = sandbox.socketPath) {
-  const socket = connect(path);
+export async function dial(sandbox) {
+  const socket = connect(sandbox.socketPath);
   sandbox.defer(() => socket.destroy());
   await once(socket, "connect");
   return new Wire(socket);
