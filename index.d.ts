@@ -16,6 +16,8 @@ export interface SessionInfo {
   lastActivity: number;
   status?: string;
   group?: string;
+  /** On a pool's reply: the member that wrote it. */
+  member?: string;
 }
 
 export interface Attachment {
@@ -49,6 +51,8 @@ export interface Message {
   priority?: Priority;
   /** An earlier session had this message, and may have begun on it. */
   redelivered?: true;
+  /** Its sender and its recipient were only waking each other, so it was made `fyi`. */
+  braked?: true;
   source?: MessageSource;
   content: { text: string; attachments?: Attachment[] };
 }
@@ -71,6 +75,10 @@ export interface MessageStatus {
   expectsReply?: true;
   priority?: Priority;
   redelivered?: true;
+  /** For a pool's job: the id of the member that has it, or had it last. */
+  member?: string;
+  /** For a send to `*`: the status for each session. The other fields are those of the one that is furthest behind. */
+  recipients?: MessageStatus[];
 }
 
 export interface CancelResult extends MessageStatus {
@@ -107,9 +115,9 @@ export interface AskOptions extends DeliveryOptions {
   text: string;
   attachments?: Attachment[];
   /** Ten minutes by default. */
-  timeoutMs?: number;
+  timeoutMs?: number | undefined;
   /** Withdraws the ask. */
-  signal?: AbortSignal;
+  signal?: AbortSignal | undefined;
   /** Says that this session answers nothing while it waits, so that an ask which would deadlock is refused. */
   blocking?: boolean;
 }
@@ -136,6 +144,50 @@ export interface SendResult {
   confirmed?: false;
   /** What became of the message that `replaces` named. */
   replaced?: CancelResult;
+  /** For a send to `*`, which is `delivered` if any has got it. */
+  recipients?: Recipient[];
+}
+
+export interface Recipient {
+  id: string;
+  name?: string;
+  delivered: boolean;
+  code?: string;
+  reason?: string;
+}
+
+/** It has a `reply`, whose `replyError` may say that the session has left, or else a `code` and a `reason`. */
+export interface RecipientReply extends Omit<Recipient, "delivered"> {
+  reply?: Message;
+}
+
+export interface ClaimOptions {
+  /** What others are told. */
+  reason?: string | undefined;
+  /** How long to wait if another session has the files. By default the claim is refused at once, with `CLAIMED`. */
+  waitMs?: number | undefined;
+  /** Gives up the wait. */
+  signal?: AbortSignal | undefined;
+  /** Where relative paths start; by default the working directory. */
+  cwd?: string | undefined;
+}
+
+export interface Claim {
+  id: string;
+  /** Absolute, and with links followed. */
+  paths: string[];
+  reason?: string;
+  holder: { id: string; name?: string; group: string };
+  /** Epoch milliseconds. */
+  since: number;
+}
+
+export interface WaitOptions {
+  /** Waits until it is between turns and has no unread mail, or until a pool has no job. */
+  idle?: boolean | undefined;
+  /** Ten minutes by default. */
+  timeoutMs?: number | undefined;
+  signal?: AbortSignal | undefined;
 }
 
 export interface PresenceUpdates {
@@ -160,6 +212,8 @@ export interface IntercomEvents {
   session_joined: [session: SessionInfo];
   session_left: [sessionId: string];
   presence_update: [session: SessionInfo];
+  /** The session was without a broker for seconds, and another has claimed these files meanwhile. */
+  claim_lost: [id: string, error: Error];
   /** A socket or protocol error. With no listener it is not thrown: `disconnected` carries it too. */
   error: [error: Error];
   /** The connection was lost and could not be restored. Not emitted after `disconnect()`. */
@@ -183,10 +237,12 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   disconnect(): Promise<void>;
   /** The sessions of `group`, by default this session's own, in order of registration. */
   listSessions(group?: string): Promise<SessionInfo[]>;
-  /** Sends to an id, a name or an id prefix. A refusal resolves, with `delivered: false`. */
+  /** Sends to an id, a name, an id prefix, a pool, `human` or `*`. A refusal resolves, with `delivered: false`. */
   send(to: string, options: SendOptions): Promise<SendResult>;
   /** Resolves with the reply. Rejects if the ask is refused, withdrawn, timed out or answered with a `replyError`. */
   ask(to: string, options: AskOptions): Promise<Message>;
+  /** Asks every other session of the group. Resolves when each has replied or left, or when the time is up. */
+  askAll(options: AskOptions): Promise<RecipientReply[]>;
   /** Answers a message, given the first two arguments of its `message` event. */
   reply(from: Pick<SessionInfo, "id">, message: Pick<Message, "id">, options: ReplyOptions): Promise<SendResult>;
   /** Sends to this session's supervisor, in whichever group it is. */
@@ -195,6 +251,19 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   status(id: string): Promise<MessageStatus>;
   /** Takes a message back. It resolves, with `cancelled: false`, also when that is too late. */
   cancel(id: string): Promise<CancelResult>;
+  /** Takes the pool's jobs as `message` events, one at a time, and leaves any other pool. A reply ends a job. */
+  joinPool(name: string): Promise<void>;
+  leavePool(): Promise<void>;
+  /** Claims files, directories or globs, until they are released or the session ends. */
+  claim(paths: string | readonly string[], options?: ClaimOptions): Promise<Claim>;
+  /** Ends one of this session's claims, or all. Resolves with their ids. */
+  release(id?: string): Promise<string[]>;
+  /** The claims of all sessions in all groups, the oldest first. */
+  claims(): Promise<Claim[]>;
+  /** Rejects with `CLAIMED` if another session has claimed one of these files. */
+  checkClaims(paths: string | readonly string[], options?: Pick<ClaimOptions, "cwd">): Promise<void>;
+  /** Resolves once a session or a pool with this name is there, or is idle. */
+  waitFor(name: string, options?: WaitOptions): Promise<SessionInfo>;
   /** Returns whether the update was queued. Throws on a value that the broker would refuse. */
   updatePresence(updates: PresenceUpdates): boolean;
   /** Resolves to the group now in force. */

@@ -2,18 +2,22 @@ import { EventEmitter } from "node:events";
 import type {
   AskOptions,
   CancelResult,
+  Claim,
+  ClaimOptions,
   ConnectOptions,
   IntercomEvents,
   Message,
   MessageSource,
   MessageStatus,
   PresenceUpdates,
+  RecipientReply,
   ReplyOptions,
   SendOptions,
   SendResult,
   SessionInfo,
   SupervisorAuthorization,
   SupervisorRegistration,
+  WaitOptions,
 } from "../index";
 import { resolveHomeGroup } from "./address";
 import { sendOver } from "./burst";
@@ -21,6 +25,7 @@ import { type Deferred, deferred, toError, variables } from "./convert";
 import { Inbox } from "./inbox";
 import { awaitBroker, ensureBroker, launchFor } from "./launch";
 import { type ClientEvent, type NativeClient, native, type Variables } from "./native";
+import { claim, type TeamCall, untilAborted, wholeMs } from "./team";
 
 /** One connection's life. The ids change only as its events are dispatched, so listeners see them in step. */
 interface Session {
@@ -153,27 +158,13 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
   }
 
   async ask(to: string, options: AskOptions): Promise<Message> {
-    const { text, attachments, priority, expiresInMs, replaces, timeoutMs, signal, blocking } = options;
-    const question = { text, attachments, priority, expiresInMs, replaces, expectsReply: true };
-    if (signal?.aborted) throw toError({ code: "ABORTED", message: "The ask was cancelled" });
-    // JSON has no Infinity.
-    const ask = { timeoutMs: timeoutMs === Infinity ? Number.MAX_SAFE_INTEGER : timeoutMs, blocking };
-    let cancel = (): void => {};
-    const onAbort = (): void => cancel();
-    signal?.addEventListener("abort", onAbort);
-    try {
-      const reply = await this.#call<Message>((connection) => {
-        const call = sendOver(connection, draft(to, question, ask), false);
-        cancel = () => connection.cancelAsk(call);
-        return call;
-      });
-      if (reply.replyError === undefined) return reply;
-      throw Object.assign(toError({ code: reply.replyErrorCode ?? "REPLY_ERROR", message: reply.replyError }), {
-        reply,
-      });
-    } finally {
-      signal?.removeEventListener("abort", onAbort);
-    }
+    const reply = await this.#ask<Message>(to, options, false);
+    if (reply.replyError === undefined) return reply;
+    throw Object.assign(toError({ code: reply.replyErrorCode ?? "REPLY_ERROR", message: reply.replyError }), { reply });
+  }
+
+  askAll(options: AskOptions): Promise<RecipientReply[]> {
+    return this.#ask("*", options, true);
   }
 
   async reply(from: Pick<SessionInfo, "id">, message: Pick<Message, "id">, options: ReplyOptions): Promise<SendResult> {
@@ -194,6 +185,34 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
     return result;
   }
 
+  async joinPool(name: string): Promise<void> {
+    await this.#team({ type: "join_pool", name: name ?? "" });
+  }
+
+  async leavePool(): Promise<void> {
+    await this.#team({ type: "join_pool" });
+  }
+
+  async claim(paths: string | readonly string[], options: ClaimOptions = {}): Promise<Claim> {
+    return claim(this.#team, paths, options);
+  }
+
+  release(id?: string): Promise<string[]> {
+    return this.#team({ type: "release", id });
+  }
+
+  claims(): Promise<Claim[]> {
+    return this.#team({ type: "list_claims" });
+  }
+
+  async checkClaims(paths: string | readonly string[], { cwd }: Pick<ClaimOptions, "cwd"> = {}): Promise<void> {
+    await this.#team({ type: "check_claims", paths: [paths].flat() }, cwd);
+  }
+
+  async waitFor(name: string, { idle, timeoutMs = 600_000, signal }: WaitOptions = {}): Promise<SessionInfo> {
+    return untilAborted(this.#team({ type: "await_session", name, idle, waitMs: wholeMs(timeoutMs) }), signal);
+  }
+
   updatePresence(updates: PresenceUpdates): boolean {
     return this.isConnected() && (this.#session as Session).connection.updatePresence(JSON.stringify({ ...updates }));
   }
@@ -206,6 +225,29 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
     return this.#call((connection) =>
       connection.authorize(JSON.stringify({ childName, capability: capability || undefined })),
     );
+  }
+
+  readonly #team: TeamCall = (call, cwd = process.cwd()) =>
+    this.#call((connection) => connection.teamCall(JSON.stringify(call), cwd, variables()));
+
+  async #ask<T>(to: string, options: AskOptions, each: boolean): Promise<T> {
+    const { text, attachments, priority, expiresInMs, replaces, timeoutMs, signal, blocking } = options;
+    const question = { text, attachments, priority, expiresInMs, replaces, expectsReply: true };
+    if (signal?.aborted) throw toError({ code: "ABORTED", message: "The ask was cancelled" });
+    // JSON has no Infinity.
+    const ask = { timeoutMs: timeoutMs === Infinity ? Number.MAX_SAFE_INTEGER : timeoutMs, blocking, each };
+    let cancel = (): void => {};
+    const onAbort = (): void => cancel();
+    signal?.addEventListener("abort", onAbort);
+    try {
+      return await this.#call<T>((connection) => {
+        const call = sendOver(connection, draft(to, question, ask), false);
+        cancel = () => connection.cancelAsk(call);
+        return call;
+      });
+    } finally {
+      signal?.removeEventListener("abort", onAbort);
+    }
   }
 
   #send(to: string, options: SendOptions, toSupervisor: boolean): Promise<SendResult> {
@@ -266,6 +308,9 @@ export class IntercomClient extends EventEmitter<IntercomEvents> {
         break;
       case "ask_ended":
         session.inbox.endAsk(event[1], event[2]);
+        break;
+      case "claim_lost":
+        this.emit("claim_lost", event[1], toError(event[2]));
         break;
       case "supervisor":
         session.supervisorId = event[1];

@@ -20,6 +20,7 @@ export type ClientEvent =
   | ["rejected", call: number, error: ErrorData]
   | ["message", from: SessionInfo, message: Message, fromChild: boolean, arrival: number | null]
   | ["withdrawn", arrival: number]
+  | ["claim_lost", id: string, error: ErrorData]
   | ["ask_ended", senderId: string, messageId: string]
   | ["session_joined" | "presence_update", session: SessionInfo]
   | ["session_left" | "supervisor", sessionId: string]
@@ -43,6 +44,7 @@ export interface NativeClient {
   status(args: string): number;
   cancel(args: string): number;
   read(args: string): number;
+  teamCall(args: string, cwd: string, env: Variables): number;
   /** Whether a message may be passed on, or `null` if the session has left. */
   give(arrival: number): boolean | null;
   /** What the broker is told of it waits for `flush`. */

@@ -7,6 +7,8 @@
 //! names the broker. The [`handlers`] join the parts: they are the only other `impl Broker`.
 
 mod answers;
+mod brake;
+mod claims;
 mod connections;
 mod envelope;
 mod handlers;
@@ -18,6 +20,7 @@ mod mailboxes;
 mod messages;
 mod mirror;
 mod outcome;
+mod pools;
 mod receipts;
 mod recovery;
 mod relays;
@@ -30,10 +33,13 @@ mod supervision;
 #[cfg(test)]
 pub(crate) mod tests;
 mod waits;
+mod watches;
 
 use uuid::Uuid;
 
 use self::answers::Answers;
+use self::brake::Brake;
+use self::claims::Claims;
 use self::connections::Connections;
 pub use self::connections::{ConnectionId, Flow, Socket};
 pub use self::journal::History;
@@ -42,6 +48,7 @@ pub use self::mailbox::IdPrefix;
 use self::mailboxes::Mailboxes;
 use self::messages::Messages;
 use self::mirror::Mirror;
+use self::pools::Pools;
 use self::receipts::Receipts;
 use self::recovery::{RECOVERY_MS, Recovery};
 use self::relays::Relays;
@@ -50,9 +57,11 @@ pub use self::settings::Settings;
 use self::stored::{Stored, Write};
 use self::supervision::Supervision;
 use self::waits::WaitGraph;
+use self::watches::Watches;
 use crate::error::Error;
 use crate::time::{Millis, Now};
 use crate::wire::frames::Status;
+use crate::wire::write::Json;
 use crate::wire::{LimitError, json};
 
 /// How long a broker without sessions waits for one.
@@ -68,6 +77,10 @@ pub struct Broker {
     mailboxes: Mailboxes,
     messages: Messages,
     waits: WaitGraph,
+    pools: Pools,
+    claims: Claims,
+    brake: Brake,
+    watches: Watches,
     supervision: Supervision,
     receipts: Receipts,
     recovery: Recovery,
@@ -75,6 +88,8 @@ pub struct Broker {
     mirror: Mirror,
     answers: Answers,
     journal: Journal,
+    /// The new messages for the human, until the driver takes them.
+    alerts: Vec<Json>,
     /// When asks, and the receipts that absent sessions owe, are next reviewed.
     review_at: Option<Millis>,
     last_departure: Millis,
@@ -91,16 +106,17 @@ impl Broker {
     ) -> Self {
         let problem = stored.as_ref().err().cloned();
         let mut stored = stored.unwrap_or_default();
+        let resumes_until = now.steady + RECOVERY_MS;
+        let messages = Messages::new(&settings, &mut stored, problem, resumes_until, now);
         let mut broker = Self {
             connections: Connections::default(),
             sessions: Sessions::default(),
-            messages: Messages::new(
-                &settings,
-                &mut stored,
-                problem,
-                now.steady + RECOVERY_MS,
-                now,
-            ),
+            pools: Pools::new(&stored, |pool| messages.count(pool) > 0, now),
+            claims: Claims::new(&stored, settings.holds_mail(), resumes_until),
+            brake: Brake::new(settings.loop_limit),
+            watches: Watches::default(),
+            alerts: Vec::new(),
+            messages,
             mailboxes: Mailboxes::new(&settings, stored.mailboxes),
             waits: WaitGraph::default(),
             supervision: Supervision::default(),
@@ -141,6 +157,7 @@ impl Broker {
             Err(error) => self.close(connection, &error, now),
         };
         self.connections.note_flow(connection, flow, now);
+        self.watches.note_change(now);
         self.follow_changes(now);
         flow
     }
@@ -166,6 +183,7 @@ impl Broker {
     /// A connection will bring no more frames.
     pub fn handle_end(&mut self, connection: ConnectionId, now: Now) {
         self.leave(connection, sessions::Departure::ConnectionLost, now);
+        self.watches.note_change(now);
         self.follow_changes(now);
     }
 
@@ -199,7 +217,10 @@ impl Broker {
 
     /// The next batch of writes for the store. There is none until the last has been reported on.
     pub fn take_writes(&mut self) -> Option<Vec<Write>> {
-        let is_due = self.mailboxes.has_writes() || self.messages.has_writes();
+        let is_due = self.mailboxes.has_writes()
+            || self.messages.has_writes()
+            || self.claims.has_writes()
+            || self.pools.has_writes();
         if !is_due || !self.messages.is_store_idle() {
             return None;
         }
@@ -215,6 +236,8 @@ impl Broker {
     /// The store has been deleted, so all that it had is written again.
     pub fn handle_store_lost(&mut self) {
         self.messages.save_all_again();
+        self.claims.save_all();
+        self.pools.save_all();
     }
 
     /// The last batch, which has all that the next broker should know. Output no longer waits for the store.
@@ -226,6 +249,8 @@ impl Broker {
 
     fn start_batch(&mut self) -> Vec<Write> {
         let mut writes = self.mailboxes.take_writes();
+        writes.append(&mut self.pools.take_writes());
+        writes.append(&mut self.claims.take_writes());
         writes.append(&mut self.messages.start_batch());
         writes
     }
@@ -242,6 +267,11 @@ impl Broker {
         self.journal.pending()
     }
 
+    /// The messages that have come for the human since the last time, each as `{from, message}`.
+    pub fn take_alerts(&mut self) -> Vec<Json> {
+        std::mem::take(&mut self.alerts)
+    }
+
     /// When to call [`Self::handle_timeout`] next.
     pub fn poll_timeout(&self) -> Option<Millis> {
         let deadlines = [
@@ -249,6 +279,8 @@ impl Broker {
             self.connections.broadcasts_due_at(),
             self.messages.deadline(),
             self.answers.deadline(),
+            self.claims.deadline(),
+            self.watches.deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -266,7 +298,9 @@ impl Broker {
         }
         self.review_messages(now);
         self.messages.handle_timeout(now);
+        self.review_claims(now);
         self.follow_changes(now);
+        self.review_watches(now);
     }
 
     /// Whether any session is registered.

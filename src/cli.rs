@@ -3,6 +3,7 @@
 mod ask;
 mod broker;
 mod cancel;
+mod claim;
 mod common;
 mod doctor;
 mod hook;
@@ -13,11 +14,13 @@ mod listen;
 mod log;
 mod mcp;
 mod mirror;
+mod notify;
 mod reply;
 mod send;
 mod setup;
 mod status;
 mod top;
+mod wait;
 
 use std::ffi::OsString;
 use std::io::stderr;
@@ -71,6 +74,13 @@ enum Command {
     Status(status::Args),
     /// Take back a message that has not been read
     Cancel(cancel::Args),
+    /// Keep others off some files while a command runs
+    Claim(claim::Args),
+    /// Show who has claimed which files
+    #[command(after_help = "Examples:\n  intercom claims\n  intercom claims --json")]
+    Claims,
+    /// Wait until a session is there, or is idle
+    Wait(wait::Args),
     /// Show what has been said
     Log(log::Args),
     /// Watch sessions, waits and messages live
@@ -91,6 +101,9 @@ enum Command {
     /// Join the broker with the one on another socket; the broker starts this
     #[command(hide = true)]
     Mirror(mirror::Args),
+    /// Tell the human of the messages on stdin; the broker starts this
+    #[command(hide = true)]
+    Notify,
     /// Print completions for a shell
     #[command(after_help = "Examples:\n  intercom completions bash > ~/.intercom-completions.bash")]
     Completions {
@@ -102,9 +115,14 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
-    let is_hook =
-        args.iter().any(|arg| arg == "--hook") || args.get(1).is_some_and(|arg| arg == "hook");
-    let usage_format = if args.iter().any(|arg| arg == "--json") {
+    // What follows `--` is a text, or another program's.
+    let has_flag = |flag: &str| {
+        args.iter()
+            .take_while(|arg| *arg != "--")
+            .any(|arg| arg == flag)
+    };
+    let is_hook = has_flag("--hook") || args.get(1).is_some_and(|arg| arg == "hook");
+    let usage_format = if has_flag("--json") {
         Format::Json
     } else {
         Format::Text
@@ -159,6 +177,10 @@ fn run(command: Command, options: Options) -> Outcome {
         Command::Reply(args) => block_on(reply::run(args, context)),
         Command::Status(args) => block_on(status::run(&args, context)),
         Command::Cancel(args) => block_on(cancel::run(&args, context)),
+        Command::Claim(args) => block_on(claim::run(&args, context)),
+        Command::Claims => block_on(claim::list(context)),
+        Command::Wait(args) => block_on(wait::run(&args, context)),
+        Command::Notify => notify::run(&context.env),
         Command::Log(args) => log::run(&args, context),
         Command::Top => block_on(top::run(context)),
         Command::Mcp(args) => block_on(mcp::run(&args, context)),

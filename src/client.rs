@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `outbox` | the calls that the broker has not answered, and the messages that have no receipt |
 //! | `inbox` | what has arrived and is unread, the memory that drops repeats, and the acks that are owed |
-//! | `asks` | the asks that wait for a reply |
+//! | `asks` | the asks that wait for a reply; `replies` has those of one to everyone |
 //! | `resume` | what a new broker must be told about the session |
 //!
 //! A part never names [`Client`]. The `handlers` call the parts, and turn what they return into frames and events.
@@ -18,6 +18,7 @@ mod inbox;
 mod outbox;
 mod outgoing;
 mod registration;
+mod replies;
 pub mod reply_tracker;
 mod resume;
 #[cfg(test)]

@@ -56,7 +56,7 @@ pub enum Code {
     NotAuthorized,
     /// The recipient has stopped reading.
     Stalled,
-    /// An ask would close a cycle of waiting sessions.
+    /// An ask or a claim would close a cycle of waiting sessions.
     Deadlock,
     /// The asked session has gone.
     RecipientLeft,
@@ -78,6 +78,8 @@ pub enum Code {
     TooLate,
     /// Another machine, or the way to it, is down.
     Unreachable,
+    /// Another session has claimed the file.
+    Claimed,
     /// The operating system said no.
     #[strum(disabled)]
     Io(io::ErrorKind),

@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod claude;
 pub mod codex;
+mod edits;
 pub mod event;
 pub mod hook_socket;
 pub mod names;

@@ -1,6 +1,7 @@
 //! What the operating system provides: the environment, files, sockets, processes and clocks.
 
 pub mod broker_lock;
+pub mod claim_paths;
 pub mod clock;
 pub mod environment;
 pub mod files;

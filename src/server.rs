@@ -1,5 +1,6 @@
 //! Runs a [`Broker`] on real sockets, on one thread.
 
+mod alerts;
 pub mod config;
 mod connection;
 mod heap;
@@ -7,6 +8,7 @@ pub mod history;
 mod host_socket;
 mod mirror_process;
 mod other_broker;
+mod own_command;
 mod own_socket;
 mod socket;
 pub mod store;
@@ -22,6 +24,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until, timeout};
 use uuid::Uuid;
 
+use self::alerts::Alerts;
 use self::heap::Heap;
 use self::host_socket::HostSocket;
 pub use self::host_socket::leave_to_host;
@@ -66,6 +69,7 @@ struct Shared {
     history: Option<history::Writer>,
     /// Tells `pace_history` that there are lines.
     has_history: Notify,
+    alerts: Alerts,
     heap: Heap,
     /// The deadline that `keep_time` waits for.
     alarm_at: Cell<Option<Millis>>,
@@ -95,6 +99,9 @@ impl Shared {
             } else {
                 self.has_history.notify_one();
             }
+        }
+        for alert in broker.take_alerts() {
+            self.alerts.add(alert);
         }
         if broker.has_met_newer_host() || broker.wants_mirror() {
             self.check_host_socket.notify_one();
@@ -182,6 +189,7 @@ pub async fn run(
     let shared = Rc::new(Shared {
         history,
         has_history: Notify::new(),
+        alerts: Alerts::default(),
         heap: Heap::default(),
         broker: RefCell::new(Broker::new(
             settings,
@@ -214,6 +222,7 @@ pub async fn run(
         why = own_socket.serve(&shared) => why,
         _ = host_socket.serve(&shared) => EARLIER_RELEASE.into(),
         never = pace_history(&shared) => never.into(),
+        never = shared.alerts.announce(env) => never.into(),
         never = shared.heap.keep_small() => never.into(),
         () = keep_time(&shared) => "no sessions".into(),
         () = report_stored(&shared, &mut outcomes) => "the store has stopped".into(),
@@ -232,6 +241,7 @@ pub async fn run(
     drop(host_socket);
     drop(own_socket);
     tracing::info!("exiting: {why}");
+    shared.alerts.hand_over(env).await;
     shared.is_stopping.set(true);
     for waker in shared.wakers.borrow().iter() {
         waker.wake_by_ref();

@@ -23,6 +23,11 @@ impl Now {
     }
 }
 
+/// A span in milliseconds. One that is too long is the longest.
+pub fn millis(span: std::time::Duration) -> Millis {
+    span.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
 /// A duration, rounded to a unit that suits it.
 pub fn in_words(time: Millis) -> String {
     let (unit, size) = match time {

@@ -96,6 +96,8 @@ impl LimitError {
 fn in_units(bytes: usize) -> String {
     if bytes >= MIB {
         format!("{} MiB", bytes / MIB)
+    } else if bytes < KIB {
+        format!("{bytes} bytes")
     } else {
         format!("{} KiB", bytes / KIB)
     }

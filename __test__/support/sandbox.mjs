@@ -68,6 +68,8 @@ class Sandbox {
     this.logPath = join(this.intercomDir, "broker.log");
     this.mailPath = join(this.intercomDir, "mail.db");
     this.env = { HOME: this.home, ATOMIC_CODING_AGENT_DIR: this.agentDir };
+    // No notification reaches the desktop of whoever runs the tests.
+    this.env.DBUS_SESSION_BUS_ADDRESS = `unix:path=${join(this.home, "bus")}`;
     if (IS_WINDOWS) this.env.USERPROFILE = this.home;
   }
 

@@ -2,6 +2,7 @@
 import type { Message } from "../../index";
 
 export interface HostContext {
+  cwd: string;
   hasUI: boolean;
   isIdle(): boolean;
   /** Atomic sets these for a subagent and for a workflow's stage. */
@@ -30,12 +31,17 @@ export interface ToolOutcome {
   details?: { messageId?: string; delivered?: boolean };
 }
 
+export interface ToolCall {
+  toolName: string;
+  input: { path?: unknown };
+}
+
 export interface HostTool<Input> {
   name: string;
   label: string;
   description: string;
   parameters: object;
-  execute(callId: string, input: Input): Promise<ToolResult>;
+  execute(callId: string, input: Input, signal: AbortSignal | undefined, onUpdate: unknown, context: HostContext): Promise<ToolResult>;
 }
 
 type Handler<Event, Result> = (event: Event, context: HostContext) => Result | Promise<Result>;
@@ -44,6 +50,7 @@ export interface HostApi {
   on(name: "context", handler: Handler<{ messages: HostMessage[] }, { messages: HostMessage[] } | undefined>): void;
   on(name: "message_end", handler: Handler<{ message: HostMessage }, { message: HostMessage } | undefined>): void;
   on(name: "tool_result", handler: Handler<ToolOutcome, Pick<ToolOutcome, "content"> | undefined>): void;
+  on(name: "tool_call", handler: Handler<ToolCall, { block: true; reason: string } | undefined>): void;
   on(name: string, handler: Handler<unknown, void>): void;
   events: { emit(name: string, payload: unknown): void };
   registerTool<Input>(tool: HostTool<Input>): void;

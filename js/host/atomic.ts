@@ -6,6 +6,7 @@ import type { HostApi, HostContext, HostMessage } from "./api";
 import { MessagesTool } from "./messages-tool";
 import { type Arrival, COMPANION_PREFIX, type Companion, companions, type HostClient } from "./modules";
 import { addSendNotes } from "./send-note";
+import { guardEdits, teamTool } from "./team-tool";
 import { describe, messageIn, withNotes } from "./text";
 
 /** The event on which the extension loads and connects without a call from the model. */
@@ -30,6 +31,7 @@ export function accompanyAtomic(host: HostApi): void {
   host.on("agent_end", () => session?.onAgentEnd());
   host.on("context", ({ messages }) => session?.onModelCall(messages));
   addSendNotes(host, (id) => session?.status(id));
+  guardEdits(host, () => session?.client);
   host.on("session_shutdown", () => {
     session?.close();
     session = undefined;
@@ -56,6 +58,10 @@ class SessionCompanion implements Companion {
     companions().set(this.#name, this);
   }
 
+  get client(): HostClient | undefined {
+    return this.#client;
+  }
+
   /** Resolves once the mail that was held has come, or the attempt has failed. */
   connect(): Promise<void> {
     const attempt = async (): Promise<void> => {
@@ -72,7 +78,10 @@ class SessionCompanion implements Companion {
   }
 
   attach(client: HostClient): void {
-    if (!this.#client) this.host.registerTool(this.#tool.definition());
+    if (!this.#client) {
+      this.host.registerTool(this.#tool.definition());
+      this.host.registerTool(teamTool(() => this.#client as HostClient));
+    }
     this.#client = client;
   }
 
@@ -89,6 +98,8 @@ class SessionCompanion implements Companion {
     else return;
     unread.awaitsModel = true;
     this.#unread = [...this.#unread.filter((earlier) => earlier.unread.isUnread), arrival];
+    // The broker lets it go when a turn has started, which is then too late for `onAgentStart`.
+    if (unread.message.braked && !this.context.isIdle()) this.#handOver((other) => other === arrival);
   }
 
   noteSent(id: string, text: string): void {

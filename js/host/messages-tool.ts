@@ -1,8 +1,9 @@
 // The tool with which a model asks after its messages, cancels them, and dismisses asks.
 import type { MessageStatus } from "../../index";
 import type { IntercomClient } from "../client";
-import type { HostTool, ToolResult } from "./api";
+import type { HostTool } from "./api";
 import type { Arrival } from "./modules";
+import { result } from "./text";
 
 /** How many of the session's latest messages `status` lists. */
 const LISTED = 10;
@@ -92,10 +93,7 @@ export function statusTool(statusOf: (id: string) => Promise<MessageStatus>): Ho
   };
 }
 
-function result(text: string): ToolResult {
-  return { content: [{ type: "text", text }], details: {} };
-}
-
-function line({ id, to, state, reason }: MessageStatus): string {
+function line({ id, to, state, reason, recipients }: MessageStatus): string {
+  if (recipients) return `${id}: ${recipients.map((one) => `${one.to.name ?? one.to.id} ${one.state}`).join(", ")}`;
   return `${id} to ${to.name ?? to.id}: ${state}${reason ? ` (${reason})` : ""}`;
 }

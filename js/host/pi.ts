@@ -4,6 +4,7 @@ import { type CompanionClient, connectCompanion } from "../client";
 import type { HostApi, HostMessage } from "./api";
 import { statusTool } from "./messages-tool";
 import { addSendNotes } from "./send-note";
+import { guardEdits, PI_ACTIONS, teamTool } from "./team-tool";
 import { messageIn, withNotes } from "./text";
 
 const SESSION_ID = "PI_INTERCOM_SESSION_ID";
@@ -18,6 +19,7 @@ export function accompanyPi(host: HostApi, { agentDir }: { agentDir: string }): 
     if (session || !id || id === inherited) return;
     const opened = new SessionCompanion(id, agentDir);
     host.registerTool(statusTool(async (id) => (await opened.connect()).client.status(id)));
+    host.registerTool(teamTool(async () => (await opened.connect()).client, PI_ACTIONS));
     session = opened;
   });
   // Only here can the entry that the host stores be replaced. An entry that starts no turn does not pass this way.
@@ -31,6 +33,7 @@ export function accompanyPi(host: HostApi, { agentDir }: { agentDir: string }): 
     return { messages: (await Promise.all(messages.map((entry) => current.admit(entry)))).map(withNotes) };
   });
   addSendNotes(host, (id) => session?.connect().then(({ client }) => client.status(id)));
+  guardEdits(host, () => session?.connect().then(({ client }) => client));
   host.on("session_shutdown", async () => {
     const closing = session;
     session = undefined;

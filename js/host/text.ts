@@ -1,7 +1,7 @@
 // What a model is shown of a message, beyond what the host's own extension writes.
 import type { Message, SessionInfo } from "../../index";
 import { native } from "../native";
-import type { HostMessage } from "./api";
+import type { HostMessage, ToolResult } from "./api";
 
 /** The message inside an entry that the host's extension has added to the conversation. */
 export function messageIn(entry: HostMessage): Message | undefined {
@@ -28,6 +28,10 @@ export function describe(from: SessionInfo, message: Message): string {
     ...attachments.map(({ name, content }) => `Attached: ${name}\n${content}`),
   ];
   return parts.filter(Boolean).join("\n\n");
+}
+
+export function result(text: string): ToolResult {
+  return { content: [{ type: "text", text }], details: {} };
 }
 
 function notesOn(message: Message, now: number): string {

@@ -121,6 +121,48 @@ pub fn is_idle(status: Option<&Text<'_>>) -> bool {
     activity(status) == b"idle"
 }
 
+/// What a status says that an agent does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Activity {
+    /// It is between turns.
+    Idle,
+    /// It is in a turn, and runs no tool.
+    Thinking,
+    /// It runs one of the line's own tools.
+    Messaging,
+    /// It runs any other tool.
+    OtherTool,
+    /// The status is none that hosts write.
+    Unknown,
+}
+
+impl Activity {
+    /// The activity in a session's status.
+    pub fn of(status: Option<&Text<'_>>) -> Self {
+        match activity(status) {
+            b"idle" => Self::Idle,
+            b"thinking" | b"working" | b"blocked" => Self::Thinking,
+            b"tool:contact_supervisor" => Self::Messaging,
+            tool if tool.starts_with(b"tool:intercom") => Self::Messaging,
+            tool if tool.starts_with(b"tool:") => Self::OtherTool,
+            _ => Self::Unknown,
+        }
+    }
+
+    /// Whether it is in a turn.
+    pub fn is_busy(self) -> bool {
+        !matches!(self, Self::Idle | Self::Unknown)
+    }
+}
+
+/// Whether a session with this status would start on a job now. One that cannot be woken must be waiting in our tools.
+pub fn is_free(status: Option<&Text<'_>>) -> bool {
+    if status.is_some_and(|it| it.as_bytes().ends_with(CANNOT_BE_WOKEN.as_bytes())) {
+        return Activity::of(status) == Activity::Messaging;
+    }
+    !Activity::of(status).is_busy()
+}
+
 /// The status of a session that waits for its user's leave to run a tool.
 pub const BLOCKED: &str = "blocked · permission prompt";
 /// The end of the status of a session that reads no mail while it is idle.

@@ -6,6 +6,11 @@ use crate::wire::Text;
 use crate::wire::json::Str;
 use crate::wire::record::Session;
 
+/// The target that stands for every other session of the group, unless one has it as its name.
+pub const EVERYONE: &str = "*";
+/// The name of the person's mailbox, which every group has.
+pub const HUMAN: &str = "human";
+
 /// The names by which a session can be reached.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Address {

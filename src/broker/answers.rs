@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::connections::ConnectionId;
 use super::messages::RecordId;
+use crate::address::target::Address;
 use crate::time::Millis;
 use crate::wire::Text;
 use crate::wire::frames::OwnedSendIds;
@@ -20,6 +21,16 @@ pub struct PendingSend {
     pub replaces: Option<RecordId>,
 }
 
+/// A send to everyone, of which some copy is neither finished nor stored.
+pub struct PendingBroadcast {
+    pub sender: ConnectionId,
+    pub ids: OwnedSendIds,
+    /// With the session that each is for.
+    pub copies: Vec<(RecordId, Address)>,
+    /// How many of the first copies need no more waiting for.
+    pub settled: usize,
+}
+
 pub struct PendingCancel {
     pub caller: ConnectionId,
     pub request_id: Text<'static>,
@@ -32,6 +43,7 @@ pub struct PendingCancel {
 pub struct Answers {
     /// Their batches ascend.
     sends: VecDeque<PendingSend>,
+    broadcasts: Vec<PendingBroadcast>,
     cancels: Vec<PendingCancel>,
 }
 
@@ -41,7 +53,28 @@ impl Answers {
     }
 
     pub fn has_send_of(&self, sender: ConnectionId) -> bool {
-        self.sends.iter().rev().any(|send| send.sender == sender)
+        self.sends.iter().rev().any(|send| send.sender == sender) || self.has_broadcast_of(sender)
+    }
+
+    pub fn has_broadcast_of(&self, sender: ConnectionId) -> bool {
+        self.broadcasts.iter().any(|it| it.sender == sender)
+    }
+
+    pub fn add_broadcast(&mut self, broadcast: PendingBroadcast) {
+        self.broadcasts.push(broadcast);
+    }
+
+    /// The next broadcast whose copies have all passed the test.
+    pub fn poll_broadcast(
+        &mut self,
+        is_settled: impl Fn(RecordId) -> bool,
+    ) -> Option<PendingBroadcast> {
+        let index = self.broadcasts.iter_mut().position(|it| {
+            let open = it.copies[it.settled..].iter();
+            it.settled += open.take_while(|&&(id, _)| is_settled(id)).count();
+            it.settled == it.copies.len()
+        })?;
+        Some(self.broadcasts.remove(index))
     }
 
     /// The next send whose batch is over.
@@ -72,6 +105,7 @@ impl Answers {
     /// A session has left. Its messages are committed all the same.
     pub fn forget(&mut self, connection: ConnectionId) {
         self.sends.retain(|send| send.sender != connection);
+        self.broadcasts.retain(|it| it.sender != connection);
         self.cancels.retain(|cancel| cancel.caller != connection);
     }
 }

@@ -347,6 +347,12 @@ impl Connections {
         Room::Soon(Flow::Wait(Some(stalls_at)))
     }
 
+    /// Whether [`Self::room`] would be other than free.
+    pub fn is_full(&self, recipient: ConnectionId, unacked_bytes: usize) -> bool {
+        self.open[recipient.0].output.queued_bytes() >= MAX_UNREAD_BYTES
+            || unacked_bytes >= MAX_UNACKED_BYTES
+    }
+
     /// The wait, if a connection's next frame cannot be looked at yet.
     pub fn must_wait(&mut self, id: ConnectionId, now: Now) -> Option<Flow> {
         let connection = &self.open[id.0];

@@ -1,18 +1,20 @@
 //! What the broker does with each frame. A handler calls parts, and queues the frames that their answers call for.
 //!
-//! Each file calls only handlers that come after it in this list: `dispatch`, `register`, `resume`, `presence`, `list`,
-//! `send`, `companion`, `repeat`, `hold`, `pi`, `relay`, `asking`, `supervisor`, `follow`, `cancel`, `ack`, `review`,
-//! `asks`, `notice`, `mail`, `fetch`, `deliver`, `reply`, `withdraw`, `receipts`, `answer`.
+//! `dispatch` picks the handler, `send` routes a message, and `follow` runs after each event.
 
 mod ack;
 mod answer;
 mod asking;
 mod asks;
+mod brake;
 mod cancel;
+mod claims;
 mod companion;
+mod deadlock;
 mod deliver;
 mod dispatch;
 mod error;
+mod everyone;
 mod fetch;
 mod follow;
 mod hold;
@@ -21,6 +23,7 @@ mod mail;
 mod mirror;
 mod notice;
 mod pi;
+mod pools;
 mod presence;
 mod receipts;
 pub(super) mod register;
@@ -31,6 +34,8 @@ mod resume;
 mod review;
 mod send;
 mod supervisor;
+mod team;
+mod watch;
 mod withdraw;
 
 pub use self::error::ProtocolError;

@@ -2,7 +2,7 @@
 
 use super::messages::Record;
 use super::settings::Settings;
-use crate::address::target::Address;
+use crate::address::target::{Address, EVERYONE};
 use crate::error::Error;
 use crate::time::Now;
 use crate::wire::Text;
@@ -71,6 +71,20 @@ impl Journal {
     pub fn held_message(&mut self, from: &Labels, to: &Labels, message: &Message<'_>, now: Now) {
         self.add("message", from, now, |line| {
             write_message(line.add("to", &to.party).add("held", true), message);
+        });
+    }
+
+    pub fn braked_message(&mut self, from: &Labels, to: &Labels, message: &Message<'_>, now: Now) {
+        self.add("message", from, now, |line| {
+            write_message(line.add("to", &to.party).add("braked", true), message);
+        });
+    }
+
+    pub fn broadcast(&mut self, from: &Labels, recipients: usize, message: &Message<'_>, now: Now) {
+        let to = object(|party| _ = party.add("name", EVERYONE));
+        self.add("message", from, now, |line| {
+            line.add("to", &to).add("recipients", recipients as u64);
+            write_message(line, message);
         });
     }
 

@@ -1,6 +1,7 @@
 //! What makes two sends the same message.
 
 use twox_hash::XxHash3_128;
+use uuid::Uuid;
 
 use crate::wire::Text;
 use crate::wire::json::Str;
@@ -26,6 +27,11 @@ impl IdHash {
     pub fn of_text(id: &Text<'_>) -> Self {
         Self(XxHash3_128::oneshot(Json::of(id).as_bytes()))
     }
+
+    /// What all copies of a send to everyone are found by.
+    pub(super) fn short(self) -> u64 {
+        self.0 as u64
+    }
 }
 
 /// Names one sender's message.
@@ -36,6 +42,18 @@ pub struct SentId {
 }
 
 impl SentId {
+    /// That of one recipient's copy of a send to everyone. A named mailbox's consumers all give the same.
+    pub fn of_copy(self, recipient_id: &Text<'_>) -> Self {
+        let recipient = match recipient_id.parse::<Uuid>() {
+            Some(uuid) => XxHash3_128::oneshot(&uuid.as_bytes()[..8]),
+            None => XxHash3_128::oneshot(recipient_id.as_bytes()),
+        };
+        Self {
+            id: IdHash(self.id.0 ^ recipient),
+            ..self
+        }
+    }
+
     pub fn key(self) -> MessageKey {
         MessageKey(self.id.0 ^ self.sender.0)
     }

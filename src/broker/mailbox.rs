@@ -7,7 +7,7 @@ use twox_hash::{XxHash3_64, XxHash3_128};
 use uuid::{Builder, Uuid};
 
 use crate::address::spelling::{composed, directory_key};
-use crate::address::target::{Address, name_key, uncomposed_key};
+use crate::address::target::{Address, HUMAN, name_key, uncomposed_key};
 use crate::wire::Text;
 use crate::wire::record::placeholder_session;
 use crate::wire::write::{Json, ToJson};
@@ -194,6 +194,15 @@ impl Mailbox {
 
     pub(crate) fn is_named(&self) -> bool {
         matches!(self.id, MailboxId::Named { .. })
+    }
+
+    /// A group's mailbox for the person.
+    pub(crate) fn human(group: Text<'static>) -> Arc<Self> {
+        Self::named(HUMAN.into(), group)
+    }
+
+    pub(crate) fn is_human(&self) -> bool {
+        matches!(&self.id, MailboxId::Named { name, .. } if name == HUMAN)
     }
 
     pub(crate) fn is_transient(&self) -> bool {

@@ -24,7 +24,7 @@ use foldhash::HashMap;
 use uuid::Uuid;
 
 use self::queues::{Queues, Unacked};
-pub use self::record::{Ack, Asker, Kind, Record, RecordId, Reply, Route, Unread};
+pub use self::record::{Ack, Asker, Audience, Kind, Record, RecordId, Reply, Route, Unread};
 use self::saving::Saving;
 pub use self::saving::WRITE_BEHIND_MS;
 use self::table::Table;
@@ -186,8 +186,28 @@ impl Messages {
             && record.connection().is_some()
         {
             record.state = State::Read;
-            record.at.read = now.unix;
+            if record.at.read == 0 {
+                record.at.read = now.unix;
+            }
             self.saving.save(record);
+        }
+    }
+
+    /// A waiting record is about to be given to another member of its pool.
+    pub fn note_try(&mut self, id: RecordId) {
+        if let Some(record) = self.records.get_mut(id)
+            && let Some(unread) = &mut record.unread
+        {
+            record.audience = Audience::Pool;
+            unread.tries += 1;
+        }
+    }
+
+    /// A member has read its job, which stays unfinished.
+    pub fn note_job_read(&mut self, id: RecordId, now: Now) {
+        if let Some(unread) = self.unread_mut(id) {
+            unread.is_job_read = true;
+            self.note_started(id, now);
         }
     }
 
@@ -363,6 +383,10 @@ impl Messages {
         let Some(record) = self.records.get_mut(id) else {
             return;
         };
+        // A job stays its pool's, whoever has it.
+        if record.audience == Audience::Pool {
+            return;
+        }
         if let Some(unread) = &mut record.unread {
             unread.is_for_anyone = false;
             if unread.is_queued && to.mailbox.key() != record.to.mailbox.key() {
@@ -398,6 +422,7 @@ fn attach(unacked: &mut Unacked, record: &mut Record, holder: Holder, now: Now) 
     if record.holder != Some(holder.uuid) {
         unread.is_kept = false;
         unread.is_returned = false;
+        unread.is_job_read = false;
         record.at.read = 0;
     }
     unread.seq = match holder.ack {

@@ -10,14 +10,15 @@ use super::connections::{ConnectionId, Dialect};
 use super::envelope::Envelope;
 use super::mailbox::{IdPrefix, Mailbox, MailboxId, Party};
 use super::mailboxes::Mailboxes;
-use super::messages::Messages;
+use super::messages::{Audience, Messages};
+use super::pools::Pools;
 use super::recovery::Recovery;
 use super::sessions::{Role, Session, Sessions};
 use super::settings::Settings;
 use super::supervision::Supervision;
 use super::waits::WaitGraph;
 use crate::address::target::{
-    self, Address, NOT_FOUND, Unresolved, name_key, nearest_name, uncomposed_key,
+    self, Address, EVERYONE, HUMAN, NOT_FOUND, Unresolved, name_key, nearest_name, uncomposed_key,
 };
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
@@ -29,6 +30,10 @@ pub enum Recipient {
     Mailbox(Arc<Mailbox>),
     /// A name that has not been seen, whose mail waits in this named mailbox.
     Unseen(Arc<Mailbox>),
+    /// The mailbox of a pool, or the human's while it has no listed consumer.
+    Shared(Arc<Mailbox>, Audience),
+    /// Every other session of the group.
+    Everyone,
     Remote(Remote),
     /// Nobody so far, but sessions are resuming until this time.
     NotYet(Millis),
@@ -69,6 +74,7 @@ pub struct Resolver<'a> {
     pub mailboxes: &'a Mailboxes,
     pub messages: &'a Messages,
     pub waits: &'a WaitGraph,
+    pub pools: &'a Pools,
     pub supervision: &'a Supervision,
     pub recovery: &'a Recovery,
     pub envelope: &'a Envelope<'a>,
@@ -81,9 +87,53 @@ impl Resolver<'_> {
             Ok(Recipient::Live(session)) if self.is_missed_by_reference(session) => {
                 Err(self.explain(&Unresolved::NotFound))
             }
+            Ok(Recipient::Mailbox(mailbox)) => self.by_audience(mailbox),
             Err(why) if why.message == *NOT_FOUND => Err(self.with_nearest_name(why)),
             outcome => outcome,
         }
+    }
+
+    fn by_audience(&self, mailbox: Arc<Mailbox>) -> Result<Recipient, Error> {
+        if self.pools.is_pool(&mailbox) {
+            if self.envelope.message.body.reply_to.is_some() {
+                let problem = "is a pool, for which a reply would be a new job. Write to a member by its own name";
+                return Err(mailbox.address().error(Code::Refused, problem));
+            }
+            return Ok(Recipient::Shared(mailbox, Audience::Pool));
+        }
+        if !mailbox.is_human() || self.sessions.listed_consumer(&mailbox).is_some() {
+            return Ok(Recipient::Mailbox(mailbox));
+        }
+        if !self.settings.holds_mail() {
+            let problem = "is not listening, and config.json has mail turned off";
+            return Err(mailbox.address().error(Code::NotFound, problem));
+        }
+        Ok(Recipient::Shared(mailbox, Audience::Human))
+    }
+
+    /// The pool, or the human's mailbox, that the target names. These are there whoever is connected.
+    fn standing_mailbox(&self) -> Option<Arc<Mailbox>> {
+        let to = self.envelope.to.text();
+        let group = self.sender().group();
+        let by_id = || {
+            self.pools
+                .with_id(&to.trim())
+                .filter(|it| it.group() == group)
+        };
+        if let Some(pool) = self.pools.named(&to, group).or_else(by_id) {
+            return Some(Arc::clone(pool));
+        }
+        let human = || Mailbox::human(group.clone());
+        let is_human = match IdPrefix::of(&to.trim()) {
+            None => to.trim().as_bytes().eq_ignore_ascii_case(HUMAN.as_bytes()),
+            prefix => prefix == human().prefix(),
+        };
+        is_human.then(human)
+    }
+
+    fn is_for_everyone(&self) -> bool {
+        let to = self.envelope.to.text();
+        to.trim() == *EVERYONE && !self.known().has_name(&to, self.sender().group())
     }
 
     /// The reference's protocol says that a decomposed target does not find a composed name, so its clients are refused.
@@ -145,6 +195,14 @@ impl Resolver<'_> {
             Ok(session) => return self.by_role(session),
             Err(why) => why,
         };
+        if why.code == Code::NotFound && !self.envelope.to_supervisor {
+            if let Some(mailbox) = self.standing_mailbox() {
+                return Ok(Recipient::Mailbox(mailbox));
+            }
+            if self.is_for_everyone() {
+                return Ok(Recipient::Everyone);
+            }
+        }
         // The session, or the permit that lets a reply out of the group, may be about to come back.
         if matches!(why.code, Code::NotFound | Code::OtherGroup)
             && let Some(end) = self.recovery.ends_at(self.now)
@@ -176,6 +234,7 @@ impl Resolver<'_> {
         let is_new_name = self.envelope.hold && to.trim().as_bytes().len() < MIN_PREFIX_BYTES;
         self.settings.id_prefixes
             && !is_new_name
+            && self.standing_mailbox().is_none()
             && !self.known().has_name(&to, self.sender().group())
     }
 
@@ -195,7 +254,10 @@ impl Resolver<'_> {
                 is_known: true,
             })),
             Role::Consumer { mailbox, .. }
-                if can_be_held || self.sessions.listed_consumer(mailbox).is_some() =>
+                if can_be_held
+                    || self.sessions.listed_consumer(mailbox).is_some()
+                    || self.pools.is_pool(mailbox)
+                    || mailbox.is_human() =>
             {
                 Ok(Recipient::Mailbox(Arc::clone(mailbox)))
             }

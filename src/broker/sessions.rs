@@ -32,6 +32,16 @@ pub enum Departure {
     ConnectionLost,
 }
 
+/// Whom a session acts for. It is the same for all consumers of one named mailbox, whose ids start alike.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Peer(u64);
+
+impl Peer {
+    pub fn of(session: Uuid) -> Self {
+        Self(session.as_u64_pair().0)
+    }
+}
+
 /// Orders sessions by registration.
 type Rank = u64;
 

@@ -19,6 +19,8 @@ pub struct Settings {
     pub mail_bytes: usize,
     /// How large the history can get; 0 keeps none.
     pub history_bytes: u64,
+    /// After how many exchanges with no other work between them models are braked; 0 is never.
+    pub loop_limit: u32,
 }
 
 impl Settings {
@@ -31,6 +33,7 @@ impl Settings {
     /// How long a message waits in this mailbox, unless its sender says.
     pub fn mail_lifetime(&self, mailbox: &Mailbox) -> Millis {
         match self.mail_ms {
+            Some(1..) if mailbox.is_human() => WEEK_MS,
             Some(lifetime) => lifetime,
             None if mailbox.is_named() => WEEK_MS,
             None => DAY_MS,
@@ -47,6 +50,7 @@ impl Default for Settings {
             mail_per_recipient: 1000,
             mail_bytes: 64 * MIB,
             history_bytes: 16 * MIB as u64,
+            loop_limit: 20,
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Finding the message that a session asks after, and what it is told. This reads several parts, and changes none.
 
-use super::messages::{Messages, Record};
+use super::messages::{Audience, Messages, Record};
 use super::sessions::{Role, Session, Sessions};
 use crate::address::presence;
+use crate::address::target::EVERYONE;
 use crate::broker::mailbox::{MailboxId, Party};
 use crate::error::{Code, Error};
 use crate::wire::Text;
@@ -46,6 +47,7 @@ pub fn find<'a>(
     found.dedup_by(|earlier, later| earlier.message_id == later.message_id);
     if found.is_empty() {
         found = matching(messages, id, |record| is_in_group(record, caller.group()));
+        found.dedup_by(|later, earlier| later.is_copy_of_same(earlier));
     }
     match found[..] {
         [only] => Ok(only),
@@ -134,7 +136,46 @@ pub fn describe<'a>(record: &'a Record, sessions: &Sessions, messages: &Messages
         priority: record.priority,
         is_redelivered: record.is_redelivered,
         cancelled: None,
+        member: match (record.audience, record.holder) {
+            (Audience::Pool, Some(holder)) => Some(holder.to_string().into()),
+            _ => None,
+        },
+        recipients: Vec::new(),
     }
+}
+
+/// What a sender is told of a send. One to everyone is as far as its slowest recipient, and has a status for each.
+pub fn describe_send<'a>(
+    record: &'a Record,
+    messages: &'a Messages,
+    describe_one: impl Fn(&'a Record) -> Status<'a>,
+) -> Status<'a> {
+    if !matches!(record.audience, Audience::Everyone(_)) {
+        return describe_one(record);
+    }
+    let copies = messages.copies_of(record);
+    let slowest = copies.iter().min_by_key(|copy| match copy.state {
+        State::Held | State::Delivered => (0, copy.state),
+        state if state.is_unread_end() => (1, state),
+        state => (2, state),
+    });
+    let mut whole = describe_one(slowest.unwrap_or(&record));
+    whole.recipients = copies.into_iter().map(describe_one).collect();
+    whole.to = StatusParty {
+        id: EVERYONE.into(),
+        name: Some(EVERYONE.into()),
+        group: record.from.group.borrowed(),
+    };
+    if let Some(late) = whole
+        .recipients
+        .iter()
+        .find(|it| it.cancelled == Some(false))
+    {
+        whole.cancelled = late.cancelled;
+        whole.code = late.code.clone();
+        whole.reason = late.reason.clone();
+    }
+    whole
 }
 
 /// [`describe`], as the answer to a cancellation.
@@ -201,6 +242,10 @@ fn reason(record: &Record, messages: &Messages) -> Option<Text<'static>> {
 fn note(record: &Record, sessions: &Sessions) -> Option<Text<'static>> {
     if record.unread.is_none() && !record.is_open_ask() {
         return None;
+    }
+    if record.is_braked() {
+        let braked = " is not woken by this: you two have only exchanged messages for too long. Do other work, or stop.";
+        return Some(Text::concat(&[record.to.address.label(), &braked]));
     }
     let recipient = match sessions.listed_consumer(&record.to.mailbox) {
         Some(consumer) => &sessions[consumer],

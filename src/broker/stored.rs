@@ -1,8 +1,11 @@
 //! What passes between the broker and the store.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 pub use super::keys::{DedupKey, MessageKey, SenderKey};
 pub use super::mailbox::Mailbox;
@@ -31,6 +34,8 @@ pub struct Mail {
     pub message: Bytes,
     /// By the wall clock, which goes on while no broker runs.
     pub expires: Millis,
+    /// Names `message`, if other mail has the very same. The store then keeps it once.
+    pub shared_body: Option<u64>,
 }
 
 impl Mail {
@@ -50,6 +55,7 @@ impl Mail {
             from: Arc::new(Json::of(from.json)),
             message: Bytes::copy_from_slice(message.json.raw().as_bytes()),
             expires,
+            shared_body: None,
         })
     }
 }
@@ -65,6 +71,8 @@ pub struct Stored {
     pub states: Vec<(MessageKey, String)>,
     /// The key and signature of mail that an earlier release has just delivered.
     pub acked: Vec<(MessageKey, u64)>,
+    /// The pools and the claims as JSON, each under a key that starts with its kind.
+    pub team: BTreeMap<String, String>,
     /// How many messages could not be read from the store.
     pub unreadable: usize,
 }
@@ -84,9 +92,36 @@ pub enum Write {
     PutState(MessageKey, Json),
     /// Forgets a message.
     DeleteState(MessageKey),
+    /// Adds or replaces a pool or a claim.
+    PutTeamEntry(String, String),
+    /// Removes the pool or the claim with this key.
+    DeleteTeamEntry(String),
+}
+
+impl Write {
+    pub(super) fn team_entry(key: String, value: &impl Serialize) -> Self {
+        Self::PutTeamEntry(key, Json::serialized(value).into_string())
+    }
+
+    /// Whether the broker sends it again after a failed commit. If not, the store must try it again.
+    pub fn is_repeated_by_broker(&self) -> bool {
+        matches!(
+            self,
+            Self::PutMail(_) | Self::DeleteMail(_) | Self::PutState(..) | Self::DeleteState(_)
+        )
+    }
 }
 
 impl Stored {
+    /// The pools or the claims. One that cannot be read is left out.
+    pub(super) fn team_entries<T: DeserializeOwned>(&self, kind: &str) -> impl Iterator<Item = T> {
+        let entries = self
+            .team
+            .iter()
+            .filter(move |(key, _)| key.starts_with(kind));
+        entries.filter_map(|(_, value)| serde_json::from_str(value).ok())
+    }
+
     /// Makes a change as the store would, but in memory. The simulation and the fuzzer run a broker on this.
     pub fn apply(&mut self, write: Write) {
         match write {
@@ -107,6 +142,8 @@ impl Stored {
                 self.states.push((key, state.into_string()));
             }
             Write::DeleteState(key) => self.states.retain(|(other, _)| *other != key),
+            Write::PutTeamEntry(key, value) => _ = self.team.insert(key, value),
+            Write::DeleteTeamEntry(key) => _ = self.team.remove(&key),
         }
     }
 }

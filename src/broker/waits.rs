@@ -1,4 +1,4 @@
-//! Who waits for whom, so that no ask waits for an answer that cannot come.
+//! Who waits for whom, so that no ask or claim waits for what cannot come.
 
 #[cfg(test)]
 mod tests;
@@ -25,6 +25,8 @@ pub const STOPPED_WAITING: &str = "The asker has stopped waiting";
 pub struct AskId {
     pub asker: ConnectionId,
     pub message_id: Text<'static>,
+    /// Tells the recipients of an ask to everyone apart.
+    pub sent: SentId,
 }
 
 /// An ask that is no longer open.
@@ -72,6 +74,14 @@ impl Ask {
         self.sent
     }
 
+    pub fn id(&self, asker: ConnectionId, message_id: &Text<'_>) -> AskId {
+        AskId {
+            asker,
+            message_id: message_id.owned(),
+            sent: self.sent,
+        }
+    }
+
     pub fn to(&self) -> &Address {
         &self.to
     }
@@ -98,38 +108,45 @@ impl Ask {
     }
 }
 
+/// A claim that waits for others to end.
+pub struct ClaimWait {
+    pub id: String,
+    /// Each with a path that it holds.
+    pub holders: Vec<(Address, String)>,
+    pub since: Millis,
+}
+
 #[derive(Default)]
 pub struct WaitGraph {
-    /// By asker, then by message id.
-    asks: BTreeMap<ConnectionId, BTreeMap<Text<'static>, Ask>>,
+    /// By asker, then by message id. An ask to everyone is here once for each recipient. No list is empty.
+    asks: BTreeMap<ConnectionId, BTreeMap<Text<'static>, Vec<Ask>>>,
     closed: Vec<ClosedAsk>,
+    claims: Vec<(ConnectionId, ClaimWait)>,
 }
 
 impl WaitGraph {
     pub fn open(&mut self, asker: ConnectionId, message_id: &Text<'_>, ask: Ask) {
-        self.asks
-            .entry(asker)
-            .or_default()
-            .insert(message_id.owned(), ask);
+        let of_asker = self.asks.entry(asker).or_default();
+        let asks = of_asker.entry(message_id.owned()).or_default();
+        asks.retain(|other| other.sent != ask.sent);
+        asks.push(ask);
     }
 
+    /// The first, if it went to everyone.
     pub fn get(&self, asker: ConnectionId, message_id: &Text<'_>) -> Option<&Ask> {
-        self.asks.get(&asker)?.get(message_id.as_bytes())
+        self.asks.get(&asker)?.get(message_id.as_bytes())?.first()
     }
 
-    /// Closes an ask, for this reason unless it was answered.
-    pub fn close(
-        &mut self,
-        asker: ConnectionId,
-        message_id: &Text<'_>,
-        why: Option<Error>,
-    ) -> Option<Ask> {
-        let ask = self.asks.get_mut(&asker)?.remove(message_id.as_bytes())?;
-        self.closed.push(ClosedAsk {
-            sent: ask.sent,
-            why,
-        });
-        Some(ask)
+    /// Closes an ask for all its recipients, for this reason unless it was answered.
+    pub fn close(&mut self, asker: ConnectionId, message_id: &Text<'_>, why: Option<Error>) {
+        self.close_where(asker, message_id, why, |_| true);
+    }
+
+    /// Like [`Self::close`], for one recipient.
+    pub fn close_one(&mut self, id: &AskId, why: Error) -> Option<Ask> {
+        self.close_where(id.asker, &id.message_id, Some(why), |ask| {
+            ask.sent == id.sent
+        })
     }
 
     /// Every ask that is closed, in whichever way, comes out here once.
@@ -144,28 +161,48 @@ impl WaitGraph {
         message_id: &Text<'_>,
         replier: &Text<'_>,
     ) -> bool {
-        let is_answered = self
-            .get(asker, message_id)
-            .is_some_and(|ask| ask.to.id == *replier);
-        if is_answered {
-            self.close(asker, message_id, None);
-        }
-        is_answered
+        self.close_where(asker, message_id, None, |ask| ask.to.id == *replier)
+            .is_some()
     }
 
     pub fn forget_asker(&mut self, asker: ConnectionId) {
-        for ask in self.asks.remove(&asker).unwrap_or_default().values() {
+        for ask in self
+            .asks
+            .remove(&asker)
+            .unwrap_or_default()
+            .values()
+            .flatten()
+        {
             self.closed.push(ask.given_up("The asker has left"));
         }
+        self.claims.retain(|&(waiter, _)| waiter != asker);
     }
 
     pub fn forget_expired(&mut self, now: Now) {
         self.asks.retain(|_, asks| {
-            for (_, ask) in asks.extract_if(.., |_, ask| !ask.is_open(now)) {
-                self.closed.push(ask.given_up(STOPPED_WAITING));
-            }
+            give_up_where(asks, &mut self.closed, |ask| !ask.is_open(now));
             !asks.is_empty()
         });
+    }
+
+    pub fn add_claim_wait(&mut self, waiter: ConnectionId, wait: ClaimWait) {
+        self.claims.push((waiter, wait));
+    }
+
+    pub fn clear_claim_waits(&mut self) {
+        self.claims.clear();
+    }
+
+    /// Each session that waits for a claim, with each holder in its way.
+    pub fn claim_waits(&self) -> impl Iterator<Item = (ConnectionId, &Address)> {
+        let waits = self.claims.iter();
+        waits.flat_map(|(waiter, wait)| wait.holders.iter().map(|(holder, _)| (*waiter, holder)))
+    }
+
+    /// Whether a session can start on nothing else until some wait has ended.
+    pub fn is_blocked(&self, session: ConnectionId, now: Now) -> bool {
+        self.blocking(session, now).next().is_some()
+            || self.claims.iter().any(|&(waiter, _)| waiter == session)
     }
 
     /// The open asks of all sessions.
@@ -180,17 +217,14 @@ impl WaitGraph {
         let (&asker, _) = self
             .asks
             .iter()
-            .find(|(_, asks)| asks.values().any(|ask| ask.sent == sent))?;
+            .find(|(_, asks)| asks.values().flatten().any(|ask| ask.sent == sent))?;
         Some(asker)
     }
 
     pub fn asks_to(&self, session_id: &Text<'_>, now: Now) -> Vec<AskId> {
         self.all(now)
             .filter(|(_, _, ask)| ask.to.id == *session_id)
-            .map(|(asker, id, _)| AskId {
-                asker,
-                message_id: id.clone(),
-            })
+            .map(|(asker, id, ask)| ask.id(asker, id))
             .collect()
     }
 
@@ -207,27 +241,40 @@ impl WaitGraph {
     pub fn listed(&self, asker: ConnectionId, now: Now) -> Vec<ListedWait<'_>> {
         let mut open: Vec<_> = self.of(asker, now).collect();
         open.sort_by_key(|(_, ask)| ask.opened_at);
+        let claims = self.claims.iter().filter(|&&(waiter, _)| waiter == asker);
+        let claims = claims.flat_map(|(_, wait)| {
+            wait.holders.iter().map(|(holder, path)| ListedWait {
+                id: holder.id.borrowed(),
+                name: holder.name.as_ref().map(Text::borrowed),
+                message_id: wait.id.as_str().into(),
+                waited_ms: now.steady - wait.since,
+                is_blocking: false,
+                claim: Some(path.as_str().into()),
+            })
+        });
         open.into_iter()
             .map(|(message_id, ask)| ListedWait {
+                claim: None,
                 id: ask.to.id.borrowed(),
                 name: ask.to.name.as_ref().map(Text::borrowed),
                 message_id: message_id.borrowed(),
                 waited_ms: now.steady - ask.opened_at,
                 is_blocking: ask.is_blocking,
             })
+            .chain(claims)
             .collect()
     }
 
     /// The sessions, from `asked` on, that would wait in a cycle with `asker` if it waited for `asked`.
     ///
-    /// `answered` is an ask of `asked` to `asker` that the same message replies to. `locate` finds a session by its id,
-    /// unless it is absent or its waits do not count.
+    /// `answered` is an ask of `asked` to `asker` that the same message replies to. `locate` finds the session that an ask
+    /// waits for, unless it is absent or its waits do not count.
     pub fn cycle(
         &self,
         asker: ConnectionId,
         asked: ConnectionId,
         answered: Option<&Text<'_>>,
-        locate: impl Fn(&Text<'_>) -> Option<ConnectionId>,
+        locate: impl Fn(&Ask) -> Option<ConnectionId>,
         now: Now,
     ) -> Option<Vec<ConnectionId>> {
         // Most asked sessions wait for nobody, and need no search.
@@ -235,7 +282,7 @@ impl WaitGraph {
         let locate = &locate;
         shortest_chain(asked, asker, |waiter| {
             self.blocking(waiter, now).filter_map(move |(id, ask)| {
-                let awaited = locate(&ask.to.id)?;
+                let awaited = locate(ask)?;
                 if waiter == asked && awaited == asker && Some(id) == answered {
                     return None;
                 }
@@ -252,15 +299,11 @@ impl WaitGraph {
         match patience {
             Patience::Waiting => {}
             Patience::Doubtful => {
-                for ask in asks.values_mut().filter(|ask| ask.ends_by_status) {
+                for ask in asks.values_mut().flatten().filter(|ask| ask.ends_by_status) {
                     ask.is_blocking = false;
                 }
             }
-            Patience::Over => {
-                for (_, ask) in asks.extract_if(.., |_, ask| ask.ends_by_status) {
-                    self.closed.push(ask.given_up(STOPPED_WAITING));
-                }
-            }
+            Patience::Over => give_up_where(asks, &mut self.closed, |ask| ask.ends_by_status),
         }
     }
 
@@ -280,11 +323,47 @@ impl WaitGraph {
             .get(&asker)
             .into_iter()
             .flatten()
+            .flat_map(|(id, asks)| asks.iter().map(move |ask| (id, ask)))
             .filter(move |(_, ask)| ask.is_open(now))
     }
 
     fn asks_to_mut(&mut self, session_id: &Text<'_>) -> impl Iterator<Item = &mut Ask> {
         let all = self.asks.values_mut().flat_map(BTreeMap::values_mut);
-        all.filter(move |ask| ask.to.id == *session_id)
+        all.flatten().filter(move |ask| ask.to.id == *session_id)
+    }
+
+    /// Returns the last of those that it has closed.
+    fn close_where(
+        &mut self,
+        asker: ConnectionId,
+        message_id: &Text<'_>,
+        why: Option<Error>,
+        test: impl Fn(&Ask) -> bool,
+    ) -> Option<Ask> {
+        let of_asker = self.asks.get_mut(&asker)?;
+        let asks = of_asker.get_mut(message_id.as_bytes())?;
+        let mut last = None;
+        for ask in asks.extract_if(.., |ask| test(ask)) {
+            self.closed.push(ClosedAsk {
+                sent: ask.sent,
+                why: why.clone(),
+            });
+            last = Some(ask);
+        }
+        if asks.is_empty() {
+            of_asker.remove(message_id.as_bytes());
+        }
+        last
+    }
+}
+
+/// All recipients of one ask share its time limit and its way of waiting, so the first is tested for all.
+fn give_up_where(
+    asks: &mut BTreeMap<Text<'static>, Vec<Ask>>,
+    closed: &mut Vec<ClosedAsk>,
+    test: impl Fn(&Ask) -> bool,
+) {
+    for (_, asks) in asks.extract_if(.., |_, asks| test(&asks[0])) {
+        closed.extend(asks.iter().map(|ask| ask.given_up(STOPPED_WAITING)));
     }
 }

@@ -1,5 +1,7 @@
 //! `intercom ask`.
 
+mod everyone;
+
 use std::io::{self, IsTerminal as _, Write as _};
 use std::time::Duration;
 
@@ -18,7 +20,8 @@ const TICK: Duration = Duration::from_millis(250);
 #[command(after_help = "\
 Examples:
   intercom ask planner \"Which branch?\"
-  git diff | intercom ask reviewer --timeout 5m")]
+  git diff | intercom ask reviewer --timeout 5m
+  intercom ask '*' \"Who has touched the schema?\"")]
 pub struct Args {
     #[command(flatten)]
     outgoing: Outgoing,
@@ -30,6 +33,11 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Outcome {
     let (client, draft) = args.outgoing.prepare(context).await?;
     let id = Uuid::new_v4().to_string();
+    if draft.is_for_everyone() {
+        let outcome = everyone::run(&client, &id, &draft, args.timeout, context).await;
+        message::leave(&client).await;
+        return outcome;
+    }
     let keep_informed = async {
         if let Some(note) = client.note_on(&id).await {
             terminal::complain(note);

@@ -77,6 +77,7 @@ async fn print_mail(
         },
         count: args.limit,
         reply_to: None,
+        message_id: None,
         would_wake: event.as_ref().is_some_and(|it| it.step() == Step::TurnEnd),
         is_peek: args.peek,
     };

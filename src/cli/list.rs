@@ -12,6 +12,7 @@ use super::common::terminal::{self, one_line};
 use super::common::{message, times};
 use crate::address::target::name_key;
 use crate::driver::async_client::{Row, Scope};
+use crate::wire::frames::ListedMember;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  intercom list\n  intercom list --all --json")]
@@ -60,7 +61,7 @@ fn tab_separated(row: &Row) -> String {
         name,
         &row.id,
         &row.group,
-        status(row),
+        &status(row),
         &waits(row),
         &mail,
         &row.cwd,
@@ -78,20 +79,44 @@ pub fn held_mail(row: &Row) -> String {
     }
 }
 
-pub fn status(row: &Row) -> &str {
+pub fn status(row: &Row) -> String {
+    if let Some(pool) = &row.pool {
+        let free = pool.members.iter().filter(|member| member.free).count();
+        return format!("pool · {free} of {} free", pool.members.len());
+    }
     if row.connected {
-        row.status.as_deref().unwrap_or_default()
+        row.status.clone().unwrap_or_default()
     } else {
-        "away"
+        "away".into()
+    }
+}
+
+/// What a member of a pool is doing.
+pub fn member_status(member: &ListedMember) -> String {
+    match &member.job {
+        Some(job) => {
+            let id: String = job.id.chars().take(8).collect();
+            format!(
+                "job {id} of {} ({})",
+                job.from,
+                times::elapsed(job.running_ms)
+            )
+        }
+        None if member.free => "free".into(),
+        None => "busy".into(),
     }
 }
 
 /// Whom a session waits for, and for how long.
 pub fn waits(row: &Row) -> String {
-    let waits = row
-        .waits_for
-        .iter()
-        .map(|wait| format!("{} ({})", wait.label(), times::elapsed(wait.waited_ms)));
+    let waits = row.waits_for.iter().map(|wait| {
+        let what = if wait.claim.is_some() { "claim, " } else { "" };
+        format!(
+            "{} ({what}{})",
+            wait.label(),
+            times::elapsed(wait.waited_ms)
+        )
+    });
     waits.collect::<Vec<_>>().join(", ")
 }
 
@@ -144,7 +169,7 @@ fn table(rows: &[Row], scope: Scope, home: &Path) -> Table {
         table.add_row([
             cell(&row.group),
             cell(row.name.as_deref().unwrap_or_default()).add_attribute(Attribute::Bold),
-            cell(status(row)).fg(if row.connected {
+            cell(&status(row)).fg(if row.connected || row.pool.is_some() {
                 Color::DarkGreen
             } else {
                 Color::DarkGrey
@@ -154,6 +179,13 @@ fn table(rows: &[Row], scope: Scope, home: &Path) -> Table {
             cell(&directory(row, home)),
             cell(&row.id).add_attribute(Attribute::Dim),
         ]);
+        for member in row.pool.iter().flat_map(|pool| &pool.members) {
+            table.add_row([
+                cell(""),
+                cell(&format!("└ {}", member.name)),
+                cell(&member_status(member)),
+            ]);
+        }
     }
     for (column, heading) in table.column_iter_mut().zip(headings) {
         column.set_padding((0, 2));

@@ -1,17 +1,12 @@
 //! `intercom listen`.
 
-mod bin;
-mod exec;
-#[cfg_attr(unix, path = "listen/processes/unix.rs")]
-#[cfg_attr(windows, path = "listen/processes/windows.rs")]
-mod processes;
-
 use std::io::{self, IsTerminal as _};
 use std::time::Duration;
 
 use super::common::failure::Outcome;
 use super::common::options::{Context, Name};
-use super::common::{message, signals, terminal, times};
+use super::common::{bin, exec, message, signals, terminal, times};
+use crate::address::presence::Presence;
 use crate::driver::async_client::{AsyncClient, Draft, Identity, Listing, Message};
 use crate::error::Error;
 use crate::text::message::verbatim_body;
@@ -21,13 +16,17 @@ use crate::wire::frames::Selection;
 #[command(after_help = "\
 Examples:
   intercom listen --as me
-  intercom listen --as counter --exec 'wc -w'")]
+  intercom listen --as counter --exec 'wc -w'
+  intercom listen --as builders --pool --exec ./build.sh")]
 pub struct Args {
     #[command(flatten)]
     name: Name,
     /// Run this shell command for each message, which it gets on stdin; its output answers an ask
     #[arg(long, value_name = "CMD", value_hint = clap::ValueHint::CommandString)]
     exec: Option<String>,
+    /// Be one of any number of listeners under this name; each message goes to one that is free
+    #[arg(long)]
+    pool: bool,
     /// How long the command may take for one message
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = times::span, requires = "exec")]
     timeout: Duration,
@@ -40,9 +39,12 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     let identity = Identity {
         group: mailbox.group.clone(),
         mailbox: Some(mailbox),
-        listed_as: Some(Listing::listening("intercom listen")),
+        listed_as: (!args.pool).then(|| Listing::listening("intercom listen")),
     };
     let client = AsyncClient::open(&context.env, identity).await?;
+    if args.pool {
+        client.join_pool(Some(&args.name.name)).await?;
+    }
     if io::stderr().is_terminal() {
         terminal::complain(format_args!(
             "listening as {} in the group {}. Ctrl-C stops.",
@@ -76,6 +78,15 @@ async fn serve(client: &AsyncClient, args: &Args, context: &Context) -> Outcome 
     {
         terminal::complain(format_args!("no mail can arrive. {problem}"));
     }
+    // A job that is withdrawn too late goes on running, and its member must not count as free.
+    let set_status = |status: &'static str| {
+        if args.pool {
+            client.update_presence(Presence {
+                status: Some(status.into()),
+                ..Presence::default()
+            });
+        }
+    };
     loop {
         let mut batch = client.receive(&selection, || false).await?;
         let Some(command) = &args.exec else {
@@ -83,6 +94,7 @@ async fn serve(client: &AsyncClient, args: &Args, context: &Context) -> Outcome 
             continue;
         };
         while let Some(message) = batch.first().cloned() {
+            set_status("working");
             batch.start_first();
             let message = &message;
             let input = if context.is_json() {
@@ -92,6 +104,7 @@ async fn serve(client: &AsyncClient, args: &Args, context: &Context) -> Outcome 
             };
             let output = exec::run(command, input, args.timeout).await;
             let printed = answer(client, message, output).await;
+            set_status("listening");
             batch.ack_first();
             printed?;
         }

@@ -1,10 +1,11 @@
 //! `intercom send`.
 
-use super::common::failure::Outcome;
+use super::common::failure::{Failure, Outcome};
 use super::common::message;
 use super::common::options::{Context, Outgoing};
 use super::common::terminal::{self, FAINT, GOOD, WAITING, one_line, paint};
-use crate::driver::async_client::{AsyncClient, Draft, Status};
+use crate::driver::async_client::{AsyncClient, Draft, Sent, Status};
+use crate::text::message::word;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -41,8 +42,30 @@ pub async fn deliver(
         terminal::complain(format_args!("{} was not withdrawn. {why}", replaced.id));
     }
     if context.is_json() {
-        return terminal::write_json(&sent);
+        terminal::write_json(&sent)?;
+    } else {
+        print(&sent, recipient)?;
     }
+    let missed: Vec<_> = sent
+        .recipients
+        .iter()
+        .filter_map(|it| it.reason.as_ref())
+        .collect();
+    if missed.is_empty() {
+        return Ok(());
+    }
+    missed.iter().for_each(terminal::complain);
+    Err(Failure::Quiet(1))
+}
+
+fn print(sent: &Sent, target: &str) -> Outcome {
+    let reached = sent.recipients.iter().filter(|it| it.delivered);
+    let reached: Vec<_> = reached.map(|it| word(it.label())).collect();
+    let recipient = &if reached.is_empty() {
+        target.into()
+    } else {
+        reached.join(", ")
+    };
     if let Some(note) = &sent.note {
         terminal::complain(note);
     }

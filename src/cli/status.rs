@@ -113,6 +113,13 @@ pub fn print(status: &MessageStatus, context: &Context) -> Outcome {
     for remark in status.reason.iter().chain(&status.note) {
         terminal::say(format_args!("  {}", one_line(remark)))?;
     }
+    for one in &status.recipients {
+        terminal::write_styled(&format!(
+            "  {}: {}",
+            paint(NAME, one.to.label()),
+            painted(one.state)
+        ))?;
+    }
     Ok(())
 }
 

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::event::CallId;
+use super::replies::Replies;
 use crate::address::presence::Patience;
 use crate::address::target::{self, Address};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
-use crate::wire::frames::{OpenAsk, Wait};
+use crate::wire::frames::{OpenAsk, Reached, Wait};
 use crate::wire::record::Session;
+use crate::wire::write::Json;
 
 struct Ask {
     /// The call that the reply settles. Without one, the reply is an ordinary message.
@@ -18,6 +20,8 @@ struct Ask {
     target: Text<'static>,
     /// Known once the ask is delivered.
     asked: Option<Address>,
+    /// Present if it takes a reply from each recipient.
+    replies: Option<Replies>,
     wait: Wait,
     expires: Millis,
 }
@@ -36,6 +40,18 @@ pub struct Ended {
     pub id: Text<'static>,
     pub call: Option<CallId>,
     pub why: Error,
+    /// The call's result in the place of `why`, if it has waited for everyone.
+    pub outcomes: Option<Json>,
+}
+
+/// What a reply has done to the ask that it names.
+pub enum Answered {
+    /// No call waits for it, so it is an ordinary message.
+    Unawaited,
+    /// It is this call's result.
+    Call(CallId),
+    /// It will be part of a call's result.
+    Kept,
 }
 
 #[derive(Default)]
@@ -63,6 +79,7 @@ impl Asks {
             call,
             target: target.owned(),
             asked: None,
+            replies: wait.each.then(Replies::default),
             wait,
             expires,
         };
@@ -84,8 +101,62 @@ impl Asks {
 
     pub fn delivered(&mut self, id: &Text<'_>, asked: impl FnOnce() -> Address) {
         if let Some(ask) = self.open.get_mut(id.as_bytes()) {
-            ask.asked = Some(asked());
+            let asked = asked();
+            // A session has the name `*`, and is the only recipient.
+            if let Some(replies) = &mut ask.replies {
+                let Address { id, name } = asked.clone();
+                replies.set_recipients(vec![Reached {
+                    id,
+                    name,
+                    refusal: None,
+                }]);
+                ask.wait.each = false;
+            }
+            ask.asked = Some(asked);
         }
+    }
+
+    pub fn delivered_to_all(&mut self, id: &Text<'_>, recipients: &[Reached<'static>]) {
+        if let Some(replies) = self
+            .open
+            .get_mut(id.as_bytes())
+            .and_then(|it| it.replies.as_mut())
+        {
+            replies.set_recipients(recipients.to_vec());
+        }
+    }
+
+    /// Those whose replies to an ask to everyone are still to come.
+    pub fn awaited(&self, id: &Text<'_>) -> Vec<Reached<'static>> {
+        let replies = self
+            .open
+            .get(id.as_bytes())
+            .and_then(|it| it.replies.as_ref());
+        replies
+            .into_iter()
+            .flat_map(Replies::awaited)
+            .cloned()
+            .collect()
+    }
+
+    /// Ends an ask to everyone if nobody is awaited any more.
+    pub fn end_if_complete(&mut self, id: &Text<'_>) -> Option<Ended> {
+        if !self
+            .open
+            .get(id.as_bytes())?
+            .replies
+            .as_ref()?
+            .is_complete()
+        {
+            return None;
+        }
+        let ask = self.remove(id)?;
+        Some(Ended {
+            id: id.owned(),
+            call: ask.call,
+            why: Code::Unanswered.error("All have replied"),
+            outcomes: ask.replies?.outcomes(Address::left_unanswered),
+        })
     }
 
     /// Works out from a listing whom an old broker will give the ask to.
@@ -109,20 +180,30 @@ impl Asks {
         }
     }
 
-    /// Closes the ask that a message replies to, and returns the call that waits for it.
-    pub fn answered(&mut self, id: &Text<'_>, from: &Text<'_>) -> Option<CallId> {
-        if let Some(asked) = &self.open.get(id.as_bytes())?.asked
-            && asked.id != *from
-        {
-            return None;
+    /// Closes the ask that a message replies to, unless that waits for others too.
+    pub fn answered(&mut self, id: &Text<'_>, from: &Text<'_>, reply: &Json) -> Answered {
+        let Some(ask) = self.open.get_mut(id.as_bytes()) else {
+            return Answered::Unawaited;
+        };
+        if let Some(replies) = &mut ask.replies {
+            let kept = ask.call.map(|_| reply);
+            return match (replies.add(from, kept), kept) {
+                (true, Some(_)) => Answered::Kept,
+                _ => Answered::Unawaited,
+            };
         }
-        self.remove(id)?.call
+        if ask.asked.as_ref().is_some_and(|asked| asked.id != *from) {
+            return Answered::Unawaited;
+        }
+        let call = self.remove(id).and_then(|ask| ask.call);
+        call.map_or(Answered::Unawaited, Answered::Call)
     }
 
     /// A reply waits in the session's named mailbox. Another process may be the one to fetch it.
     pub fn answered_by_mail(&mut self, id: &Text<'_>) {
         if let Some(ask) = self.open.get(id.as_bytes())
             && ask.call.is_none()
+            && ask.replies.is_none()
         {
             self.remove(id);
         }
@@ -149,16 +230,20 @@ impl Asks {
 
     /// The asks that were delivered, for a broker that does not know of them.
     pub fn to_restore(&self, now: Now) -> Vec<OpenAsk<'static>> {
-        let restore = |(id, ask): (&Text<'static>, &Ask)| {
-            let Address { id: to, name } = ask.asked.clone()?;
-            Some(OpenAsk {
+        let mut restored = Vec::new();
+        for (id, ask) in &self.open {
+            let asked: Vec<_> = match &ask.replies {
+                Some(replies) => replies.awaited().map(|it| (&it.id, &it.name)).collect(),
+                None => ask.asked.iter().map(|it| (&it.id, &it.name)).collect(),
+            };
+            restored.extend(asked.into_iter().map(|(to, name)| OpenAsk {
                 id: id.clone(),
-                to,
-                name,
+                to: to.clone(),
+                name: name.clone(),
                 wait: ask.wait_left(now),
-            })
-        };
-        self.open.iter().filter_map(restore).collect()
+            }));
+        }
+        restored
     }
 
     pub fn cancel(&mut self, call: CallId) -> Option<Ended> {
@@ -172,7 +257,12 @@ impl Asks {
     /// `None` unless the ask is open.
     pub fn end(&mut self, id: Text<'static>, why: Error) -> Option<Ended> {
         let call = self.remove(&id)?.call;
-        Some(Ended { id, call, why })
+        Some(Ended {
+            id,
+            call,
+            why,
+            outcomes: None,
+        })
     }
 
     /// Ends the asks to a session that has left.
@@ -187,6 +277,7 @@ impl Asks {
                     id,
                     call: ask.call,
                     why: asked.left_unanswered(),
+                    outcomes: None,
                 });
             }
         }
@@ -205,11 +296,15 @@ impl Asks {
         let id = id.clone();
         let ask = self.remove(&id)?;
         let limit = format!("\" within {} s", ask.wait.ms as f64 / 1000.0);
-        let why = Code::Timeout.error(Text::concat(&[&"No reply from \"", &ask.target, &limit]));
+        let no_reply =
+            |from| Code::Timeout.error(Text::concat(&[&"No reply from \"", &from, &limit]));
         Some(Ended {
             id,
             call: ask.call,
-            why,
+            why: no_reply(ask.target.clone()),
+            outcomes: ask
+                .replies
+                .and_then(|it| it.outcomes(|from| no_reply(from.label().clone()))),
         })
     }
 

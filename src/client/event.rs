@@ -3,7 +3,7 @@
 use super::inbox::ArrivalId;
 use crate::error::{Code, Error};
 use crate::wire::Text;
-use crate::wire::frames::{self, About, Received, Unread};
+use crate::wire::frames::{self, About, Reached, Received, Unread};
 use crate::wire::json;
 use crate::wire::write::{Json, ToJson, object};
 
@@ -41,6 +41,8 @@ pub enum Event {
     AskEnded(Received<'static>),
     /// The mail that waits in the session's named mailbox has changed.
     Mail(Unread),
+    /// The claim with this id has ended while the session was without a broker, for this reason.
+    ClaimLost(String, Error),
     /// For a bridge session: a message for another machine.
     Relay(Relay),
     /// For a bridge session: a local session has come, changed or gone.
@@ -135,6 +137,8 @@ pub enum Answer {
     },
     /// Of a `status`, a `cancel` or a `read`.
     Statuses(Vec<Json>),
+    /// Of an ask to everyone, and of a call about pools, claims or a wait for a session.
+    Value(Json),
     /// Of a listing.
     Sessions(Vec<Json>),
     /// Of an acknowledged presence update: the group now in force.
@@ -152,6 +156,8 @@ pub struct SendResult {
     pub refusal: Option<Error>,
     /// A receipt was asked for, and the recipient or the broker gives none.
     pub lacks_receipt: bool,
+    /// Empty unless it went to everyone.
+    pub recipients: Vec<Reached<'static>>,
 }
 
 /// What a child needs to claim its supervisor.
@@ -168,6 +174,7 @@ impl ToJson for Answer {
         match self {
             Self::Sent(result) => result.write_json(out),
             Self::Reply { message, .. } => message.write_json(out),
+            Self::Value(value) => value.write_json(out),
             Self::Statuses(records) => records.write_json(out),
             Self::Fetched { .. } => true.write_json(out),
             Self::Sessions(sessions) => sessions.write_json(out),
@@ -185,6 +192,9 @@ impl ToJson for SendResult {
                 .add("delivered", self.refusal.is_none());
             if self.lacks_receipt {
                 result.add("confirmed", false);
+            }
+            if !self.recipients.is_empty() {
+                result.add("recipients", &self.recipients[..]);
             }
             if let Some(Error { code, message }) = &self.refusal {
                 if *code == Code::Queued {

@@ -6,6 +6,7 @@ mod calls;
 mod receive;
 mod send;
 mod session;
+mod team;
 mod write;
 
 use super::{Client, Event, Relay};
@@ -42,7 +43,7 @@ impl Client {
             return;
         }
         while let Some(expired) = self.outbox.pop_expired(now) {
-            self.handle_call_timeout(expired);
+            self.handle_call_timeout(expired, now);
         }
         while let Some(ask) = self.asks.pop_expired(now) {
             self.withdraw_ask(ask);
@@ -65,6 +66,8 @@ impl Client {
             BrokerFrame::Withdraw(frame) => self.handle_withdraw(&frame, now),
             BrokerFrame::AskEnded(AskEnded(ask)) => self.events.push(Event::AskEnded(ask.owned())),
             BrokerFrame::Statuses(frame) => self.handle_statuses(frame),
+            BrokerFrame::TeamAnswer(frame) => self.handle_team_answer(frame),
+            BrokerFrame::ClaimLost(frame) => self.handle_claim_lost(frame),
             BrokerFrame::Fetched(frame) => self.handle_fetched(&frame),
             BrokerFrame::Delivery(frame) => self.handle_delivery(frame, now),
             BrokerFrame::Receipt(frame) => self.handle_receipt(frame, now),

@@ -69,4 +69,6 @@ pub struct AskOptions {
     pub blocking: bool,
     /// If set, the call's result is the delivery, and the reply is an ordinary message.
     pub detached: bool,
+    /// If set, the ask can go to everyone, and its result has each recipient's reply.
+    pub each: bool,
 }

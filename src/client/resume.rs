@@ -6,7 +6,7 @@ use crate::error::Error;
 use crate::time::{Millis, Now, Recent};
 use crate::wire::Text;
 use crate::wire::frames::{
-    Grant, HelloRecord, OpenAsk, PresenceChange, RegisterFrame, ResumeRecord,
+    Grant, HelloRecord, OpenAsk, PresenceChange, RegisterFrame, ResumeRecord, TeamCall, TeamState,
 };
 use crate::wire::json;
 use crate::wire::request::Request;
@@ -28,6 +28,8 @@ pub struct ResumeState {
     grants: Recent<Text<'static>, Text<'static>>,
     /// The ids of the session's messages to its supervisor, which may reply from another group.
     reply_permits: Recent<Text<'static>, ()>,
+    /// The session's pool and claims, as the broker has confirmed them.
+    team: TeamState,
 }
 
 impl ResumeState {
@@ -49,6 +51,7 @@ impl ResumeState {
             status: register.session.status.map(|status| status.text().owned()),
             grants: Recent::new(Millis::MAX),
             reply_permits: Recent::default(),
+            team: TeamState::default(),
         })
     }
 
@@ -99,6 +102,27 @@ impl ResumeState {
         self.reply_permits.insert(message_id.owned(), (), now);
     }
 
+    /// A call has succeeded, with this result.
+    pub fn apply_team_call(&mut self, call: TeamCall, result: &Json) {
+        match call {
+            TeamCall::JoinPool { .. } => {
+                self.team.pool = serde_json::from_slice(result.as_bytes()).ok()
+            }
+            TeamCall::Claim { claim, .. } => {
+                self.forget_claim(&claim.id);
+                self.team.claims.push(claim);
+            }
+            TeamCall::Release { id: Some(id) } => self.forget_claim(&id),
+            TeamCall::Release { id: None } => self.team.claims.clear(),
+            TeamCall::CheckClaims { .. } | TeamCall::ListClaims | TeamCall::AwaitSession { .. } => {
+            }
+        }
+    }
+
+    pub fn forget_claim(&mut self, id: &str) {
+        self.team.claims.retain(|claim| claim.id != id);
+    }
+
     pub fn first_frame(&self) -> RegisterFrame<'_> {
         register_frame(&self.registration, Some(self.hello(None)))
     }
@@ -114,6 +138,7 @@ impl ResumeState {
             supervisor_id: self.supervisor_id(),
             grants: grants.collect(),
             asks,
+            team: &self.team,
             reply_permits: self.reply_permits.iter(now).map(|(id, ())| id).collect(),
         };
         register_frame(&self.registration, Some(self.hello(Some(resume))))

@@ -9,6 +9,7 @@ pub mod replies;
 mod send;
 mod state;
 mod status;
+mod team;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,7 +19,9 @@ use tokio::sync::{Mutex, Notify, watch};
 pub use self::bridge::{BRIDGE_MODEL, ProxyIdentity};
 pub use self::identity::{Identity, Listing, NamedMailbox};
 pub use self::mail::Batch;
-pub use self::records::{Attachment, Draft, Message, Row, Sender, Sent, Status, Timing, Wait};
+pub use self::records::{
+    Attachment, Draft, Message, Recipient, Row, Sender, Sent, Status, Timing, Wait,
+};
 use self::state::{State, absorb_events, until};
 pub use self::status::{MessageStatus, Party};
 use super::{Connection, Destination};

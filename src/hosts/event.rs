@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::edits;
 use crate::wire::json;
 
 /// The events whose answer can add to what the model sees next.
@@ -37,6 +38,8 @@ pub struct Event {
     pub is_subagent: bool,
     /// The tool that it is about.
     pub tool: Option<String>,
+    /// The files that this tool is about to change.
+    pub edited: Vec<String>,
     /// The text that starts or joins a turn.
     pub prompt: Option<String>,
     /// The kind of a `Notification`.
@@ -86,6 +89,7 @@ impl Event {
             "notification_type",
             "stop_hook_active",
             "tool_response",
+            "tool_input",
         ];
         let [
             name,
@@ -97,9 +101,11 @@ impl Event {
             notification,
             is_prolonged,
             response,
+            input,
         ] = json::fields(text.get(), keys).ok()?;
         let name = name.lossy()?;
-        Some(Self {
+        let mut event = Self {
+            edited: Vec::new(),
             session_id: session_id.lossy(),
             cwd: cwd.lossy(),
             is_subagent: agent_id.lossy().is_some() || name.starts_with("Subagent"),
@@ -112,7 +118,11 @@ impl Event {
                     .lossy()
                     .is_some_and(|it| it.contains("cancelled by user")),
             name,
-        })
+        };
+        if let (Step::ToolStart, Some(tool)) = (event.step(), &event.tool) {
+            event.edited = edits::files(tool, input);
+        }
+        Some(event)
     }
 
     /// What the agent does.

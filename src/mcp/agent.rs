@@ -28,6 +28,8 @@ pub struct Agent {
     place: Mutex<Place>,
     client: watch::Sender<Option<Arc<AsyncClient>>>,
     listing: watch::Sender<Listing>,
+    /// The pool that each of its sessions joins.
+    pool: watch::Sender<Option<String>>,
 }
 
 /// Where the agent is on the line.
@@ -73,7 +75,12 @@ impl Agent {
             place: Mutex::new(place),
             client: watch::Sender::new(None),
             listing: watch::Sender::new(listing),
+            pool: watch::Sender::new(None),
         }
+    }
+
+    pub fn env(&self) -> &Environment {
+        &self.env
     }
 
     /// The session, which is opened if need be.
@@ -191,11 +198,23 @@ impl Agent {
         Ok(())
     }
 
+    /// A blank name leaves the pool.
+    pub async fn join_pool(&self, name: &str) -> Result<(), Error> {
+        let name = Some(name).filter(|name| !name.trim().is_empty());
+        let pool = self.client().await?.join_pool(name).await?;
+        self.pool.send_replace(pool.map(|pool| pool.name));
+        Ok(())
+    }
+
     pub async fn describe(&self) -> Result<Value, Error> {
         let client = self.client().await?;
         let place = self.place.lock().await;
         let name = place.mailbox.as_ref().map(|mailbox| &mailbox.name);
-        Ok(json!({"id": client.id, "name": name, "group": place.group}))
+        let mut own = json!({"id": client.id, "name": name, "group": place.group});
+        if let Some(pool) = &*self.pool.borrow() {
+            own["pool"] = json!(pool);
+        }
+        Ok(own)
     }
 
     /// Leaves the line. A name that was chosen is free for the session's successor.
@@ -282,6 +301,10 @@ impl Agent {
         };
         if self.listing.borrow().status != listing.status {
             self.publish_status(&client);
+        }
+        let pool = self.pool.borrow().clone();
+        if pool.is_some() && client.join_pool(pool.as_deref()).await.is_err() {
+            self.pool.send_replace(None);
         }
         if let Some(old) = self.client.send_replace(Some(Arc::clone(&client))) {
             old.close().await;

@@ -3,6 +3,7 @@
 //! A peer's words go only where the host shows them as a peer's or as a tool's result. Elsewhere the model gets a
 //! hint, and fetches the words with the `inbox` tool.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,12 +14,15 @@ use tokio::time::timeout;
 use super::agent::Agent;
 use super::waker::Waker;
 use super::{MODEL_BYTES, schema};
+use crate::address::glob::MAX_PATHS;
 use crate::driver::async_client::{AsyncClient, Batch};
+use crate::error::Code;
 use crate::hosts::Host;
 use crate::hosts::activity::{Activity, Turn};
 use crate::hosts::claude::Prompt;
 use crate::hosts::event::{self, Event, Step};
 use crate::hosts::hook_socket::Call;
+use crate::os::claim_paths;
 use crate::text::message::{for_model, hint};
 use crate::wire::frames::Selection;
 
@@ -119,6 +123,11 @@ impl Delivery {
         let event = &call.event;
         let step = event.step();
         if step == Step::ToolStart {
+            if let Some(refusal) = self.claim_on(&call.event).await {
+                call.answer(event::block(&refusal)).await;
+                // The tool does not run, so no hook tells of its end.
+                return;
+            }
             self.permit_tool(&mut call).await;
         }
         let event = &call.event;
@@ -172,6 +181,26 @@ impl Delivery {
             )
             && event.tool.as_deref() != Some(GEMINI_SUBAGENT_TOOL);
         event.is_subagent || is_inside_tool
+    }
+
+    /// Why an edit must be stopped, if another session has claimed its file. Without the broker's answer it goes ahead.
+    async fn claim_on(&self, event: &Event) -> Option<String> {
+        let cwd = Path::new(event.cwd.as_deref().unwrap_or("."));
+        let files = claim_paths::of_files(&event.edited, cwd, self.agent.env()).ok()?;
+        let client = self.agent.current()?;
+        for files in files.chunks(MAX_PATHS) {
+            let checked = timeout(BROKER_WAIT, client.check_claims(files.to_vec()))
+                .await
+                .ok()?;
+            if let Err(why) = checked
+                && why.code == Code::Claimed
+            {
+                return Some(format!(
+                    "Intercom: {why}. Ask them, or claim it with waitSeconds."
+                ));
+            }
+        }
+        None
     }
 
     /// Subagents call their parent's server, except on Codex. Claude Code lets a plugin allow its own tools only so.

@@ -12,7 +12,7 @@ pub fn has_tool(name: &str) -> bool {
 pub fn tools(max_wait: Duration) -> Vec<Tool> {
     let max_wait = max_wait.as_secs();
     let text = |description: &str| json!({"type": "string", "description": description});
-    let to = text("A session's name or id, from `list`");
+    let to = text("A name or id from `list`, `*` for everyone, or `human` for the person");
     let said = text("What to say");
     let seconds = |default: u64| json!({"type": "number", "description": format!("How long to wait, up to {max_wait}; by default {default}")});
     let file = json!({"name": text("A file name or title"), "content": text("The text"), "language": text("For code")});
@@ -23,7 +23,7 @@ pub fn tools(max_wait: Duration) -> Vec<Tool> {
         tool(
             "list",
             "List the agents that you can reach, with their status, directory and whom they wait for.",
-            json!({"all": {"type": "boolean", "description": "Show every group, not only yours"}}),
+            json!({"all": {"type": "boolean", "description": "Show every group, not only yours"}, "idle": text("First wait until this name is idle")}),
             &[],
         ),
         tool(
@@ -59,8 +59,8 @@ pub fn tools(max_wait: Duration) -> Vec<Tool> {
         ),
         tool(
             "join",
-            "Move to another group, or take another name. You can only reach agents in your group.",
-            json!({"group": text("The group"), "name": text("A new name; mail for the old one stays behind")}),
+            "Move to another group, take another name, or join a pool. You can only reach agents in your group.",
+            json!({"group": text("The group"), "name": text("A new name; mail for the old one stays behind"), "pool": text("Take jobs sent to this name when you are free; empty leaves")}),
             &[],
         ),
         tool(
@@ -75,6 +75,18 @@ pub fn tools(max_wait: Duration) -> Vec<Tool> {
             "Take back a message of yours, unless it has been read.",
             json!({"messageId": id}),
             &["messageId"],
+        ),
+        tool(
+            "claim",
+            "Keep other agents from editing files until you release them. Without paths, list all claims.",
+            json!({"paths": {"type": "array", "items": text("A file, directory or glob")}, "reason": {"type": "string"}, "waitSeconds": seconds(0)}),
+            &[],
+        ),
+        tool(
+            "release",
+            "End your claims.",
+            json!({"id": text("Only this one")}),
+            &[],
         ),
     ]
 }

@@ -1,7 +1,8 @@
 //! What each tool does.
 
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rmcp::model::JsonObject;
 use serde::Deserialize;
@@ -12,13 +13,17 @@ use uuid::Uuid;
 use super::MODEL_BYTES;
 use super::agent::Agent;
 use super::waiting_asks;
-use crate::driver::async_client::{AsyncClient, Attachment, Batch, Draft, Scope, Timing};
+use crate::driver::async_client::{
+    AsyncClient, Attachment, Batch, Draft, Recipient, Scope, Timing,
+};
 use crate::error::{Code, Error};
+use crate::os::claim_paths;
 use crate::wire::frames::Selection;
 use crate::wire::record::Priority;
 
 /// So many statuses fit in what a host shows of a result.
 const MAX_STATUSES: usize = 20;
+const JOINED_POOL: &str = "A job comes as mail when you are free: end your turn, or wait in inbox. Reply to it when it is done.";
 /// How long an ask stays open. A later reply still arrives.
 pub const ASK_LIMIT: Duration = Duration::from_secs(60 * 60);
 
@@ -28,6 +33,7 @@ pub const ASK_LIMIT: Duration = Duration::from_secs(60 * 60);
 pub enum Call {
     List {
         all: Option<bool>,
+        idle: Option<String>,
     },
     Send {
         to: String,
@@ -63,6 +69,15 @@ pub enum Call {
     Join {
         group: Option<String>,
         name: Option<String>,
+        pool: Option<String>,
+    },
+    Claim {
+        paths: Option<Vec<String>>,
+        reason: Option<String>,
+        wait_seconds: Option<f64>,
+    },
+    Release {
+        id: Option<String>,
     },
 }
 
@@ -123,7 +138,14 @@ impl Tools {
 
     pub async fn run(&self, call: Call) -> Result<Output, Error> {
         let result = match call {
-            Call::List { all } => {
+            Call::List { all, idle } => {
+                if let Some(name) = idle.filter(|name| !name.trim().is_empty()) {
+                    self.agent
+                        .client()
+                        .await?
+                        .await_session(&name, true, self.max_wait)
+                        .await?;
+                }
                 let scope = if all == Some(true) {
                     Scope::AllGroups
                 } else {
@@ -198,14 +220,87 @@ impl Tools {
                 let wait = self.wait(wait_seconds, Duration::ZERO)?;
                 return self.inbox(reply_to.as_deref(), wait).await;
             }
-            Call::Join { group, name } => {
+            Call::Join { group, name, pool } => {
                 self.agent.join(group.as_deref(), name.as_deref()).await?;
-                json!({"self": self.agent.describe().await?})
+                if let Some(pool) = &pool {
+                    self.agent.join_pool(pool).await?;
+                }
+                let mut result = json!({"self": self.agent.describe().await?});
+                if pool.is_some() && result["self"].get("pool").is_some() {
+                    result["note"] = JOINED_POOL.into();
+                }
+                result
+            }
+            Call::Claim {
+                paths,
+                reason,
+                wait_seconds,
+            } => {
+                let wait = self.wait(wait_seconds, Duration::ZERO)?;
+                self.claim(paths.unwrap_or_default(), reason.unwrap_or_default(), wait)
+                    .await?
+            }
+            Call::Release { id } => {
+                let id = id
+                    .map(|id| id.trim().to_owned())
+                    .filter(|id| !id.is_empty());
+                json!({"released": self.agent.client().await?.release(id).await?})
             }
         };
         Ok(Output {
             result,
             batch: None,
+        })
+    }
+
+    async fn claim(
+        &self,
+        paths: Vec<String>,
+        reason: String,
+        wait: Duration,
+    ) -> Result<Value, Error> {
+        let client = self.agent.client().await?;
+        if paths.is_empty() {
+            let mut claims = client.claims().await?;
+            let total = claims.len();
+            claims.truncate(MAX_STATUSES);
+            return Ok(json!({"claims": claims, "total": total}));
+        }
+        let paths = claim_paths::of_claim(&paths, Path::new("."), self.agent.env())?;
+        Ok(json!(client.claim(paths, reason, wait).await?))
+    }
+
+    /// Gathers the replies to an ask to everyone, as many as fit in one result.
+    async fn gather(
+        &self,
+        client: &AsyncClient,
+        id: &str,
+        mut missed: Vec<Recipient>,
+        wait: Duration,
+    ) -> Result<Output, Error> {
+        let deadline = Instant::now() + wait;
+        let mut batch = self.receive(client, Some(id), wait).await?;
+        let mut has_more = !batch.messages.is_empty();
+        while has_more && batch.bytes() < MODEL_BYTES {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let next = self.receive(client, Some(id), left).await?;
+            has_more = !next.messages.is_empty();
+            batch.append(next);
+        }
+        let mut result = json!({"id": id, "status": "answered", "replies": batch.messages});
+        missed.retain(|recipient| !recipient.delivered);
+        if !missed.is_empty() {
+            result["undelivered"] = json!(missed);
+        }
+        if client.is_asking(id) {
+            let awaited = client.awaited(id);
+            result["status"] = "waiting".into();
+            result["waitingFor"] = awaited.iter().map(Recipient::label).collect();
+            result["note"] = self.note_on_ask(client, id).into();
+        }
+        Ok(Output {
+            result,
+            batch: Some(batch),
         })
     }
 
@@ -216,7 +311,12 @@ impl Tools {
             client: &client,
             id: Some(&id),
         };
-        client.open_ask(&id, &draft, ASK_LIMIT).await?;
+        let recipients = client.open_ask(&id, &draft, ASK_LIMIT).await?;
+        if draft.is_for_everyone() {
+            let output = self.gather(&client, &id, recipients, wait).await?;
+            running.id = None;
+            return Ok(output);
+        }
         // A reply that needs a person first can take hours, and the agent may have better things to do.
         let hindrance = client.note_on(&id).await;
         let wait = if hindrance.is_some() {

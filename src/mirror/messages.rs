@@ -22,6 +22,7 @@ const NEWER_HOST_ASK: AskOptions = AskOptions {
     timeout_ms: WEEK_MS,
     blocking: false,
     detached: true,
+    each: false,
 };
 
 /// Ends when the session has ended, and all that came for it has been dealt with.

@@ -3,13 +3,17 @@
 //! A session that takes no calls says so before any argument is judged. Nothing here names napi, so the client's
 //! tests and the fuzzer come in this way too.
 
+use std::path::Path;
+
 use crate::address::presence::Presence;
 use crate::client::{
     AskOptions, CallId, Channel, Client, Outgoing, Registration, Role, SendOptions,
 };
 use crate::error::{Code, Error};
+use crate::os::claim_paths;
+use crate::os::environment::Environment;
 use crate::time::Now;
-use crate::wire::frames::{PresenceFields, Query, Scope, Wait};
+use crate::wire::frames::{PresenceFields, Query, Scope, TeamCall, Wait};
 use crate::wire::json::{self, Value};
 use crate::wire::record::Draft;
 use crate::wire::write::Json;
@@ -44,7 +48,7 @@ pub fn registration(args: &str) -> Result<Registration, Error> {
 
 /// Takes `{to, message: {id?, replyTo?, expectsReply?, replyError?, priority?, expiresInMs?, content}, confirm?, hold?,
 /// replaces?, ask?}`, where `ask` is
-/// `{timeoutMs?, blocking?, detached?}`.
+/// `{timeoutMs?, blocking?, detached?, each?}`.
 pub fn send(client: &mut Client, args: &str, channel: Channel, now: Now) -> Result<CallId, Error> {
     client.require_open()?;
     let mut outgoing = Outgoing {
@@ -101,6 +105,23 @@ pub fn read(client: &mut Client, args: &str, now: Now) -> Result<CallId, Error> 
     client.read(message_id(args)?, now)
 }
 
+/// Takes a [`TeamCall`], whose paths are as the caller wrote them. `cwd` is where relative ones start.
+pub fn team_call(args: &str, cwd: &Path, env: &Environment) -> Result<TeamCall, Error> {
+    LimitError::check_size("The call", args.len(), MAX_SESSION_BYTES)?;
+    let invalid = |cause: serde_json::Error| {
+        Code::InvalidArgument.error(format!("Invalid argument: {cause}"))
+    };
+    let mut call = serde_json::from_str(args).map_err(invalid)?;
+    match &mut call {
+        TeamCall::Claim { claim, .. } => {
+            claim.paths = claim_paths::of_claim(&claim.paths, cwd, env)?
+        }
+        TeamCall::CheckClaims { paths } => *paths = claim_paths::of_files(paths, cwd, env)?,
+        _ => {}
+    }
+    Ok(call)
+}
+
 fn message_id(args: &str) -> Result<Text<'_>, Error> {
     let [id] = small_fields("Message id", args, ["id"])?;
     id.text()
@@ -149,7 +170,8 @@ fn ask_options(ask: Value<'_>) -> Result<Option<AskOptions>, Error> {
     if ask.is_absent() {
         return Ok(None);
     }
-    let [timeout_ms, blocking, detached] = ask.fields(["timeoutMs", "blocking", "detached"]);
+    let [timeout_ms, blocking, detached, each] =
+        ask.fields(["timeoutMs", "blocking", "detached", "each"]);
     let Some(timeout_ms) = timeout_ms.optional(Value::count) else {
         return Err(Code::InvalidArgument.error("timeoutMs must be 0 or more"));
     };
@@ -157,6 +179,7 @@ fn ask_options(ask: Value<'_>) -> Result<Option<AskOptions>, Error> {
         timeout_ms: timeout_ms.unwrap_or(Wait::DEFAULT_MS),
         blocking: blocking.is_true(),
         detached: detached.is_true(),
+        each: each.is_true(),
     }))
 }
 

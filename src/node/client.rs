@@ -137,6 +137,17 @@ impl NativeClient {
         self.start(|client, now| calls::read(client, &args, now))
     }
 
+    #[napi(catch_unwind)]
+    pub fn team_call(
+        &self,
+        args: String,
+        cwd: String,
+        env: HashMap<String, String>,
+    ) -> Result<f64> {
+        let call = calls::team_call(&args, cwd.as_ref(), &environment(env))?;
+        self.start(|client, now| client.team_call(call, now))
+    }
+
     /// `None` once the session has left.
     #[napi(catch_unwind)]
     pub fn give(&self, arrival: f64) -> Option<bool> {
@@ -214,6 +225,7 @@ impl ToJson for JsEvent<'_> {
             ]),
             Event::Withdrawn(arrival) => write(&[&"withdrawn", &arrival.0]),
             Event::AskEnded(ask) => write(&[&"ask_ended", &ask.session_id, &ask.message_id]),
+            Event::ClaimLost(id, why) => write(&[&"claim_lost", &&**id, &error_json(why)]),
             Event::Mail(_) | Event::Relay(_) | Event::GroupChanged => {
                 unreachable!("the addon's sessions are neither consumers nor bridge sessions")
             }

@@ -56,7 +56,7 @@ const EXTENSION_KEYS: [(&str, Rule); 7] = [
     ("status", Rule::Text),
     ("group", Rule::Text),
 ];
-const BROKER_KEYS: [(&str, Rule); 8] = [
+const BROKER_KEYS: [(&str, Rule); 10] = [
     ("idPrefixes", Rule::Flag),
     ("unansweredAskSeconds", Rule::Amount),
     ("mail", Rule::Flag),
@@ -65,6 +65,8 @@ const BROKER_KEYS: [(&str, Rule); 8] = [
     ("mailMegabytes", Rule::Amount),
     ("history", Rule::Flag),
     ("historyMegabytes", Rule::Amount),
+    ("loopLimit", Rule::Amount),
+    ("notifyCommand", Rule::Command),
 ];
 
 /// The keys of newer releases of Atomic, and of pi-intercom. Their values are those hosts' business.
@@ -218,7 +220,16 @@ impl Config {
         } else if let Some(bytes) = self.amount("historyMegabytes", MIB) {
             settings.history_bytes = bytes;
         }
+        if let Some(limit) = self.amount("loopLimit", 1) {
+            settings.loop_limit = limit.try_into().unwrap_or(u32::MAX);
+        }
         settings
+    }
+
+    /// The shell command that tells the human of a message, in the place of a desktop notification.
+    pub fn notify_command(&self) -> Option<&str> {
+        let value = self.values.get("notifyCommand")?;
+        value.as_str().filter(|_| Rule::Command.accepts(value))
     }
 
     fn flag(&self, key: &str) -> Option<bool> {

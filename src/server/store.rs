@@ -118,7 +118,7 @@ struct Writer {
     is_checked: bool,
     /// False while the directory at the store's path is not the one that this broker has locked.
     is_ours: Box<dyn Fn() -> bool + Send>,
-    /// The writes about mailboxes that have failed. They go again with the next batch; the broker repeats the others.
+    /// The writes about mailboxes, pools and claims that have failed. They go again with the next batch; the broker repeats the others.
     backlog: Vec<Write>,
     is_failing: bool,
 }
@@ -132,7 +132,7 @@ impl Writer {
             if !self.is_failing {
                 tracing::warn!("{problem}");
             }
-            batch.retain(is_about_mailbox);
+            batch.retain(|write| !write.is_repeated_by_broker());
             self.backlog = batch.split_off(batch.len().saturating_sub(RECENT_ENTRIES));
         }
         self.is_failing = outcome.is_err();

@@ -162,6 +162,7 @@ impl Story<'_> {
                 timeout_ms: Wait::DEFAULT_MS,
                 blocking,
                 detached: false,
+                each: false,
             }),
             ..SendOptions::default()
         };

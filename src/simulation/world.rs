@@ -335,10 +335,10 @@ impl World {
             .retain(|connection| connection.broker_end.is_some() || connection.client.is_some());
     }
 
-    /// As the real store does, it keeps the writes about mailboxes through a failure.
+    /// As the real store does, it keeps the writes that the broker does not repeat through a failure.
     fn apply(&mut self, batch: Vec<Write>) {
         for write in batch {
-            if !self.is_disk_full || matches!(write, Write::Remember(_) | Write::Forget(_)) {
+            if !self.is_disk_full || !write.is_repeated_by_broker() {
                 self.stored.apply(write);
             }
         }

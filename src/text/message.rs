@@ -55,6 +55,9 @@ impl Heading {
         if let Some(id) = &message.reply_to {
             _ = write!(details, ", answers {}", word(id));
         }
+        if let Some(member) = &message.from.member {
+            _ = write!(details, ", by {}", word(member));
+        }
         if !message.priority.is_normal() {
             _ = write!(details, ", {}", <&str>::from(message.priority));
         }

@@ -1,10 +1,10 @@
 //! Reading a frame that a broker has sent.
 
 use super::frames::{
-    AskEnded, Authorized, Delivery, DeliveryFields, ErrorFrame, Fetched, Held, Incoming,
+    AskEnded, Authorized, ClaimLost, Delivery, DeliveryFields, ErrorFrame, Fetched, Held, Incoming,
     IncomingFields, MailWaiting, PeerGone, PresenceAnswer, PresenceUpdate, Receipt, RecipientLeft,
     Registered, RegistrationFailed, Relay, ReplayWanted, SessionJoined, SessionLeft, Sessions,
-    Statuses, SupervisorMoved, Withdraw,
+    Statuses, SupervisorMoved, TeamAnswer, Withdraw,
 };
 use super::json::{self, SyntaxError, Value};
 use super::record::Session;
@@ -37,6 +37,8 @@ pub enum BrokerFrame<'a> {
     Withdraw(Withdraw<'a>),
     AskEnded(AskEnded<'a>),
     Statuses(Statuses<'a>),
+    TeamAnswer(TeamAnswer<'a>),
+    ClaimLost(ClaimLost<'a>),
     Relay(Relay),
     GroupChanged,
     Held(Held<'a>),
@@ -118,6 +120,8 @@ impl<'a> BrokerFrame<'a> {
             b"withdraw" if is_native => Withdraw::read(frame).map(Self::Withdraw),
             b"ask_ended" if is_native => AskEnded::read(frame).map(Self::AskEnded),
             b"statuses" if is_native => Statuses::read(frame).map(Self::Statuses),
+            b"result" if is_native => TeamAnswer::read(frame).map(Self::TeamAnswer),
+            b"claim_lost" if is_native => ClaimLost::read(frame).map(Self::ClaimLost),
             b"relay" if is_native => Relay::read(frame).map(Self::Relay),
             b"changed" if is_native => Some(Self::GroupChanged),
             _ => return Ok(Self::Unknown),

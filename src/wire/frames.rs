@@ -21,6 +21,7 @@ mod resume;
 mod send;
 mod status;
 mod supervisor;
+mod team;
 
 pub use self::ack::{MailAck, PeerGone, Receipt};
 pub use self::ask::{CancelAsk, RecipientLeft, Wait};
@@ -49,13 +50,17 @@ pub use self::resume::{
 };
 pub(super) use self::send::DeliveryFields;
 pub use self::send::{
-    Delivered, DeliveredTo, Delivery, DeliveryFailed, Extras, Held, OwnedSendIds, Send, SendFrame,
-    SendIds, WithExtras,
+    Delivered, DeliveredTo, Delivery, DeliveryFailed, Extras, Held, OwnedSendIds, Reached, Send,
+    SendFrame, SendIds, WithExtras,
 };
 pub use self::status::{
     Cancel, Query, ReadRequest, State, Status, StatusParty, StatusRequest, Statuses,
 };
 pub use self::supervisor::{Authorize, Authorized, SupervisorMoved};
+pub use self::team::{
+    ClaimHolder, ClaimLost, FileClaim, HeldClaim, ListedJob, ListedMember, ListedPool, PoolName,
+    TeamAnswer, TeamCall, TeamRequest, TeamState,
+};
 use super::json::{self, Scanned, Scanner, Value};
 
 /// Reads a field's value with a function that takes a scanner. `None` if it is absent, or `read` rejects it.

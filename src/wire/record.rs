@@ -377,6 +377,35 @@ pub fn placeholder_session(
     }))
 }
 
+/// A message from the broker itself, which wakes nobody.
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Information<'a> {
+    pub id: &'a str,
+    pub timestamp: u64,
+    pub text: &'a str,
+}
+
+impl ToJson for Information<'_> {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        let content = object(|content| {
+            content.add("text", self.text);
+        });
+        write_object(out, |message| {
+            message
+                .add("id", self.id)
+                .add("timestamp", self.timestamp)
+                .add("priority", Priority::Fyi)
+                .add("content", &content);
+        });
+    }
+}
+
+/// A valid message's text, marked as stopped by the brake. Of a repeated key, the last counts.
+pub fn braked(message: &[u8]) -> Vec<u8> {
+    let fields = &message[..message.len() - 1];
+    [fields, br#","priority":"fyi","braked":true}"#].concat()
+}
+
 /// A reply that the broker writes, to say that a message will get no other.
 #[expect(missing_docs, reason = "the fields are the protocol's")]
 pub struct FailureNotice<'a> {

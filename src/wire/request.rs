@@ -3,7 +3,7 @@
 use super::frames::{
     Authorize, Cancel, CancelAsk, CancelMessage, EndAsk, Fetch, Health, List, MailAck,
     MessageReceipt, PresenceFields, PresenceRequest, ReadRequest, Receipt, Register, Relayed,
-    Replay, Report, Send, StatusRequest, newer_host_frame,
+    Replay, Report, Send, StatusRequest, TeamRequest, newer_host_frame,
 };
 use super::json::{self, SyntaxError, Value};
 use super::record::WrongField;
@@ -47,6 +47,7 @@ pub enum NativeRequest<'a> {
     Relayed(Relayed<'a>),
     EndAsk(EndAsk<'a>),
     Replay(Replay<'a>),
+    Team(Box<TeamRequest>),
     CaughtUp,
     Synced,
     Ping,
@@ -174,6 +175,9 @@ impl<'a> NativeRequest<'a> {
             b"caught_up" => Some(Self::CaughtUp),
             b"synced" => Some(Self::Synced),
             b"ping" => Some(Self::Ping),
+            _ if TeamRequest::has_type(kind) => {
+                TeamRequest::read(frame).map(Box::new).map(Self::Team)
+            }
             _ => return Err(BadRequest::unknown_type(kind)),
         })
     }

@@ -36,6 +36,11 @@ impl Json {
         Self(out)
     }
 
+    /// The JSON text of plain data that serde writes.
+    pub fn serialized(value: &impl serde::Serialize) -> Self {
+        Self(serde_json::to_vec(value).expect("it has no keys but strings"))
+    }
+
     /// The text's bytes.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0

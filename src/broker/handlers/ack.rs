@@ -6,7 +6,7 @@ use super::deliver::receipt_for;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
 use crate::broker::keys::MessageKey;
-use crate::broker::messages::{Ack, RecordId};
+use crate::broker::messages::{Ack, Record, RecordId};
 use crate::error::Code;
 use crate::time::Now;
 use crate::wire::frames::{MailAck, Progress, Receipt, Report, State};
@@ -58,8 +58,7 @@ impl Broker {
         };
         let delivered = self.first_awaiting(recipient, Ack::Key(key)..=Ack::Key(key));
         if let Some(id) = delivered.or_else(|| Some(queued()?.id)) {
-            self.messages
-                .finish(id, self.state_after_ack(recipient), None, now);
+            self.note_read(id, recipient, now);
         }
         self.connections.note_reading(recipient, now);
     }
@@ -70,8 +69,9 @@ impl Broker {
             .messages
             .with_id(&report.message.message_id)
             .filter(|record| {
-                let is_its =
-                    record.holder == Some(session.uuid()) || record.to.is_same_as(session.party());
+                let is_its = record.holder == Some(session.uuid())
+                    || record.to.is_same_as(session.party())
+                    || self.is_job(record);
                 is_its && record.from.address.id == report.message.session_id
             });
         let Some(record) = candidates.max_by_key(|record| record.id) else {
@@ -81,8 +81,7 @@ impl Broker {
         let is_its = record.holder == Some(session.uuid());
         match report.progress {
             Progress::Read if record.unread.is_some() || record.state.is_unread_end() => {
-                self.messages
-                    .finish(id, self.state_after_ack(recipient), None, now);
+                self.note_read(id, recipient, now)
             }
             Progress::Read => {}
             Progress::Dropped if is_its => self.note_dropped(id, now),
@@ -95,11 +94,24 @@ impl Broker {
             _ if record.waiting().is_none() && (record.unread.is_none() || !is_its) => {
                 self.send_withdrawal(recipient, id, now)
             }
+            _ if self.is_job(record) && !is_its => self.send_withdrawal(recipient, id, now),
             Progress::Arrived | Progress::Kept | Progress::Started => {
                 self.note_unread(recipient, id, report.progress, now)
             }
         }
         self.connections.note_reading(recipient, now);
+    }
+
+    fn note_read(&mut self, id: RecordId, reader: ConnectionId, now: Now) {
+        let goes_on = |job: &Record| {
+            self.is_job(job) && job.unread.as_ref().is_some_and(|it| it.ending.is_none())
+        };
+        if self.messages.get(id).is_some_and(goes_on) {
+            self.note_job_read(id, reader, now);
+        } else {
+            self.messages
+                .finish(id, self.state_after_ack(reader), None, now);
+        }
     }
 
     /// The holder may have dropped it for an earlier broker, whose reason is lost. A receipt may have passed it since.

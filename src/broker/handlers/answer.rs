@@ -48,9 +48,15 @@ impl Broker {
         now: Now,
     ) {
         let Some(route) = route else {
-            return self
-                .connections
-                .answer(sender, Delivered { ids, to: None }, now);
+            return self.connections.answer(
+                sender,
+                Delivered {
+                    ids,
+                    to: None,
+                    recipients: &[],
+                },
+                now,
+            );
         };
         let recipient = self.sessions.address_of(route.to);
         let to = DeliveredTo {
@@ -61,8 +67,15 @@ impl Broker {
             },
             is_numbered: route.is_numbered,
         };
-        self.connections
-            .answer(sender, Delivered { ids, to: Some(to) }, now);
+        self.connections.answer(
+            sender,
+            Delivered {
+                ids,
+                to: Some(to),
+                recipients: &[],
+            },
+            now,
+        );
     }
 
     /// Only pi's client can tell held mail from a delivery. The others get it in the form of a refusal.

@@ -8,13 +8,14 @@ use crate::address::target::Address;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
 use crate::broker::keys::{IdHash, SentId};
-use crate::broker::messages::{Asker, Kind, Record, RecordId};
+use crate::broker::mailbox::Mailbox;
+use crate::broker::messages::{Asker, Audience, Kind, Record, RecordId};
 use crate::broker::sessions::{Departure, Session};
 use crate::broker::waits::{Ask, AskId, STOPPED_WAITING};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
-use crate::wire::frames::{AskEnded, State, Wait};
+use crate::wire::frames::{AskEnded, CancelAsk, State, Wait};
 use crate::wire::record::placeholder_session;
 
 impl Broker {
@@ -26,32 +27,67 @@ impl Broker {
         wait: Wait,
         now: Now,
     ) {
-        if self.recovery.was_answered_early(asker, id) {
+        if !wait.each && self.recovery.was_answered_early(asker, id) {
             return;
         }
-        let sent = SentId {
+        let mut sent = SentId {
             id: IdHash::of_text(id),
             sender: self.sessions[asker].sender_key(),
         };
+        if wait.each {
+            sent = sent.of_copy(&to.id);
+        }
+        let mailbox = self.standing_mailbox(&to.id, asker);
+        let is_to_mailbox = mailbox.is_some();
+        let to = mailbox.map_or(to, |it| it.address().clone());
         let mut ask = Ask::new(sent, to, wait, now);
         if let Some(asked) = self.sessions.with_id(&ask.to().id) {
             if asked.status().is_some() && !is_idle(asked.status()) {
                 ask.note_turn();
             }
             self.review_by(ask.next_review());
+        } else if is_to_mailbox {
+            self.review_by(ask.next_review());
         } else {
             self.review_by(now.steady);
         }
+        let opened = ask.id(asker, id);
         self.waits.open(asker, id, ask);
-        self.note_asker(asker, id, now);
+        self.note_open_ask(&opened, now);
+    }
+
+    /// The asker no longer waits. A question for the human outlasts that, unless it is taken back.
+    pub(super) fn stop_asking(&mut self, asker: ConnectionId, cancel: &CancelAsk<'_>, now: Now) {
+        let why = Code::Withdrawn.error(STOPPED_WAITING);
+        if cancel.is_aborted
+            && let Some(ask) = self.waits.get(asker, &cancel.message_id)
+            && let Some(record) = self.messages.find(ask.sent())
+            && record.audience == Audience::Human
+        {
+            self.end_unread(record.id, State::Withdrawn, why.clone(), now);
+        }
+        self.waits.close(asker, &cancel.message_id, Some(why));
+    }
+
+    /// The pool, or the asker's human, that has this very id. An ask to it needs no session.
+    fn standing_mailbox(&self, id: &Text<'_>, asker: ConnectionId) -> Option<Arc<Mailbox>> {
+        if self.sessions.find(id).is_some() {
+            return None;
+        }
+        let human = || Mailbox::human(self.sessions[asker].group().clone());
+        let mailbox = self.pools.with_id(id).cloned().unwrap_or_else(human);
+        Some(mailbox).filter(|it| it.address().id == *id)
     }
 
     /// If this ask is open, its record learns so. If that has ended unread, the ask ends too.
     pub(super) fn note_asker(&mut self, asker: ConnectionId, id: &Text<'_>, now: Now) {
-        let Some(ask) = self.waits.get(asker, id) else {
-            return;
-        };
-        let Some(record) = self.messages.find(ask.sent()) else {
+        if let Some(ask) = self.waits.get(asker, id) {
+            self.note_open_ask(&ask.id(asker, id), now);
+        }
+    }
+
+    fn note_open_ask(&mut self, ask: &AskId, now: Now) {
+        let Some(record) = self.messages.find(ask.sent) else {
             return;
         };
         let why_ended = match &record.unread {
@@ -59,7 +95,7 @@ impl Broker {
             None => record.reason.as_deref().cloned(),
         };
         if let Some(why) = why_ended {
-            return self.end_ask(asker, id, &why, now);
+            return self.end_ask(ask, &why, now);
         }
         let was_undecided = record.kind == Kind::Ask(Asker::MayWait) && record.waiting().is_some();
         let to = Arc::clone(&record.to);
@@ -76,12 +112,17 @@ impl Broker {
         };
         let is_read = record.unread.is_none();
         let was_undecided = record.kind == Kind::Ask(Asker::MayWait);
+        let is_for_human = record.audience == Audience::Human;
         let to = Arc::clone(&record.to);
         self.messages.set_asker(id, Asker::HasStopped);
         if is_read {
             return self.tell_ask_ended(id, now);
         }
-        self.end_unread(id, State::Withdrawn, why, now);
+        if is_for_human {
+            self.messages.save(id);
+        } else {
+            self.end_unread(id, State::Withdrawn, why, now);
+        }
         if was_undecided {
             self.offer(&to, now);
         }
@@ -119,52 +160,17 @@ impl Broker {
         }
     }
 
-    /// Fails if `asker` would wait for `asked`, which waits for it in turn. `answered` is an ask of `asked` that
-    /// the same message replies to.
-    pub(super) fn check_cycle(
-        &self,
-        asker: ConnectionId,
-        asked: ConnectionId,
-        answered: Option<&Text<'_>>,
-        now: Now,
-    ) -> Result<(), Error> {
-        // The waits of a session that is catching up may be out of date. Its cycles are found afterwards.
-        let counts = |session: &ConnectionId| !self.recovery.is_catching_up(*session);
-        if !counts(&asker) || !counts(&asked) {
-            return Ok(());
-        }
-        let locate = |id: &Text<'_>| self.sessions.find(id).filter(counts);
-        let Some(others) = self.waits.cycle(asker, asked, answered, locate, now) else {
-            return Ok(());
-        };
-
-        let label = |session: &ConnectionId| self.sessions[*session].address().label().as_bytes();
-        let cycle: Vec<_> = [asker]
-            .iter()
-            .chain(&others)
-            .chain([&asker])
-            .map(label)
-            .collect();
-        Err(Code::Deadlock.error(Text::concat(&[
-            &"Deadlock: ",
-            &cycle.join(" → ".as_bytes()),
-            &" would each wait for the next. Answer \"",
-            &label(others.last().unwrap_or(&asker)),
-            &"\" first, or send a plain message.",
-        ])))
-    }
-
     pub(super) fn break_cycles_through(&mut self, asker: ConnectionId, now: Now) {
         let mut deadlocks = Vec::new();
         for (id, ask) in self.waits.blocking(asker, now) {
-            if let Some(asked) = self.sessions.find(&ask.to().id)
+            if let Some(asked) = self.session_asked(ask)
                 && let Err(why) = self.check_cycle(asker, asked, None, now)
             {
-                deadlocks.push((id.clone(), why));
+                deadlocks.push((ask.id(asker, id), why));
             }
         }
         for (id, why) in deadlocks {
-            self.end_ask(asker, &id, &why, now);
+            self.end_ask(&id, &why, now);
         }
     }
 
@@ -194,22 +200,18 @@ impl Broker {
     }
 
     pub(super) fn end_asks_to(&mut self, gone: &Session, departure: Departure, now: Now) {
-        for AskId { asker, message_id } in self.waits.asks_to(gone.id(), now) {
+        for ask in self.waits.asks_to(gone.id(), now) {
             let why = if gone.role().is_proxy() && departure == Departure::ConnectionLost {
                 let problem = "cannot answer: the link on this machine has ended";
                 gone.address().error(Code::RecipientLeft, problem)
             } else {
                 gone.address().left_unanswered()
             };
-            if self
-                .waits
-                .close(asker, &message_id, Some(why.clone()))
-                .is_some()
-            {
+            if self.waits.close_one(&ask, why.clone()).is_some() {
                 self.notify_asker(
-                    asker,
+                    ask.asker,
                     Notice {
-                        reply_to: &message_id,
+                        reply_to: &ask.message_id,
                         from: gone.record(),
                         why: &why,
                     },
@@ -225,18 +227,21 @@ impl Broker {
         let verdicts: Vec<_> = self
             .waits
             .all(now)
-            .map(|(asker, id, ask)| (asker, id.clone(), self.judge(asker, ask, now)))
+            .map(|(asker, id, ask)| (ask.id(asker, id), self.judge(asker, ask, now)))
             .collect();
-        for (asker, id, verdict) in verdicts {
+        for (id, verdict) in verdicts {
             match verdict {
                 Ok(next_review) => self.review_by(next_review),
-                Err(why) => self.end_ask(asker, &id, &why, now),
+                Err(why) => self.end_ask(&id, &why, now),
             }
         }
     }
 
     /// When to look at an ask again, or why it ends.
     fn judge(&self, asker: ConnectionId, ask: &Ask, now: Now) -> Result<Millis, Error> {
+        if self.standing_mailbox(&ask.to().id, asker).is_some() {
+            return Ok(ask.next_review());
+        }
         let Some(asked) = self.sessions.with_id(&ask.to().id) else {
             return self
                 .recovery
@@ -259,10 +264,11 @@ impl Broker {
         Ok(ask.next_review())
     }
 
-    pub(super) fn end_ask(&mut self, asker: ConnectionId, id: &Text<'_>, why: &Error, now: Now) {
-        let Some(ask) = self.waits.close(asker, id, Some(why.clone())) else {
+    pub(super) fn end_ask(&mut self, id: &AskId, why: &Error, now: Now) {
+        let Some(ask) = self.waits.close_one(id, why.clone()) else {
             return;
         };
+        let asker = id.asker;
         let to = ask.to();
         let from = match self.sessions.with_id(&to.id) {
             Some(asked) => asked.record().clone(),
@@ -276,7 +282,7 @@ impl Broker {
         self.notify_asker(
             asker,
             Notice {
-                reply_to: id,
+                reply_to: &id.message_id,
                 from: &from,
                 why,
             },

@@ -3,6 +3,7 @@
 use crate::broker::answers::PendingCancel;
 use crate::broker::connections::{ConnectionId, Flow};
 use crate::broker::messages::{Kind, Record, RecordId};
+use crate::broker::waits::AskId;
 use crate::broker::{Broker, status};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
@@ -36,8 +37,13 @@ impl Broker {
         };
         let outcome = found.map(|mut records| {
             records.sort_by_key(|record| (record.at.accepted, record.id));
-            let describe =
-                |record| Json::of(status::describe(record, &self.sessions, &self.messages));
+            let describe_one = |record| status::describe(record, &self.sessions, &self.messages);
+            let describe = |record| match request.query {
+                Query::One(_) => {
+                    Json::of(status::describe_send(record, &self.messages, describe_one))
+                }
+                _ => Json::of(describe_one(record)),
+            };
             records.into_iter().map(describe).collect()
         });
         self.answer_statuses(caller, &request.request_id, outcome, now);
@@ -69,6 +75,18 @@ impl Broker {
 
     /// Takes a message back, if it is not too late. An ask ends in any case.
     pub(super) fn withdraw(&mut self, id: RecordId, why: Error, now: Now) {
+        let copies = self.messages.get(id).map(|it| self.messages.copies_of(it));
+        for id in copies
+            .into_iter()
+            .flatten()
+            .map(|it| it.id)
+            .collect::<Vec<_>>()
+        {
+            self.withdraw_one(id, why.clone(), now);
+        }
+    }
+
+    fn withdraw_one(&mut self, id: RecordId, why: Error, now: Now) {
         self.end_unread(id, State::Withdrawn, why.clone(), now);
         self.end_ask_of(id, &why, now);
         // pi's client drops a message that it has queued, and says so in a receipt.
@@ -117,8 +135,17 @@ impl Broker {
             return;
         }
         let message_id = record.message_id.clone();
-        match self.waits.asker_of(record.dedup_key.sent_id()) {
-            Some(asker) => self.end_ask(asker, &message_id, why, now),
+        let sent = record.dedup_key.sent_id();
+        match self.waits.asker_of(sent) {
+            Some(asker) => self.end_ask(
+                &AskId {
+                    asker,
+                    message_id,
+                    sent,
+                },
+                why,
+                now,
+            ),
             None => self.withdraw_ask(id, why.clone(), now),
         }
     }
@@ -129,11 +156,14 @@ impl Broker {
             let Some(record) = self.messages.get(cancel.id) else {
                 return true;
             };
-            let will_hear = record
-                .connection()
-                .is_none_or(|holder| self.connections.knows_states(holder));
-            let is_decided = record.unread.is_none() || !will_hear;
-            cancel.deadline <= now.steady || (is_decided && !self.messages.is_being_saved(record))
+            let is_settled = |record: &Record| {
+                let will_hear = record
+                    .connection()
+                    .is_none_or(|holder| self.connections.knows_states(holder));
+                (record.unread.is_none() || !will_hear) && !self.messages.is_being_saved(record)
+            };
+            cancel.deadline <= now.steady
+                || self.messages.copies_of(record).into_iter().all(is_settled)
         };
         for cancel in self.answers.take_cancels(is_ready) {
             let outcome = match (self.messages.get(cancel.id), self.messages.store_problem()) {
@@ -144,11 +174,14 @@ impl Broker {
                     let risk = "The message is withdrawn, but a broker that starts before the store works again will deliver it";
                     Err(problem.code.error(format!("{risk}. {problem}")))
                 }
-                (Some(record), _) => Ok(vec![Json::of(status::describe_cancelled(
-                    record,
-                    &self.sessions,
-                    &self.messages,
-                ))]),
+                (Some(record), _) => {
+                    let one = |it| status::describe_cancelled(it, &self.sessions, &self.messages);
+                    Ok(vec![Json::of(status::describe_send(
+                        record,
+                        &self.messages,
+                        one,
+                    ))])
+                }
             };
             self.answer_statuses(cancel.caller, &cancel.request_id, outcome, now);
         }

@@ -47,7 +47,11 @@ impl Broker {
             let is_others_ask = record.is_ask()
                 && record.holder.is_some_and(|it| it != uuid)
                 && !record.to.mailbox.is_named();
+            // Not every agent's client knows `fyi`, so a braked message stays here.
+            let is_braked =
+                unread.is_braked && !record.to.mailbox.is_named() && self.brake.is_on(recipient);
             !(is_expired
+                || is_braked
                 || is_returned
                 || is_others_ask
                 || unread.ending.is_some()

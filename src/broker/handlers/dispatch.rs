@@ -4,7 +4,6 @@ use super::error::ProtocolError;
 use crate::broker::Broker;
 use crate::broker::connections::{ConnectionId, Dialect, Flow};
 use crate::broker::sessions::Departure;
-use crate::broker::waits::STOPPED_WAITING;
 use crate::error::Code;
 use crate::time::Now;
 use crate::wire::frames::{ErrorFrame, HealthOk, RegistrationFailed};
@@ -25,7 +24,11 @@ impl Broker {
         let from_other_dialect =
             || ProtocolError::misplaced(payload, "from a client of another kind");
         // Sends to mailboxes share commits. Nothing else overtakes them.
-        if !matches!(request, Request::Send(_)) && self.answers.has_send_of(connection) {
+        let must_wait = match request {
+            Request::Send(_) => self.answers.has_broadcast_of(connection),
+            _ => self.answers.has_send_of(connection),
+        };
+        if must_wait {
             return Ok(self.connections.park(connection, None));
         }
         match request {
@@ -62,8 +65,7 @@ impl Broker {
                 if !is_native {
                     self.connections.set_dialect(connection, Dialect::Pi);
                 }
-                let why = Code::Withdrawn.error(STOPPED_WAITING);
-                self.waits.close(connection, &cancel.message_id, Some(why));
+                self.stop_asking(connection, &cancel, now);
             }
             // The frames below are calls, which a session sends again when it replays.
             _ if self.recovery.awaits_replay(connection) => {}
@@ -96,6 +98,7 @@ impl Broker {
             // The frames below come again when the session replays.
             _ if self.recovery.awaits_replay(connection) => {}
             NativeRequest::CaughtUp => self.caught_up(connection, now),
+            NativeRequest::Team(request) => self.team_call(connection, *request, now),
             NativeRequest::Fetch(fetch) => self.fetch(connection, fetch, now),
             NativeRequest::Status(request) => self.status(connection, request, now),
             NativeRequest::Read(request) => self.read(connection, &request, now),

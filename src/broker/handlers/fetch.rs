@@ -11,7 +11,13 @@ use crate::wire::record::Priority;
 
 impl Broker {
     pub(super) fn fetch(&mut self, consumer: ConnectionId, fetch: Fetch<'_>, now: Now) {
-        if let Some(mailbox) = self.sessions[consumer].role().named_mailbox().cloned() {
+        let mailbox = self.sessions[consumer].role().named_mailbox().cloned();
+        let is_pool = mailbox.as_ref().is_some_and(|it| self.pools.is_pool(it));
+        let mut problem = self.messages.load_problem().map(|it| it.message.clone());
+        if is_pool && !fetch.selection.is_peek {
+            problem =
+                Some("That name is a pool, whose jobs go to its members. --peek shows them".into());
+        } else if let Some(mailbox) = mailbox {
             let selected = self.select(consumer, &mailbox, &fetch.selection, now);
             for &id in &selected {
                 if fetch.selection.is_peek {
@@ -24,10 +30,6 @@ impl Broker {
                 self.tell_consumers(&mailbox, None, now);
             }
         }
-        let problem = self
-            .messages
-            .load_problem()
-            .map(|problem| problem.message.borrowed());
         self.connections.answer(
             consumer,
             Fetched {
@@ -45,6 +47,9 @@ impl Broker {
         answered: Option<&Text<'_>>,
         now: Now,
     ) {
+        if self.pools.is_pool(mailbox) {
+            return self.pools.note_change();
+        }
         let consumers = self.sessions.consumers(mailbox);
         let Some(&any) = consumers.first() else {
             return;
@@ -90,6 +95,13 @@ impl Broker {
                 continue;
             };
             if selection.reply_to.is_some() && unread.reply_to != selection.reply_to {
+                continue;
+            }
+            if selection
+                .message_id
+                .as_ref()
+                .is_some_and(|id| *id != record.message_id)
+            {
                 continue;
             }
             bytes += unread.json_bytes() as u64;

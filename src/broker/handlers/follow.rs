@@ -13,14 +13,22 @@ impl Broker {
     pub(in crate::broker) fn follow_changes(&mut self, now: Now) {
         let mut numbered = Vec::new();
         let mut emptier: Vec<Arc<Mailbox>> = Vec::new();
+        self.follow_released(now);
+        self.answer_broadcasts(now);
         loop {
             if let Some(closed) = self.waits.poll_closed() {
+                self.pools.note_change();
                 self.follow_closed_ask(closed, now);
                 continue;
             }
             let Some(transition) = self.messages.poll_transition() else {
-                break;
+                if !self.pools.take_change() {
+                    break;
+                }
+                self.assign_all_jobs(now);
+                continue;
             };
+            self.watches.note_change(now);
             let Some(record) = self.messages.get(transition.id) else {
                 continue;
             };
@@ -28,7 +36,11 @@ impl Broker {
                 numbered.push(record.id);
             }
             let mailbox = &record.to.mailbox;
-            if transition.was_waiting && !emptier.iter().any(|other| other.key() == mailbox.key()) {
+            if self.pools.is_pool(mailbox) {
+                self.pools.note_change();
+            } else if transition.was_waiting
+                && !emptier.iter().any(|other| other.key() == mailbox.key())
+            {
                 emptier.push(Arc::clone(mailbox));
             }
             self.follow_transition(&transition, now);

@@ -9,7 +9,7 @@ use crate::broker::connections::{ConnectionId, Until};
 use crate::broker::envelope::Envelope;
 use crate::broker::journal::Labels;
 use crate::broker::mailbox::{Mailbox, MailboxId};
-use crate::broker::messages::{Record, RecordId, Route};
+use crate::broker::messages::{Audience, Record, RecordId, Route};
 use crate::broker::outcome::Outcome;
 use crate::error::{Code, Error};
 use crate::time::{Now, in_words};
@@ -18,39 +18,46 @@ use crate::wire::json::Str;
 use crate::wire::write::Json;
 
 impl Broker {
+    /// `recipient` is the listed consumer, or an agent for which the message is braked.
     pub(super) fn hold(
         &mut self,
         envelope: &Envelope<'_>,
         record: Box<Record>,
+        recipient: Option<ConnectionId>,
         replaces: Option<RecordId>,
         now: Now,
     ) -> Result<Outcome, Error> {
-        let consumer = self.sessions.listed_consumer(&record.to.mailbox);
+        let asked = self.addressee(&record).cloned();
         if let Err(limit) = self.messages.check_room(&record) {
-            let problem = match consumer {
+            let problem = match asked {
                 Some(_) => format!("cannot take the message: {limit}"),
                 None => format!("is not connected, and the message is not held: {limit}"),
             };
             return Err(record.to.address.error(Code::MailFull, &problem));
         }
-        let from = self.sessions[envelope.sender].labels();
-        if let Some(consumer) = consumer {
-            self.journal.message(
-                from,
-                self.sessions[consumer].labels(),
-                &envelope.message,
-                now,
-            );
-        } else {
-            let to = Labels::new(&record.to.address, &record.to.group);
-            self.journal.held_message(from, &to, &envelope.message, now);
+        if let Some(recipient) = recipient
+            && envelope.wait().is_some()
+        {
+            self.check_ask_against_claims(envelope.sender, recipient, now)?;
+        }
+        self.journal_held(envelope, &record, recipient, now);
+        if let Some(recipient) = recipient {
+            self.count_for_brake(envelope.sender, recipient, &record, now);
         }
 
+        let is_job = self.is_job(&record);
+        let is_for_human = record.to.mailbox.is_human();
         let id = self.messages.hold(record, now);
-        if let Some(consumer) = consumer {
-            self.expect_reply(envelope, self.sessions[consumer].address().clone(), now);
+        if is_for_human {
+            self.alert(id);
+        }
+        if let Some(asked) = asked {
+            self.expect_reply(envelope, asked, now);
         }
         self.withdraw_if_over(envelope, id, now);
+        if is_job {
+            self.pools.note_change();
+        }
         let batch = self.messages.get(id).map_or(0, Record::batch);
         self.answers.add_send(PendingSend {
             sender: envelope.sender,
@@ -64,6 +71,26 @@ impl Broker {
             self.answer_sends(None, now);
         }
         Ok(Outcome::Pending)
+    }
+
+    fn journal_held(
+        &mut self,
+        envelope: &Envelope<'_>,
+        record: &Record,
+        recipient: Option<ConnectionId>,
+        now: Now,
+    ) {
+        let from = self.sessions[envelope.sender].labels();
+        let message = &envelope.message;
+        let mailbox = || Labels::new(&record.to.address, &record.to.group);
+        match recipient.map(|it| self.sessions[it].labels()) {
+            Some(to) if record.is_braked() => self.journal.braked_message(from, to, message, now),
+            Some(to) => self.journal.message(from, to, message, now),
+            None if record.audience.is_mailbox() => {
+                self.journal.message(from, &mailbox(), message, now)
+            }
+            None => self.journal.held_message(from, &mailbox(), message, now),
+        }
     }
 
     pub(in crate::broker) fn on_stored(&mut self, outcome: Result<(), Error>, now: Now) {
@@ -91,11 +118,14 @@ impl Broker {
         if let Some(why) = &record.reason {
             return Err((**why).clone());
         }
-        if let Some(consumer) = self.sessions.listed_consumer(&record.to.mailbox) {
-            let route = seq.map(|seq| Route {
+        let has_consumer = self.sessions.listed_consumer(&record.to.mailbox).is_some();
+        if let Some(asked) = self.addressee(record)
+            && (has_consumer || record.is_ask())
+        {
+            let route = seq.zip(asked.id.parse()).map(|(seq, to)| Route {
                 sender: self.sessions[sender].uuid(),
                 seq,
-                to: self.sessions[consumer].uuid(),
+                to,
                 is_numbered: false,
             });
             return Ok(Outcome::Delivered(route));
@@ -203,6 +233,18 @@ impl Broker {
 fn held_notice(record: &Record, now: Now) -> Text<'static> {
     let expires = record.unread.as_ref().map_or(0, |unread| unread.expires);
     let time = in_words(expires.saturating_sub(now.unix));
+    let why = match record.audience {
+        Audience::Pool => Some("has no free member. The job waits for one"),
+        Audience::Human => Some("is a person, who is being told. The message waits for them"),
+        _ if record.is_braked() => Some(
+            "is not woken by this: you two have only exchanged messages for too long. It waits until one of you does other work",
+        ),
+        _ => None,
+    };
+    if let Some(why) = why {
+        let held = format!("{why}, for up to {time}. Do not send it again.");
+        return record.to.address.error(Code::Queued, &held).message;
+    }
     let event = match record.to.mailbox.id() {
         _ if record.waiting().is_some_and(|unread| unread.is_for_anyone) => "appears".into(),
         MailboxId::Named { .. } => "collects its mail".into(),

@@ -32,6 +32,8 @@ impl Broker {
             waits: &self.waits,
             messages: &self.messages,
             mirror: &self.mirror,
+            pools: &self.pools,
+            is_free: &|member, pool| self.is_free_member(member, pool, now),
             viewer,
             now,
         };

@@ -87,6 +87,7 @@ impl Broker {
             }
         }
         if !unread.is_empty() {
+            self.pools.note_change();
             self.offer(&to, now);
         }
     }
@@ -151,7 +152,8 @@ impl Broker {
             return;
         }
         let session = &self.sessions[connection];
-        let is_own = |record: &&Record| record.holder == Some(session.uuid());
+        let is_own =
+            |record: &&Record| record.holder == Some(session.uuid()) && !self.is_job(record);
         let own = self.messages.queue(&session.party().mailbox).filter(is_own);
         let ids: Vec<_> = self
             .deliverable(own, connection, now)

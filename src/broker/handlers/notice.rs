@@ -1,4 +1,4 @@
-//! The broker's own messages, which tell a sender that its ask has ended, or its message has expired or failed.
+//! The broker's own messages. Most tell a sender that its ask has ended, or its message has expired or failed.
 
 use std::sync::Arc;
 
@@ -11,9 +11,10 @@ use crate::broker::mailbox::{Mailbox, MailboxId, Party};
 use crate::broker::messages::{Kind, Record, RecordId};
 use crate::error::Error;
 use crate::time::{Now, WEEK_MS};
-use crate::wire::frames::{MessageFrame, RelayFrame};
-use crate::wire::record::{Draft, FailureNotice, Session};
-use crate::wire::write::Json;
+use crate::wire::frames::{MessageFrame, MessageText, RelayFrame};
+use crate::wire::json::Str;
+use crate::wire::record::{Draft, FailureNotice, Information, Session, placeholder_session};
+use crate::wire::write::{Json, object};
 use crate::wire::{Text, json};
 
 /// A reply in the name of a message's recipient, which is the one form that every client takes as a failure.
@@ -22,6 +23,9 @@ pub(super) struct Notice<'a> {
     pub from: &'a Json,
     pub why: &'a Error,
 }
+
+/// The name and the id under which the broker writes what is no reply.
+const BROKER: &str = "intercom";
 
 /// How a notice gets to its recipient.
 enum Way {
@@ -76,6 +80,41 @@ impl Broker {
         );
     }
 
+    /// Tells a listed session something, without waking it.
+    pub(super) fn inform_session(&mut self, session: ConnectionId, text: &str, now: Now) {
+        self.inform(Arc::clone(self.sessions[session].party()), text, now);
+    }
+
+    pub(super) fn inform_human(&mut self, group: &Text<'static>, text: &str, now: Now) {
+        if let Some(id) = self.inform(Party::of(Mailbox::human(group.clone())), text, now) {
+            self.alert(id);
+        }
+    }
+
+    /// Has the driver tell the person of a message in their mailbox.
+    pub(super) fn alert(&mut self, id: RecordId) {
+        if let Some(unread) = self.messages.get(id).and_then(|it| it.unread.as_ref()) {
+            let message = MessageText {
+                json: &unread.message,
+                is_redelivered: false,
+            };
+            self.alerts.push(Json::of(object(|alert| {
+                alert.add("from", &*unread.from).add("message", message);
+            })));
+        }
+    }
+
+    fn inform(&mut self, to: Arc<Party>, text: &str, now: Now) -> Option<RecordId> {
+        let name = Text::from(BROKER);
+        let from = placeholder_session(&name, Some(&name), &"".into(), &to.group);
+        let notice = Json::of(Information {
+            id: &(self.new_id)().to_string(),
+            timestamp: now.unix,
+            text,
+        });
+        self.post(to, Way::Mailbox, &from, &notice, now)
+    }
+
     fn send_notice(&mut self, to: Arc<Party>, way: Way, notice: Notice<'_>, now: Now) {
         let Notice {
             reply_to,
@@ -89,6 +128,21 @@ impl Broker {
             code: why.code.name(),
             reason: &why.message,
         });
+        self.post(to, way, from, &notice, now);
+    }
+
+    /// Returns the notice's record, if it has one.
+    fn post(
+        &mut self,
+        to: Arc<Party>,
+        way: Way,
+        from: &Json,
+        notice: &Json,
+        now: Now,
+    ) -> Option<RecordId> {
+        if let Some(session) = self.sessions.find(&to.address.id) {
+            self.brake.note_mail(session, now);
+        }
         let from_text = json::decode(from.as_bytes());
         let notice_text = json::decode(notice.as_bytes());
         let (Ok(Some(author)), Ok(Some(message))) = (
@@ -105,12 +159,10 @@ impl Broker {
         match way {
             Way::Session(session) => {
                 self.connections
-                    .push(session, MessageFrame::plain(from, &notice), now);
+                    .push(session, MessageFrame::plain(from, notice), now);
             }
             Way::Bridge => {
-                let Some(bridge) = self.sessions.bridge(&to.group) else {
-                    return;
-                };
+                let bridge = self.sessions.bridge(&to.group)?;
                 let is_connected = self.sessions.find(&to.address.id).is_some();
                 let target = if is_connected {
                     &to.address.id
@@ -123,12 +175,14 @@ impl Broker {
                     is_listed: false,
                     to: target,
                     is_known: true,
-                    message: &notice,
+                    message: notice,
                 };
                 self.connections.push(bridge, relay, now);
             }
             // A notice passes the limits on a mailbox, but not that on all mail. The status and the history remain.
             Way::Mailbox if self.messages.is_overfull() => {}
+            // It would be taken for a job.
+            Way::Mailbox if self.pools.is_pool(&to.mailbox) => {}
             Way::Mailbox => {
                 let sent = SentId {
                     id: IdHash::of(message.id),
@@ -155,13 +209,16 @@ impl Broker {
                     now,
                 );
                 record.kind = Kind::Notice;
-                self.messages.hold(record, now);
+                let id = self.messages.hold(record, now);
                 if to.mailbox.is_named() {
-                    self.tell_consumers(&to.mailbox, Some(reply_to), now);
+                    let answered = message.body.reply_to.map(Str::text);
+                    self.tell_consumers(&to.mailbox, answered.as_ref(), now);
                 } else {
                     self.offer(&to, now);
                 }
+                return Some(id);
             }
         }
+        None
     }
 }

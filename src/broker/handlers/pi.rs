@@ -98,8 +98,15 @@ impl Broker {
         let why = Code::Withdrawn.error("The message was cancelled");
         self.waits.close(sender, &message_id, Some(why.clone()));
         self.withdraw(id, why, now);
-        self.connections
-            .answer(sender, Delivered { ids, to: None }, now);
+        self.connections.answer(
+            sender,
+            Delivered {
+                ids,
+                to: None,
+                recipients: &[],
+            },
+            now,
+        );
     }
 
     fn sent_by(&self, sender: ConnectionId, message_id: &Text<'_>) -> Option<&Record> {

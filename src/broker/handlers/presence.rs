@@ -1,7 +1,7 @@
 //! Changing a session, and telling its group who has come, changed or gone.
 
 use super::error::ProtocolError;
-use crate::address::presence::Presence;
+use crate::address::presence::{Activity, Presence};
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
 use crate::broker::sessions::Change;
@@ -85,8 +85,27 @@ impl Broker {
             self.change_group(connection, change, now);
         }
         self.on_status(connection, old_status.as_ref(), now);
+        self.on_activity(connection, Activity::of(old_status.as_ref()), now);
         if is_moved {
             self.deliver_held_mail(connection, now);
+        }
+    }
+
+    /// A turn that starts or ends can free a member of a pool, and take off a brake.
+    fn on_activity(&mut self, connection: ConnectionId, old: Activity, now: Now) {
+        let session = &self.sessions[connection];
+        let new = Activity::of(session.status());
+        if new != old && session.is_listed() && !session.role().is_proxy() {
+            self.brake.note_activity(connection, old, new, now);
+        }
+        if self.pools.of_member(connection).is_some() {
+            self.pools.note_change();
+        }
+        if old.is_busy()
+            && !new.is_busy()
+            && let Some(job) = self.job_of(connection)
+        {
+            self.finish_if_done(job.id, now);
         }
     }
 

@@ -42,6 +42,10 @@ impl Broker {
             return self.await_takeover(connection, rival, now).ok_or(refusal);
         }
 
+        if let Some(mailbox) = session.role().listed_mailbox() {
+            self.take_over_pool(mailbox)?;
+        }
+
         self.answer_registered(connection, &session, binding.as_ref(), now);
         if let Some(binding) = binding {
             self.supervision.bind(connection, binding);
@@ -103,6 +107,9 @@ impl Broker {
         self.receipts.remove_sender(connection);
         self.recovery.remove(connection, session.uuid(), now);
         self.mirror.remove(connection);
+        self.pools.leave(connection, now);
+        self.brake.remove(connection);
+        self.watches.forget(connection);
 
         if session.is_listed() {
             self.announce_departure(session.id(), session.group(), now);
@@ -124,6 +131,8 @@ impl Broker {
             }
             _ => now.steady,
         };
+        self.abandon_claims(connection, &session, resumes_until);
+        self.review_claims(now);
         self.requeue_mail_of(connection, &session, resumes_until, now);
         for sender in self.receipts.senders_to(session.uuid()) {
             self.tell_peer_gone(sender, session.uuid(), resumes_until, now);

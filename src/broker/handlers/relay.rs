@@ -14,6 +14,7 @@ use crate::broker::messages::{Record, RecordId, Route};
 use crate::broker::outcome::Outcome;
 use crate::broker::relays::{PendingRelay, Ticket};
 use crate::broker::resolve::Remote;
+use crate::broker::sessions::Session;
 use crate::broker::waits::STOPPED_WAITING;
 use crate::error::{Code, Error};
 use crate::time::Now;
@@ -69,11 +70,11 @@ impl Broker {
         }
 
         let ticket = Ticket((self.new_id)().as_u128());
-        let author = &self.sessions[envelope.author(&self.sessions)];
+        let author = self.sessions.with_id(&record.from.address.id);
         let frame = RelayFrame {
             ticket: Some(ticket.0.to_string().into()),
-            from: author.record(),
-            is_listed: author.is_listed(),
+            from: &record.unread.as_ref().expect("a new record is unread").from,
+            is_listed: author.is_some_and(Session::is_listed),
             to: &remote.target,
             is_known: remote.is_known,
             message: envelope.message.json,
@@ -125,8 +126,9 @@ impl Broker {
     pub(super) fn end_remote_ask(&mut self, bridge: ConnectionId, end: EndAsk<'_>, now: Now) {
         if let Some(asker) = self.sessions.find(&end.session_id)
             && self.sessions.bridge(self.sessions[asker].group()) == Some(bridge)
+            && let Some(ask) = self.waits.get(asker, &end.message_id)
         {
-            self.end_ask(asker, &end.message_id, &end.why.into(), now);
+            self.end_ask(&ask.id(asker, &end.message_id), &end.why.into(), now);
         }
     }
 

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::answer::SendKind;
 use super::deliver::receipt_for;
+use super::reply::record_for;
 use crate::address::target::Address;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
@@ -70,16 +71,16 @@ impl Broker {
             }
             return Ok(Some(Outcome::Ignored));
         }
-        if record.is_ask() && record.to.mailbox.is_named() && record.reason.is_none() {
-            let consumer = self.sessions.listed_consumer(&record.to.mailbox);
-            match (consumer, self.recovery.ends_at(now)) {
+        let is_in_mailbox = record.to.mailbox.is_named() || record.is_braked();
+        if record.is_ask() && is_in_mailbox && record.reason.is_none() {
+            match (self.addressee(record), self.recovery.ends_at(now)) {
                 (None, Some(end)) => {
                     return Ok(Some(Outcome::Blocked(
                         self.connections.park(envelope.sender, Some(end)),
                     )));
                 }
-                (Some(consumer), _) if record.state != State::Answered => {
-                    self.expect_reply(envelope, self.sessions[consumer].address().clone(), now);
+                (Some(asked), _) if record.state != State::Answered => {
+                    self.expect_reply(envelope, asked.clone(), now);
                 }
                 _ => {}
             }
@@ -141,11 +142,17 @@ impl Broker {
     ) -> Box<Record> {
         let author = &self.sessions[envelope.author(&self.sessions)];
         let lifetime = self.settings.mail_lifetime(&to.mailbox);
-        let from = Arc::clone(author.party());
+        let (from, from_record) = match self.mailbox_answered(envelope) {
+            Some(mailbox) => (
+                Party::of(Arc::clone(mailbox)),
+                Arc::new(record_for(mailbox, author)),
+            ),
+            None => (Arc::clone(author.party()), author.shared_record()),
+        };
         let mut record = Record::new(
             dedup_key,
             from,
-            author.shared_record(),
+            from_record,
             to,
             &envelope.message,
             lifetime,
@@ -231,7 +238,7 @@ impl Broker {
 }
 
 /// Whether a record is no reason to refuse or drop another send with its id.
-fn can_be_sent_again(record: &Record, now: Now) -> bool {
+pub(super) fn can_be_sent_again(record: &Record, now: Now) -> bool {
     if record.unread.is_some() {
         return false;
     }

@@ -1,14 +1,47 @@
 //! What a reply does to the message that it answers.
 
+use std::sync::Arc;
+
+use crate::address::target::Address;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
+use crate::broker::envelope::Envelope;
+use crate::broker::mailbox::Mailbox;
 use crate::broker::messages::{Record, Reply};
+use crate::broker::sessions::Session;
 use crate::error::Code;
 use crate::time::Now;
 use crate::wire::Text;
 use crate::wire::frames::State;
+use crate::wire::record::placeholder_session;
+use crate::wire::write::{Json, object};
+
+/// The sender's record on a reply that goes out in a mailbox's name. For a pool it says which member has written it.
+pub(super) fn record_for(mailbox: &Mailbox, replier: &Session) -> Json {
+    let Address { id, name } = mailbox.address();
+    let record = placeholder_session(id, name.as_ref(), replier.cwd(), mailbox.group());
+    if mailbox.is_human() {
+        return record;
+    }
+    let member = replier.name_in_pool(mailbox);
+    Json::of(object(|it| _ = it.extend(&record).add("member", &member)))
+}
 
 impl Broker {
+    /// The pool or the human's mailbox whose message this answers. An asker takes a reply only from whom it has asked.
+    pub(super) fn mailbox_answered(&self, envelope: &Envelope<'_>) -> Option<&Arc<Mailbox>> {
+        let id = envelope.message.body.reply_to?.text();
+        let replier = &self.sessions[envelope.sender];
+        let own_pool = self.pools.of_member(envelope.sender);
+        let is_its = |record: &&Record| {
+            record.audience.is_mailbox()
+                && (record.holder == Some(replier.uuid())
+                    || record.to.is_same_as(replier.party())
+                    || own_pool.is_some_and(|pool| pool.key() == record.to.mailbox.key()))
+        };
+        Some(&self.messages.with_id(&id).find(is_its)?.to.mailbox)
+    }
+
     /// `asker` has been sent a reply to its message `id`, by the session `replier`.
     pub(super) fn note_reply(&mut self, asker: ConnectionId, id: &Text<'_>, replier: &Text<'_>) {
         if !self.waits.answer(asker, id, replier) {

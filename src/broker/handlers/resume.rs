@@ -32,6 +32,7 @@ impl Broker {
         for message_id in &resume.reply_permits {
             self.permit_reply(connection, message_id, now);
         }
+        self.restore_team(connection, &resume.team, now);
         for ask in &resume.asks {
             let to = Address {
                 id: ask.to.owned(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::broker::Broker;
 use crate::broker::mailbox::Party;
 use crate::broker::messages::{Asker, Kind, Record, RecordId};
+use crate::broker::pools::MAX_TRIES;
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::frames::State;
@@ -12,6 +13,7 @@ use crate::wire::frames::State;
 impl Broker {
     /// Returns the recipient, if the message has been kept for a holder and may now go to another session.
     fn review_message(&mut self, id: RecordId, now: Now) -> Option<Arc<Party>> {
+        self.finish_if_done(id, now);
         let record = self.messages.get(id)?;
         let unread = record.unread.as_ref()?;
         let is_left = record.waiting().is_some() && unread.resumes_until <= now.steady;
@@ -35,7 +37,13 @@ impl Broker {
         let to = &record.to.address;
         let has_consumer = self.sessions.listed_consumer(&record.to.mailbox).is_some();
         let is_alone = is_left && !has_consumer;
-        if is_alone && record.is_ask() && !record.is_open_ask() {
+        if is_left && unread.tries >= MAX_TRIES {
+            let problem = format!(
+                "has given the job to {MAX_TRIES} members, and each has left without finishing it"
+            );
+            return Some((State::Failed, to.error(Code::RecipientLeft, &problem)));
+        }
+        if is_alone && record.is_ask() && !record.is_open_ask() && !record.audience.is_mailbox() {
             return Some((State::Withdrawn, to.left_unanswered()));
         }
         if is_alone && record.to.mailbox.is_transient() {

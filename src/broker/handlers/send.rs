@@ -87,7 +87,10 @@ impl Broker {
             Some(id) => Some(status::find_own(&self.messages, sender, id)?.id),
             None => None,
         };
-        let is_for_mailbox = matches!(recipient, Recipient::Mailbox(_) | Recipient::Unseen(_));
+        let is_for_mailbox = matches!(
+            recipient,
+            Recipient::Mailbox(_) | Recipient::Unseen(_) | Recipient::Shared(..)
+        );
         if let Recipient::NotYet(until) = recipient {
             return Ok(Outcome::Blocked(
                 self.connections.park(envelope.sender, Some(until)),
@@ -118,12 +121,12 @@ impl Broker {
         let is_for_anyone = matches!(recipient, Recipient::Unseen(_));
         match recipient {
             Recipient::Live(recipient) => {
-                let record = self.record_of(
-                    envelope,
-                    dedup_key,
-                    Arc::clone(self.sessions[recipient].party()),
-                    now,
-                );
+                let to = Arc::clone(self.sessions[recipient].party());
+                let mut record = self.record_of(envelope, dedup_key, to, now);
+                self.brake_if_looping(envelope, &mut record, recipient);
+                if record.is_braked() {
+                    return self.hold(envelope, record, Some(recipient), replaces, now);
+                }
                 self.send_live(envelope, record, recipient, replaces, now)
             }
             Recipient::Mailbox(mailbox) | Recipient::Unseen(mailbox) => {
@@ -131,8 +134,18 @@ impl Broker {
                 if let Some(unread) = &mut record.unread {
                     unread.is_for_anyone = is_for_anyone;
                 }
-                self.hold(envelope, record, replaces, now)
+                let consumer = self.sessions.listed_consumer(&record.to.mailbox);
+                if let Some(consumer) = consumer {
+                    self.brake_if_looping(envelope, &mut record, consumer);
+                }
+                self.hold(envelope, record, consumer, replaces, now)
             }
+            Recipient::Shared(mailbox, audience) => {
+                let mut record = self.record_of(envelope, dedup_key, Party::of(mailbox), now);
+                record.audience = audience;
+                self.hold(envelope, record, None, replaces, now)
+            }
+            Recipient::Everyone => self.send_to_everyone(envelope, dedup_key, replaces, now),
             Recipient::Remote(remote) => {
                 let record = self.record_of(
                     envelope,
@@ -169,6 +182,7 @@ impl Broker {
             mailboxes: &self.mailboxes,
             messages: &self.messages,
             waits: &self.waits,
+            pools: &self.pools,
             supervision: &self.supervision,
             recovery: &self.recovery,
             envelope,
@@ -177,8 +191,6 @@ impl Broker {
         .resolve()
     }
 
-    /// A call that is replayed after a crash may have been delivered by the last broker. A recipient that has resumed
-    /// would know, and drop it. Any other is told that it may be a repeat.
     fn record_of(
         &self,
         envelope: &Envelope<'_>,
@@ -187,11 +199,17 @@ impl Broker {
         now: Now,
     ) -> Box<Record> {
         let mut record = self.new_record(envelope, dedup_key, to, now);
+        self.mark_if_replayed(envelope, &mut record);
+        record
+    }
+
+    /// A call that is replayed after a crash may have been delivered by the last broker. A recipient that has resumed
+    /// would know, and drop it. Any other is told that it may be a repeat.
+    pub(super) fn mark_if_replayed(&self, envelope: &Envelope<'_>, record: &mut Record) {
         if self.recovery.is_catching_up(envelope.sender) && !record.to.mailbox.is_named() {
             let recipient = self.sessions.find(&record.to.address.id);
             record.is_redelivered = !recipient.is_some_and(|it| self.recovery.has_resumed(it));
         }
-        record
     }
 
     fn send_live(
@@ -213,7 +231,7 @@ impl Broker {
         self.supersede_for_pi(envelope, recipient, now);
 
         // A recipient counts numbers by the id that a message is from.
-        let is_own = envelope.author(&self.sessions) == envelope.sender;
+        let is_own = record.from.address.id == *self.sessions[envelope.sender].id();
         let gives_receipts =
             self.connections.is_native(recipient) && !self.mirror.is_mirrored(recipient);
         let seq = if is_own && gives_receipts {
@@ -228,6 +246,12 @@ impl Broker {
             is_numbered: seq.is_some(),
         });
         let route = record.route;
+        self.count_for_brake(envelope.sender, recipient, &record, now);
+        // A job whose answer is out must not be done again after a crash, nor be answered with its reply lost.
+        let ends_job = !is_own && self.pools.is_pool(&record.from.mailbox);
+        if ends_job && let Some(batch) = self.messages.next_batch() {
+            self.connections.stop_until_stored(recipient, batch);
+        }
         let ack = self.forward(envelope, &record, recipient, seq, now);
         let from = self.sessions[envelope.sender].labels();
         self.journal.message(
@@ -252,6 +276,9 @@ impl Broker {
             },
             now,
         );
+        if ends_job {
+            self.messages.save(id);
+        }
         if let Some(seq) = seq {
             self.receipts.owe(envelope.sender, uuid, seq, id);
         }
@@ -272,20 +299,8 @@ impl Broker {
         recipient: ConnectionId,
         now: Now,
     ) -> Result<Option<Flow>, Error> {
-        if envelope.wait().is_some_and(|wait| wait.blocking) {
-            let answered = envelope.message.body.reply_to.map(Str::text);
-            self.check_cycle(envelope.sender, recipient, answered.as_ref(), now)?;
-        }
-        let from = self.sessions[envelope.author(&self.sessions)].record();
-        if !self
-            .connections
-            .fits(recipient, MessageFrame::plain(from, envelope.message.json))
-        {
-            let problem = "runs pi-intercom, which takes no message larger than 1 MiB";
-            return Err(self.sessions[recipient]
-                .address()
-                .error(Code::TooLarge, problem));
-        }
+        self.check_ask(envelope, recipient, now)?;
+        self.check_fits(envelope, recipient)?;
         let unacked_bytes = self.messages.unacked_bytes(recipient);
         match self
             .connections
@@ -307,8 +322,24 @@ impl Broker {
         }
     }
 
+    pub(super) fn check_fits(
+        &self,
+        envelope: &Envelope<'_>,
+        recipient: ConnectionId,
+    ) -> Result<(), Error> {
+        let from = self.sessions[envelope.author(&self.sessions)].record();
+        let frame = MessageFrame::plain(from, envelope.message.json);
+        if self.connections.fits(recipient, frame) {
+            return Ok(());
+        }
+        let problem = "runs pi-intercom, which takes no message larger than 1 MiB";
+        Err(self.sessions[recipient]
+            .address()
+            .error(Code::TooLarge, problem))
+    }
+
     /// Queues the message for a live session, and returns what will show that it has arrived.
-    fn forward(
+    pub(super) fn forward(
         &mut self,
         envelope: &Envelope<'_>,
         record: &Record,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use uuid::Uuid;
 
-use super::record::{Asker, Kind, Record, RecordId, Route, Saved, Times};
+use super::record::{Asker, Audience, Kind, Record, RecordId, Route, Saved, Times};
 use crate::address::group;
 use crate::address::spelling::composed;
 use crate::address::target::Address;
@@ -48,12 +48,23 @@ impl ToJson for StateText<'_> {
                 .add("priority", record.priority)
                 .add("holder", record.holder.map(Id))
                 .add("route", record.route.map(route));
+            match record.audience {
+                Audience::One => {}
+                Audience::Everyone(hash) => _ = state.add("everyone", hash),
+                Audience::Pool => add_flag(state, "job", true),
+                Audience::Human => add_flag(state, "human", true),
+            }
             add_flag(state, "redelivered", record.is_redelivered);
             let Some(unread) = &record.unread else { return };
             state.add("unread", true).add("seq", unread.seq);
             add_flag(state, "fromChild", unread.from_child);
             add_flag(state, "forAnyone", unread.is_for_anyone);
             add_flag(state, "returned", unread.is_returned);
+            add_flag(state, "jobRead", unread.is_job_read);
+            add_flag(state, "braked", unread.is_braked);
+            if unread.tries > 0 {
+                state.add("tries", u64::from(unread.tries));
+            }
             if let Some((end, why)) = unread.ending.as_deref() {
                 state
                     .add("ending", end.name())
@@ -170,6 +181,7 @@ impl<'a> Loader<'a> {
         );
         let mut unread = record.unread.take().expect("a new record is unread");
         unread.expires = mail.expires;
+        unread.message = mail.message.clone();
 
         if let Some(state) = state
             && let Some((saved, fields)) = self.read(mail.dedup_key.key, state)
@@ -183,6 +195,12 @@ impl<'a> Loader<'a> {
                 "ending",
                 "endingReason",
             ]);
+            let [tries, job_read, braked] = fields.fields(["tries", "jobRead", "braked"]);
+            unread.tries = tries
+                .count()
+                .map_or(0, |it| it.try_into().unwrap_or(u8::MAX));
+            unread.is_job_read = job_read.is_true();
+            unread.is_braked = braked.is_true();
             unread.seq = seq.count();
             unread.from_child = from_child.is_true();
             unread.is_for_anyone = for_anyone.is_true();
@@ -232,6 +250,9 @@ impl<'a> Loader<'a> {
             "holder",
             "route",
             "redelivered",
+            "everyone",
+            "job",
+            "human",
         ];
         let (whole, fields) = json::parse(state, |scanner| scanner.record(keys)).ok()?;
         let [
@@ -248,7 +269,16 @@ impl<'a> Loader<'a> {
             holder,
             route,
             redelivered,
+            everyone,
+            job,
+            human,
         ] = fields;
+        let audience = match everyone.count() {
+            Some(hash) => Audience::Everyone(hash),
+            None if job.is_true() => Audience::Pool,
+            None if human.is_true() => Audience::Human,
+            None => Audience::One,
+        };
         let at = json::parse(at.raw(), |scanner| {
             scanner.list(|time| Ok(time.value()?.count()))
         })
@@ -281,6 +311,7 @@ impl<'a> Loader<'a> {
             },
             reason: read_error(reason).map(Box::new),
             kind,
+            audience,
             priority: Priority::read(priority).unwrap_or_default(),
             holder: parsed(holder),
             is_redelivered: redelivered.is_true(),

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::Messages;
-use super::record::{Ack, Asker, Kind, Record, RecordId};
+use super::record::{Ack, Asker, Audience, Kind, Record, RecordId};
 use crate::broker::connections::ConnectionId;
 use crate::broker::keys::{IdHash, MessageKey, SentId};
 use crate::broker::mailbox::{Mailbox, MailboxKey};
@@ -22,7 +22,18 @@ impl Messages {
 
     /// The messages of all senders that have this id.
     pub fn with_id(&self, id: &Text<'_>) -> impl Iterator<Item = &Record> + use<'_> {
-        self.records.with_id(IdHash::of_text(id))
+        let hash = IdHash::of_text(id);
+        let copies = self.records.copies(hash.short());
+        self.records.with_id(hash).chain(copies)
+    }
+
+    /// All copies of a send to everyone, or else the record alone.
+    pub fn copies_of<'a>(&'a self, record: &'a Record) -> Vec<&'a Record> {
+        let Audience::Everyone(hash) = record.audience else {
+            return vec![record];
+        };
+        let copies = self.records.copies(hash);
+        copies.filter(|it| it.is_copy_of_same(record)).collect()
     }
 
     /// In no order.

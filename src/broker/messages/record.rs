@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::time::{Millis, Now};
 use crate::wire::Text;
 use crate::wire::frames::{Received, State};
-use crate::wire::record::{Message, Priority};
+use crate::wire::record::{self, Message, Priority};
 use crate::wire::write::Json;
 
 /// What a held record counts for against the limits, beyond its JSON.
@@ -38,6 +38,7 @@ pub struct Record {
     /// Why it was not read.
     pub reason: Option<Box<Error>>,
     pub kind: Kind,
+    pub audience: Audience,
     pub priority: Priority,
     /// The last session that it was sent to.
     pub holder: Option<Uuid>,
@@ -70,6 +71,26 @@ pub enum Kind {
     Ask(Asker),
 }
 
+/// Whom its sender has sent it to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// `to`, and nobody else.
+    One,
+    /// It is one of the copies of a send to everyone, which all have this hash of their message's id.
+    Everyone(u64),
+    /// Whichever member of the pool `to` is free.
+    Pool,
+    /// The person, who need not be listening.
+    Human,
+}
+
+impl Audience {
+    /// Whether an ask waits for the mailbox and not for a session. Its reply then goes out in the mailbox's name.
+    pub fn is_mailbox(self) -> bool {
+        matches!(self, Self::Pool | Self::Human)
+    }
+}
+
 /// Whether an ask's sender waits for the reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Asker {
@@ -93,6 +114,7 @@ pub struct Route {
 }
 
 /// The part of a record that goes when the message is finished.
+#[derive(Clone)]
 pub struct Unread {
     /// The sender's session, as the recipient gets it.
     pub from: Arc<Json>,
@@ -114,6 +136,12 @@ pub struct Unread {
     pub is_kept: bool,
     /// The holder has given it back, and gets it no more.
     pub is_returned: bool,
+    /// How many members of a pool have been given it.
+    pub tries: u8,
+    /// It is a job that its member has read, and may still be working on.
+    pub is_job_read: bool,
+    /// It would have kept a loop going, and must wake nobody.
+    pub is_braked: bool,
     /// The end that it comes to, unless its holder says that it has read it.
     pub ending: Option<Box<(State, Error)>>,
     /// Present while it is delivered.
@@ -187,6 +215,9 @@ impl Record {
             resumes_until: 0,
             is_kept: false,
             is_returned: false,
+            tries: 0,
+            is_job_read: false,
+            is_braked: false,
             ending: None,
             delivery: None,
             is_queued: false,
@@ -209,6 +240,7 @@ impl Record {
             } else {
                 Kind::Message
             },
+            audience: Audience::One,
             priority: message.body.priority(),
             holder: None,
             is_redelivered: false,
@@ -217,6 +249,66 @@ impl Record {
             saved: Saved::default(),
             is_retired: false,
         })
+    }
+
+    /// One recipient's copy of a new record that is for everyone. It shares the body.
+    pub fn copy_for(&self, to: Arc<Party>, lifetime: Millis) -> Box<Self> {
+        let sent = self.dedup_key.sent_id();
+        let mut unread = self.unread.clone().expect("a new record is unread");
+        if !unread.has_own_expiry {
+            unread.expires = self.at.accepted + lifetime;
+        }
+        Box::new(Self {
+            dedup_key: DedupKey {
+                key: sent.of_copy(&to.address.id).key(),
+                ..self.dedup_key
+            },
+            message_id: self.message_id.clone(),
+            from: Arc::clone(&self.from),
+            to,
+            reason: None,
+            audience: Audience::Everyone(sent.id.short()),
+            unread: Some(unread),
+            ..*self
+        })
+    }
+
+    /// Makes a new record `fyi`. An agent's extension would not let its model answer such an ask, which only waits.
+    pub fn brake(&mut self) {
+        let is_told = self.to.mailbox.is_named() || !self.is_ask();
+        self.priority = Priority::Fyi;
+        if let Some(unread) = &mut self.unread {
+            unread.is_braked = true;
+            if is_told {
+                unread.message = record::braked(&unread.message).into();
+            }
+        }
+    }
+
+    pub fn is_braked(&self) -> bool {
+        self.unread.as_ref().is_some_and(|unread| unread.is_braked)
+    }
+
+    /// Whether the two are copies of one send to everyone.
+    pub fn is_copy_of_same(&self, other: &Self) -> bool {
+        matches!(self.audience, Audience::Everyone(_))
+            && self.audience == other.audience
+            && self.dedup_key.sender == other.dedup_key.sender
+    }
+
+    /// What names its body in the store, if other records share that.
+    pub(super) fn shared_body(&self) -> Option<u64> {
+        match self.audience {
+            Audience::Everyone(id) if !self.is_braked() => {
+                Some(id ^ self.dedup_key.sender.0 as u64 ^ self.dedup_key.signature)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it is an ask whose sender is not known to have stopped waiting.
+    pub fn may_be_awaited(&self) -> bool {
+        self.is_ask() && self.kind != Kind::Ask(Asker::HasStopped)
     }
 
     pub fn key(&self) -> MessageKey {

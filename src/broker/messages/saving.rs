@@ -161,6 +161,10 @@ impl Saving {
         }
     }
 
+    pub fn next_batch(&self) -> u64 {
+        self.next_batch
+    }
+
     pub fn is_idle(&self) -> bool {
         self.in_flight.is_none()
     }
@@ -178,6 +182,7 @@ impl Saving {
             let record = records
                 .get_mut(id)
                 .expect("a record that is forgotten is not saved");
+            let shared_body = record.shared_body();
             match &record.unread {
                 Some(unread) if !record.saved.is_committed => {
                     record.saved.has_mail = true;
@@ -187,6 +192,7 @@ impl Saving {
                         from: unread.from.clone(),
                         message: unread.message.clone(),
                         expires: unread.expires,
+                        shared_body,
                     }));
                 }
                 None if record.saved.has_mail => writes.push(Write::DeleteMail(record.key())),

@@ -87,6 +87,21 @@ impl Messages {
         !self.saving.is_over(record.saved.batch)
     }
 
+    /// The batch that will have what changes now, if there is a store.
+    pub fn next_batch(&self) -> Option<u64> {
+        if !self.saving.is_on() {
+            return None;
+        }
+        Some(self.saving.next_batch())
+    }
+
+    /// Puts a record in the next batch.
+    pub fn save(&mut self, id: RecordId) {
+        if let Some(record) = self.records.get_mut(id) {
+            self.saving.save(record);
+        }
+    }
+
     pub fn is_batch_over(&self, batch: u64) -> bool {
         self.saving.is_over(batch)
     }

@@ -1,14 +1,18 @@
 //! All records, found by their own ids or by their messages'.
 
+use std::collections::BTreeSet;
+
 use hashbrown::HashTable;
 
-use super::record::{Record, RecordId};
+use super::record::{Audience, Record, RecordId};
 use crate::broker::keys::IdHash;
 
 #[derive(Default)]
 pub struct Table {
     /// The id is beside each record, so that a search need not look into the others.
     records: HashTable<(RecordId, Box<Record>)>,
+    /// The copies of sends to everyone. Each has a hash of its own in `records`, or a search would go through them all.
+    copies: BTreeSet<(u64, RecordId)>,
     last_order: u64,
 }
 
@@ -18,9 +22,12 @@ impl Table {
         self.last_order += 1;
         let id = RecordId {
             order: self.last_order,
-            hash: record.dedup_key.sent_id().id.0 as u64,
+            hash: record.dedup_key.sent_id().id.short(),
         };
         record.id = id;
+        if let Audience::Everyone(hash) = record.audience {
+            self.copies.insert((hash, id));
+        }
         &mut self
             .records
             .insert_unique(id.hash, (id, record), |(id, _)| id.hash)
@@ -44,12 +51,23 @@ impl Table {
             .find_entry(id.hash, |(other, _)| *other == id)
             .ok()?;
         let ((_, record), _) = entry.remove();
+        if let Audience::Everyone(hash) = record.audience {
+            self.copies.remove(&(hash, id));
+        }
         Some(record)
     }
 
-    /// The records of the messages with this id, in no order.
+    /// The copies of the sends to everyone whose id has this hash, the oldest first.
+    pub fn copies(&self, hash: u64) -> impl Iterator<Item = &Record> {
+        let from_first = self.copies.range((hash, RecordId::default())..);
+        from_first
+            .take_while(move |(other, _)| *other == hash)
+            .filter_map(|&(_, id)| self.get(id))
+    }
+
+    /// The records whose keys have this hash of an id, in no order.
     pub fn with_id(&self, id: IdHash) -> impl Iterator<Item = &Record> {
-        let hash = id.0 as u64;
+        let hash = id.short();
         self.records
             .iter_hash(hash)
             .filter(move |(other, record)| {

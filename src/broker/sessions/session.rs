@@ -148,6 +148,16 @@ impl Session {
         }
     }
 
+    /// What to call it as a member of this pool. One that has no other name than the pool's goes by its process.
+    pub fn name_in_pool(&self, pool: &Mailbox) -> Text<'static> {
+        if self.party.mailbox.key() != pool.key() {
+            return self.address().label().clone();
+        }
+        let fields = json::decode(self.fixed_fields.as_bytes());
+        let pid = json::fields(&fields, ["pid"]).map_or("", |[pid]| pid.raw());
+        format!("pid {pid}").into()
+    }
+
     /// Whether `update` would change nothing.
     pub fn has(&self, update: &Presence) -> bool {
         update.clone().over(&self.presence) == self.presence

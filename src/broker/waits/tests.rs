@@ -19,8 +19,8 @@ fn ask(to: &'static str, wait: Wait) -> Ask {
     )
 }
 
-fn locate(id: &Text<'_>) -> Option<ConnectionId> {
-    let place = NAMES.iter().position(|name| id == *name)?;
+fn locate(ask: &Ask) -> Option<ConnectionId> {
+    let place = NAMES.iter().position(|name| ask.to().id == **name)?;
     Some(ConnectionId::first::<3>()[place])
 }
 

@@ -57,7 +57,7 @@ pub struct Name {
 /// What `send` and `ask` both take.
 #[derive(clap::Args)]
 pub struct Outgoing {
-    /// A session's name or id
+    /// A session's name or id, a pool, human, or '*' for everyone
     to: String,
     #[command(flatten)]
     content: Content,

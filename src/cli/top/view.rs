@@ -143,7 +143,7 @@ impl View {
             widgets::Row::new([
                 Cell::from(one_line(if starts_group { &row.group } else { "" })).cyan(),
                 Cell::from(one_line(row.label())).bold(),
-                Cell::from(one_line(list::status(row))).fg(if row.connected {
+                Cell::from(one_line(&list::status(row))).fg(if row.connected {
                     Color::Green
                 } else {
                     Color::DarkGray

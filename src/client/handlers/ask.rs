@@ -3,10 +3,11 @@
 use crate::address::target::Address;
 use crate::client::asks::Ended;
 use crate::client::outbox::Awaited;
-use crate::client::{AskOptions, CallId, Client, Event, Role};
+use crate::client::{Answer, AskOptions, CallId, Client, Event, Role};
+use crate::error::Code;
 use crate::time::Now;
 use crate::wire::Text;
-use crate::wire::frames::{CancelAsk, List, RecipientLeft, Scope, SessionLeft, Wait};
+use crate::wire::frames::{CancelAsk, List, Reached, RecipientLeft, Scope, SessionLeft, Wait};
 use crate::wire::json::Str;
 use crate::wire::record::Body;
 
@@ -14,6 +15,11 @@ impl Client {
     /// Whether the ask with this message id has neither had its reply nor ended.
     pub fn is_asking(&self, id: &str) -> bool {
         self.asks.is_open(&id.into())
+    }
+
+    /// Those whose replies to an ask to everyone are still to come.
+    pub fn awaited(&self, id: &str) -> Vec<Reached<'static>> {
+        self.asks.awaited(&id.into())
     }
 
     /// Stops waiting for the reply to an ask. If it still comes, it is an ordinary message.
@@ -38,6 +44,7 @@ impl Client {
                 ms: ask.timeout_ms,
                 blocking: ask.blocking,
                 by_status: false,
+                each: ask.each,
             }),
             None if body.is_ask() && self.is_native() && !is_proxy => Some(Wait::IMPLIED),
             None => None,
@@ -82,16 +89,24 @@ impl Client {
         }
     }
 
+    /// The broker is told too, since after a crash it may not know of every reply.
+    pub(super) fn end_ask_if_complete(&mut self, id: &Text<'_>) {
+        if let Some(ask) = self.asks.end_if_complete(id) {
+            self.withdraw_ask(ask);
+        }
+    }
+
     pub(super) fn withdraw_ask(&mut self, ask: Ended) {
         self.tell_broker(CancelAsk {
             message_id: ask.id.borrowed(),
+            is_aborted: ask.why.code == Code::Aborted,
         });
         self.fail_ask(ask);
     }
 
     fn fail_ask(&mut self, ask: Ended) {
         if let Some(call) = ask.call {
-            self.settle(call, Err(ask.why));
+            self.settle(call, ask.outcomes.map(Answer::Value).ok_or(ask.why));
         }
     }
 }

@@ -214,12 +214,16 @@ impl Client {
         self.settle(call, Ok(Answer::Authorization(authorization)));
     }
 
-    pub(super) fn handle_call_timeout(&mut self, expired: Expired) {
+    pub(super) fn handle_call_timeout(&mut self, expired: Expired, now: Now) {
         // The broker may still take the send, and must not count its sender as waiting.
         if let Awaited::Delivery(send) = &expired.awaited {
             self.tell_broker(CancelAsk {
                 message_id: send.id.borrowed(),
+                is_aborted: true,
             });
+        }
+        if let Awaited::Team(call) = &expired.awaited {
+            self.give_up_team_call(call, now);
         }
         self.fail_call(expired.call, expired.awaited, expired.error);
     }

@@ -1,5 +1,6 @@
 //! Messages that arrive, and what becomes of them.
 
+use crate::client::asks::Answered;
 use crate::client::inbox::{Ack, ArrivalId, Tag};
 use crate::client::{Answer, Client, Event};
 use crate::time::Now;
@@ -56,21 +57,27 @@ impl Client {
 
         let from = Json::of(frame.from.json);
         let message = Json::of(frame.message.json);
-        if let Some(ask) = frame.message.body.reply_to
-            && let Some(call) = self.asks.answered(&ask.text(), &sender)
-        {
-            if let Some(arrival) = arrival {
-                self.mark(arrival, Progress::Read, now);
-            }
-            self.settle(call, Ok(Answer::Reply { from, message }));
-            return;
+        let ask = frame.message.body.reply_to.map(Str::text);
+        let answered = match &ask {
+            Some(ask) => self.asks.answered(ask, &sender, &message),
+            None => Answered::Unawaited,
+        };
+        if let (Answered::Call(_) | Answered::Kept, Some(arrival)) = (&answered, arrival) {
+            self.mark(arrival, Progress::Read, now);
         }
-        self.events.push(Event::Message {
-            from,
-            message,
-            from_child: frame.from_child,
-            arrival,
-        });
+        match answered {
+            Answered::Call(call) => self.settle(call, Ok(Answer::Reply { from, message })),
+            Answered::Kept => {}
+            Answered::Unawaited => self.events.push(Event::Message {
+                from,
+                message,
+                from_child: frame.from_child,
+                arrival,
+            }),
+        }
+        if let Some(ask) = &ask {
+            self.end_ask_if_complete(ask);
+        }
     }
 
     pub(super) fn handle_withdraw(&mut self, frame: &Withdraw<'_>, now: Now) {

@@ -5,7 +5,7 @@ use crate::client::outbox::{AnsweredSend, PendingSend};
 use crate::client::{Answer, CallId, Channel, Client, Outgoing, Role, SendOptions, SendResult};
 use crate::error::{Code, Error};
 use crate::time::Now;
-use crate::wire::frames::{Delivery, Held, PeerGone, Receipt, SendFrame};
+use crate::wire::frames::{Delivery, Held, PeerGone, Reached, Receipt, SendFrame};
 use crate::wire::json::{Str, Value};
 use crate::wire::record::{Body, INVALID_MESSAGE, Priority};
 use crate::wire::write::Json;
@@ -113,6 +113,9 @@ impl Client {
             }
             return;
         }
+        if !delivery.recipients.is_empty() {
+            return self.handle_delivery_to_all(call, send, &delivery.recipients);
+        }
         if send.channel == Channel::Supervisor {
             self.resume.add_reply_permit(&send.id, now);
         }
@@ -121,6 +124,7 @@ impl Client {
                 id: to.owned(),
                 name: delivery.name.as_ref().map(Text::owned),
             });
+            self.end_ask_if_complete(&send.id);
         }
         match &delivery.to {
             Some(to) if delivery.numbered && self.is_native() => {
@@ -129,6 +133,27 @@ impl Client {
             _ => self.outbox.mark_delivered(&send.id, now),
         }
         self.settle_delivered(call, send, now);
+    }
+
+    /// A retry goes to the broker again, which knows who has it.
+    fn handle_delivery_to_all(
+        &mut self,
+        call: CallId,
+        send: PendingSend,
+        recipients: &[Reached<'_>],
+    ) {
+        let recipients: Vec<_> = recipients.iter().map(Reached::owned).collect();
+        self.asks.delivered_to_all(&send.id, &recipients);
+        self.end_ask_if_complete(&send.id);
+        if !send.awaits_reply {
+            let result = SendResult {
+                id: send.id,
+                refusal: None,
+                lacks_receipt: send.confirm,
+                recipients,
+            };
+            self.settle(call, Ok(Answer::Sent(result)));
+        }
     }
 
     /// Another broker holds the message. An ask stays open, since its recipient can still come and answer it.
@@ -202,6 +227,9 @@ impl Client {
         if !is_proxy {
             check_timing(&body, options)?;
         }
+        if options.ask.is_some_and(|ask| ask.each) {
+            self.require_states("Asking everyone")?;
+        }
         if options.hold {
             self.require_states("Holding a message for a new name")?;
         }
@@ -245,6 +273,7 @@ impl Client {
             id: send.id,
             refusal: Some(why),
             lacks_receipt: false,
+            recipients: Vec::new(),
         };
         self.settle(call, Ok(Answer::Sent(result)));
     }
@@ -267,6 +296,7 @@ impl Client {
             id: send.id,
             refusal: None,
             lacks_receipt: send.confirm,
+            recipients: Vec::new(),
         };
         self.settle(call, Ok(Answer::Sent(result)));
     }

@@ -7,6 +7,7 @@ use crate::client::event::CallId;
 use crate::client::outgoing::Channel;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
+use crate::wire::frames::TeamCall;
 use crate::wire::write::Json;
 use crate::wire::{MIB, Text};
 
@@ -14,6 +15,8 @@ use crate::wire::{MIB, Text};
 const MAX_WINDOW: usize = 1024;
 const MAX_WINDOW_BYTES: usize = 8 * MIB;
 const SMALL_WINDOW: usize = 2;
+/// No sum with this overflows.
+const FOR_EVER_MS: Millis = 1 << 52;
 
 /// What a call waits for.
 #[derive(Debug)]
@@ -29,6 +32,7 @@ pub enum Awaited {
     Nothing(Presence),
     Fetch,
     Statuses,
+    Team(Box<TeamCall>),
     Authorization,
     Delivery(PendingSend),
 }
@@ -40,6 +44,10 @@ impl Awaited {
             Self::List | Self::Asked { .. } => Some((5000, "List sessions timeout")),
             Self::PresenceAck(_) => Some((5000, "Presence update timeout")),
             Self::Fetch | Self::Statuses => Some((10_000, "The broker does not answer")),
+            Self::Team(call) => Some((
+                call.wait_ms().min(FOR_EVER_MS) + 10_000,
+                "The broker does not answer",
+            )),
             Self::Nothing(_) => None,
             Self::Authorization => Some((5000, "Supervisor authorization timeout")),
             Self::Delivery(_) => Some((10_000, "Send timeout")),

@@ -244,6 +244,7 @@ fn settled(call: CallId, id: Text<'static>, problem: Option<Error>) -> Event {
         id,
         refusal: problem,
         lacks_receipt: false,
+        recipients: Vec::new(),
     };
     Event::Settled(call, Ok(Answer::Sent(result)))
 }

@@ -205,6 +205,7 @@ fn in_words(event: Event) -> String {
             .as_str()
             .unwrap()
             .into(),
+        Event::ClaimLost(id, _) => format!("claim lost {id}"),
         Event::Withdrawn(arrival) => format!("withdrawn {}", arrival.0),
         Event::AskEnded(ask) => format!("ended {}", ask.message_id),
         Event::Error(why) => format!("error {}", why.code.name()),

@@ -30,6 +30,16 @@ impl Batch {
         }
     }
 
+    /// Takes over the messages of a later batch.
+    pub fn append(&mut self, mut later: Self) {
+        self.messages.append(&mut later.messages);
+    }
+
+    /// Their size on the wire.
+    pub fn bytes(&self) -> u64 {
+        self.messages.iter().map(|message| message.bytes).sum()
+    }
+
     /// The first message that has not been withdrawn while those before it were passed on.
     pub fn first(&mut self) -> Option<&Message> {
         while let Some(message) = self.messages.first() {
@@ -251,7 +261,11 @@ fn split_off_wanted(
                 .as_ref()
                 .is_some_and(|ask| awaited.contains(ask)),
         };
-        if is_for_another {
+        let has_other_id = selection
+            .message_id
+            .as_ref()
+            .is_some_and(|id| *id != *message.id);
+        if is_for_another || has_other_id {
             queue.push_back(message);
             continue;
         }

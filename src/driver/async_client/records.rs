@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::MessageStatus;
 use crate::address::group;
-use crate::address::target::label;
+use crate::address::target::{EVERYONE, label};
 use crate::client::ArrivalId;
 use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::time::notable_age;
 use crate::wire::Text;
-use crate::wire::frames::{ClientKind, Details, ListedWait};
+use crate::wire::frames::{ClientKind, Details, ListedPool, ListedWait, Reached};
 use crate::wire::json::{self, Str};
 use crate::wire::record::{self, Priority, Session};
 use crate::wire::write::{Json, ToJson, object};
@@ -83,6 +83,11 @@ impl Draft {
             ..Self::default()
         })
     }
+
+    /// Whether its target is `*`.
+    pub fn is_for_everyone(&self) -> bool {
+        self.to.trim() == EVERYONE
+    }
 }
 
 /// What became of a message that was not refused.
@@ -102,6 +107,61 @@ pub struct Sent {
     /// Why the recipient cannot read it now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// Empty unless it went to everyone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recipients: Vec<Recipient>,
+}
+
+/// What became of a message to everyone for one session.
+#[derive(Debug, Clone, Serialize)]
+#[expect(missing_docs, reason = "the fields are the protocol's")]
+pub struct Recipient {
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub delivered: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl Recipient {
+    pub(super) fn of(reached: &Reached<'_>) -> Self {
+        let refusal = reached.refusal.as_ref();
+        Self {
+            id: reached.id.to_string(),
+            name: reached.name.as_ref().map(Text::to_string),
+            delivered: refusal.is_none(),
+            code: refusal.map(|it| it.code.to_string()),
+            reason: refusal.map(|it| it.reason.to_string()),
+        }
+    }
+
+    /// The recipient that a reply is from.
+    pub fn of_sender(sender: &Sender) -> Self {
+        Self {
+            id: sender.id.clone(),
+            name: sender.name.clone(),
+            delivered: true,
+            code: None,
+            reason: None,
+        }
+    }
+
+    /// The same, with why it has given no answer.
+    pub fn failed(self, code: &str, reason: &str) -> Self {
+        Self {
+            code: Some(code.into()),
+            reason: Some(reason.into()),
+            ..self
+        }
+    }
+
+    /// What to call it.
+    pub fn label(&self) -> &str {
+        label(self.name.as_deref(), &self.id)
+    }
 }
 
 /// Where a message is.
@@ -123,6 +183,9 @@ pub struct Sender {
     pub name: Option<String>,
     pub group: String,
     pub cwd: String,
+    /// For a pool: the member that has written the reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
 }
 
 impl Sender {
@@ -133,6 +196,7 @@ impl Sender {
             name: session.name.map(lossy),
             group,
             cwd: lossy(session.cwd),
+            member: session.json.fields(["member"])[0].lossy(),
         }
     }
 
@@ -211,6 +275,12 @@ impl Message {
         })
     }
 
+    /// Reads the `{from, message}` with which the broker has the human told.
+    pub fn of_alert(alert: &str) -> Option<Self> {
+        let [from, message] = json::fields(alert, ["from", "message"]).ok()?.map(Json::of);
+        Self::read(&from, &message, None)
+    }
+
     /// The code and the reason, if this says that an ask has failed.
     pub fn failure(&self) -> Option<(&str, &str)> {
         Some((
@@ -242,6 +312,8 @@ pub struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest_unread_ms: Option<u64>,
     pub waits_for: Vec<Wait>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<ListedPool>,
     #[serde(skip)]
     pub is_listed: bool,
     #[serde(skip)]
@@ -250,7 +322,7 @@ pub struct Row {
     pub started_at: u64,
 }
 
-/// An open ask.
+/// An open ask, or a claim that waits.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[expect(
@@ -263,6 +335,8 @@ pub struct Wait {
     pub name: Option<String>,
     pub message_id: String,
     pub waited_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
     #[serde(skip)]
     pub is_blocking: bool,
 }
@@ -275,6 +349,7 @@ impl Wait {
             message_id: wait.message_id.to_string(),
             waited_ms: wait.waited_ms,
             is_blocking: wait.is_blocking,
+            claim: wait.claim.as_ref().map(Text::to_string),
         }
     }
 
@@ -295,6 +370,7 @@ impl Row {
             name,
             group,
             cwd,
+            ..
         } = Sender::of(&session);
         Some(Self {
             id,
@@ -311,6 +387,7 @@ impl Row {
             held_mail: details.held_mail,
             oldest_unread_ms: details.oldest_unread_ms,
             waits_for: details.waits_for.iter().map(Wait::of).collect(),
+            pool: details.pool,
         })
     }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{AsyncClient, Draft, Message, Sent, Status};
+use super::{AsyncClient, Draft, Message, Recipient, Sent, Status};
 use crate::address::target::NOT_FOUND;
 use crate::client::{Answer, AskOptions, CallId, Outgoing, SendOptions, SendResult};
 use crate::error::{Code, Error};
+use crate::time::millis;
 use crate::wire::Text;
 use crate::wire::frames::State;
 use crate::wire::json::Str;
@@ -27,22 +28,23 @@ impl AsyncClient {
         };
         let call = self.start_draft(draft, &id, options)?;
         let delivery = self.await_delivery(call, &id).await;
-        let (status, confirmed) = delivery.map_err(|why| self.with_directory(why))?;
-        let replaced = match &draft.timing.replaces {
-            Some(earlier) => self.cancel(earlier).await.ok(),
-            None => None,
-        };
-        Ok(Sent {
-            note: self.note_on(&id).await,
-            id,
-            status,
-            confirmed,
-            replaced,
-        })
+        let mut sent = delivery.map_err(|why| self.with_directory(why))?;
+        if let Some(earlier) = &draft.timing.replaces {
+            sent.replaced = self.cancel(earlier).await.ok();
+        }
+        sent.note = self.note_on(&id).await;
+        Ok(sent)
     }
 
-    /// Also returns whether the recipient's receipt has come.
-    async fn await_delivery(&self, call: CallId, id: &str) -> Result<(Status, bool), Error> {
+    async fn await_delivery(&self, call: CallId, id: &str) -> Result<Sent, Error> {
+        let unconfirmed = |status| Sent {
+            id: id.into(),
+            status,
+            confirmed: false,
+            replaced: None,
+            note: None,
+            recipients: Vec::new(),
+        };
         loop {
             if let Ok(answer) = timeout(RECEIPT_WAIT, self.result(call)).await {
                 let result = send_result(answer?);
@@ -54,25 +56,29 @@ impl AsyncClient {
                         .is_some_and(|why| why.code == Code::Unconfirmed)
                     && self.has_delivered(id)
                 {
-                    return self.status_after_departure(id).await;
+                    return self.status_after_departure(id).await.map(unconfirmed);
                 }
                 let status = status(result.refusal)?;
-                return Ok((status, status == Status::Delivered && !result.lacks_receipt));
+                return Ok(Sent {
+                    confirmed: status == Status::Delivered && !result.lacks_receipt,
+                    recipients: result.recipients.iter().map(Recipient::of).collect(),
+                    ..unconfirmed(status)
+                });
             }
             if self.has_delivered(id) {
-                return Ok((Status::Delivered, false));
+                return Ok(unconfirmed(Status::Delivered));
             }
         }
     }
 
-    async fn status_after_departure(&self, id: &str) -> Result<(Status, bool), Error> {
+    async fn status_after_departure(&self, id: &str) -> Result<Status, Error> {
         let status = self.status(id).await?;
         match status.state {
-            State::Held => Ok((Status::Held, false)),
+            State::Held => Ok(Status::Held),
             state if state.is_unread_end() => {
                 Err(Code::Unconfirmed.error(status.reason.unwrap_or_default()))
             }
-            _ => Ok((Status::Delivered, false)),
+            _ => Ok(Status::Delivered),
         }
     }
 
@@ -104,15 +110,27 @@ impl AsyncClient {
         Ok(Message::read(&from, &message, None).expect("the client has validated both records"))
     }
 
-    /// Asks, and returns once the ask is delivered. The reply comes as mail.
-    pub async fn open_ask(&self, id: &str, draft: &Draft, limit: Duration) -> Result<(), Error> {
+    /// Asks, and returns once the ask is delivered. The reply comes as mail. An ask to everyone gives its recipients.
+    pub async fn open_ask(
+        &self,
+        id: &str,
+        draft: &Draft,
+        limit: Duration,
+    ) -> Result<Vec<Recipient>, Error> {
         let ask = AskOptions {
             detached: true,
+            each: draft.is_for_everyone(),
             ..waiting_for(limit)
         };
         let result = send_result(self.result(self.start_ask(id, draft, ask)?).await?);
         status(result.refusal).map_err(|why| self.with_directory(why))?;
-        Ok(())
+        Ok(result.recipients.iter().map(Recipient::of).collect())
+    }
+
+    /// Those whose replies to an ask to everyone are still to come.
+    pub fn awaited(&self, id: &str) -> Vec<Recipient> {
+        let awaited = self.connection.call(|client, _| client.awaited(id));
+        awaited.iter().map(Recipient::of).collect()
     }
 
     /// A shell with another `HOME` has a broker of its own, where nobody is.
@@ -196,9 +214,10 @@ pub(super) fn message_record(draft: &Draft, id: &str, expects_reply: bool) -> St
 
 fn waiting_for(limit: Duration) -> AskOptions {
     AskOptions {
-        timeout_ms: u64::try_from(limit.as_millis()).unwrap_or(u64::MAX),
+        timeout_ms: millis(limit),
         blocking: false,
         detached: false,
+        each: false,
     }
 }
 

@@ -30,6 +30,8 @@ pub struct State {
     pub origins: VecDeque<Origin>,
     pub relays: Vec<Relay>,
     pub has_group_changed: bool,
+    /// Why a claim has ended without the session's leave.
+    pub lost_claim: Option<Error>,
     pub end: Option<Error>,
 }
 
@@ -75,6 +77,7 @@ impl State {
                 self.unfetched = unread;
                 self.mail_changes += 1;
             }
+            Event::ClaimLost(_, why) => self.lost_claim = Some(why),
             Event::Relay(relay) => self.relays.push(relay),
             Event::GroupChanged
             | Event::SessionJoined(_)

@@ -39,6 +39,10 @@ pub struct MessageStatus {
     pub redelivered: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cancelled: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recipients: Vec<MessageStatus>,
     /// Only in a list of unfinished messages.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub age_ms: Option<Millis>,
@@ -85,6 +89,8 @@ impl MessageStatus {
             priority: status.priority,
             redelivered: status.is_redelivered,
             cancelled: status.cancelled,
+            member: status.member.as_ref().map(Text::to_string),
+            recipients: status.recipients.iter().map(Self::of).collect(),
             age_ms: None,
         }
     }

@@ -1,8 +1,9 @@
 //! The store's format.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use rusqlite::{Connection, Row, Transaction, TransactionBehavior, params};
 
 use crate::address::target::Address;
@@ -16,8 +17,8 @@ use crate::wire::{Text, json};
 const FORMAT: u32 = 1;
 
 /// Names and paths are blobs of WTF-8, as they may hold unpaired surrogates. Times are epoch milliseconds.
-/// `sessions` has the mailboxes, and `letters` the unread messages. Only earlier releases use `letters.seen`, and write
-/// to `collected` the keys of the mail that they have delivered.
+/// `sessions` has the mailboxes, and `letters` the unread messages. A negative `letters.seen` is the id of a
+/// row in `bodies`. Only earlier releases write to `collected` the keys of the mail that they have delivered.
 const SCHEMA: &str = "
     CREATE TABLE sessions (id BLOB NOT NULL UNIQUE, name BLOB, grp BLOB NOT NULL, cwd BLOB NOT NULL, seen INTEGER NOT NULL);
     CREATE TABLE letters (
@@ -33,11 +34,25 @@ const SCHEMA: &str = "
 /// a page for each message, so [`Database`] keeps one in memory.
 const STATES: &str = "CREATE TABLE IF NOT EXISTS states (key BLOB NOT NULL, state TEXT NOT NULL)";
 
+/// `bodies` has each message to everyone once. In its rows of `letters` is [`ELSEWHERE`], for a release that knows no such
+/// table. `team` has the pools and the claims.
+const TEAM: &str = "
+    CREATE TABLE IF NOT EXISTS bodies (id INTEGER PRIMARY KEY, message TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS team (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+";
+const ELSEWHERE: &str = r#"{"id":"everyone","timestamp":0,"content":{"text":"A message to everyone is lost: a newer intercom-native had stored it."}}"#;
+
 /// The store, open for writing.
 pub struct Database {
     connection: Connection,
-    /// The row of each state. `None` until it is read, and after a failure.
-    state_rows: Option<StateRows>,
+    /// `None` until it is read, and after a failure.
+    index: Option<Index>,
+}
+
+/// What is known of the file without a query.
+struct Index {
+    state_rows: StateRows,
+    bodies: HashSet<i64>,
 }
 
 type StateRows = HashMap<MessageKey, i64>;
@@ -63,7 +78,24 @@ pub fn read(db: &mut Connection, now: Now) -> Result<Stored, Failure> {
     if verdict != "ok" {
         return Err(Failure::Damaged(verdict));
     }
-    let mail = rows(&db, "SELECT * FROM letters ORDER BY rowid", read_mail)?;
+    let mut bodies = HashMap::new();
+    let mut team = Vec::new();
+    if db.table_exists(None, "team")? {
+        let pair = |row: &Row<'_>| Ok((row.get(0)?, row.get(1)?));
+        let stored = rows(&db, "SELECT id, message FROM bodies", pair)?;
+        bodies.extend(
+            stored
+                .into_iter()
+                .flatten()
+                .map(|(id, text)| (id, Body::Stored(text))),
+        );
+        team = rows(&db, "SELECT key, value FROM team", |row| {
+            Ok((row.get(0)?, row.get(1)?))
+        })?;
+    }
+    let mail = rows(&db, "SELECT * FROM letters ORDER BY rowid", |row| {
+        read_mail(row, &mut bodies)
+    })?;
     let mut states = Vec::new();
     if db.table_exists(None, "states")? {
         states = rows(&db, "SELECT * FROM states ORDER BY rowid", read_state)?;
@@ -85,6 +117,7 @@ pub fn read(db: &mut Connection, now: Now) -> Result<Stored, Failure> {
         mailboxes: mailboxes.into_iter().flatten().collect(),
         mail: mail.into_iter().flatten().collect(),
         states: states.into_iter().flatten().collect(),
+        team: team.into_iter().flatten().collect(),
         acked: acked.into_iter().flatten().collect(),
     })
 }
@@ -104,10 +137,11 @@ pub fn prepare(mut db: Connection) -> Result<Database, Failure> {
         setup.pragma_update(None, "user_version", FORMAT)?;
     }
     setup.execute_batch(STATES)?;
+    setup.execute_batch(TEAM)?;
     setup.commit()?;
     Ok(Database {
         connection: db,
-        state_rows: None,
+        index: None,
     })
 }
 
@@ -115,16 +149,29 @@ pub fn write(database: &mut Database, batch: &[Write]) -> Result<(), Failure> {
     let db = database
         .connection
         .transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let mut state_rows = match database.state_rows.take() {
+    let mut index = match database.index.take() {
         Some(known) => known,
-        None => read_state_rows(&db)?,
+        None => Index {
+            state_rows: read_state_rows(&db)?,
+            bodies: read_body_ids(&db)?,
+        },
     };
     for write in batch {
-        apply(&db, &mut state_rows, write)?;
+        apply(&db, &mut index, write)?;
+    }
+    if !index.bodies.is_empty() && batch.iter().any(|it| matches!(it, Write::DeleteMail(_))) {
+        let unused = "DELETE FROM bodies WHERE id NOT IN (SELECT seen FROM letters WHERE seen < 0)";
+        run(&db, unused, params![])?;
+        index.bodies = read_body_ids(&db)?;
     }
     db.commit()?;
-    database.state_rows = Some(state_rows);
+    database.index = Some(index);
     Ok(())
+}
+
+fn read_body_ids(db: &Transaction<'_>) -> rusqlite::Result<HashSet<i64>> {
+    let ids = rows(db, "SELECT id FROM bodies", |row| row.get(0))?;
+    Ok(ids.into_iter().flatten().collect())
 }
 
 fn read_state_rows(db: &Transaction<'_>) -> rusqlite::Result<StateRows> {
@@ -134,7 +181,8 @@ fn read_state_rows(db: &Transaction<'_>) -> rusqlite::Result<StateRows> {
     Ok(found.into_iter().flatten().collect())
 }
 
-fn apply(db: &Transaction<'_>, state_rows: &mut StateRows, write: &Write) -> rusqlite::Result<()> {
+fn apply(db: &Transaction<'_>, index: &mut Index, write: &Write) -> rusqlite::Result<()> {
+    let Index { state_rows, bodies } = index;
     match write {
         Write::Remember(seen) => insert_mailbox(db, seen),
         Write::Forget(id) => run(
@@ -142,7 +190,7 @@ fn apply(db: &Transaction<'_>, state_rows: &mut StateRows, write: &Write) -> rus
             "DELETE FROM sessions WHERE id = ?",
             params![id.as_bytes()],
         ),
-        Write::PutMail(mail) => insert_mail(db, mail),
+        Write::PutMail(mail) => insert_mail(db, mail, bodies),
         Write::DeleteMail(key) => run(
             db,
             "DELETE FROM letters WHERE key = ?",
@@ -154,6 +202,10 @@ fn apply(db: &Transaction<'_>, state_rows: &mut StateRows, write: &Write) -> rus
             delete_state(db, state_rows.insert(*key, db.last_insert_rowid()))
         }
         Write::DeleteState(key) => delete_state(db, state_rows.remove(key)),
+        Write::PutTeamEntry(key, value) => {
+            run(db, "REPLACE INTO team VALUES (?, ?)", params![key, value])
+        }
+        Write::DeleteTeamEntry(key) => run(db, "DELETE FROM team WHERE key = ?", params![key]),
     }
 }
 
@@ -177,7 +229,21 @@ fn insert_mailbox(db: &Transaction<'_>, seen: &SeenMailbox) -> rusqlite::Result<
     run(db, "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?)", values)
 }
 
-fn insert_mail(db: &Transaction<'_>, mail: &Mail) -> rusqlite::Result<()> {
+fn insert_mail(
+    db: &Transaction<'_>,
+    mail: &Mail,
+    bodies: &mut HashSet<i64>,
+) -> rusqlite::Result<()> {
+    let mut body_id = 0;
+    let mut message = &mail.message[..];
+    if let Some(name) = mail.shared_body {
+        body_id = name.cast_signed() | i64::MIN;
+        if bodies.insert(body_id) {
+            let values = params![body_id, json::decode(message)];
+            run(db, "REPLACE INTO bodies VALUES (?, ?)", values)?;
+        }
+        message = ELSEWHERE.as_bytes();
+    }
     let Address { id, name } = mail.to.address();
     let directory = mail.to.directory();
     let values = params![
@@ -185,16 +251,17 @@ fn insert_mail(db: &Transaction<'_>, mail: &Mail) -> rusqlite::Result<()> {
         name.as_ref().map(Text::as_bytes),
         mail.to.group().as_bytes(),
         directory.as_bytes(),
+        body_id,
         mail.dedup_key.key.0.to_be_bytes(),
         mail.dedup_key.signature.cast_signed(),
         mail.dedup_key.sender.0.to_be_bytes(),
         json::decode(mail.from.as_bytes()),
-        json::decode(&mail.message),
+        json::decode(message),
         mail.expires.cast_signed(),
     ];
     run(
         db,
-        "REPLACE INTO letters VALUES (?, ?, ?, ?, 0, ?, ?, ?, ?, ?, ?)",
+        "REPLACE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         values,
     )
 }
@@ -220,7 +287,7 @@ fn has_schema(db: &Connection) -> Result<bool, Failure> {
 fn rows<T>(
     db: &Connection,
     sql: &str,
-    read: fn(&Row<'_>) -> rusqlite::Result<T>,
+    mut read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
 ) -> rusqlite::Result<Vec<Option<T>>> {
     db.prepare(sql)?
         .query_map([], |row| Ok(read(row).ok()))?
@@ -247,22 +314,39 @@ fn read_seen_mailbox(row: &Row<'_>) -> rusqlite::Result<SeenMailbox> {
     })
 }
 
-fn read_mail(row: &Row<'_>) -> rusqlite::Result<Mail> {
+/// A row of `bodies`.
+enum Body {
+    Stored(String),
+    /// It has been checked, as part of some mail.
+    Checked(Bytes),
+}
+
+fn read_mail(row: &Row<'_>, bodies: &mut HashMap<i64, Body>) -> rusqlite::Result<Mail> {
     let dedup_key = DedupKey {
         key: MessageKey(hash(row, "key")?),
         signature: number(row, "signature")?,
         sender: SenderKey(hash(row, "sender")?),
     };
     let from: String = row.get("from_session")?;
-    let message: String = row.get("message")?;
-    let mail = Mail::parse(
-        dedup_key,
-        read_mailbox(row)?,
-        &from,
-        &message,
-        number(row, "expires")?,
-    );
-    mail.ok_or(rusqlite::Error::InvalidQuery)
+    let to = read_mailbox(row)?;
+    let expires = number(row, "expires")?;
+    let parse = |message: &str| {
+        Mail::parse(dedup_key, Arc::clone(&to), &from, message, expires)
+            .ok_or(rusqlite::Error::InvalidQuery)
+    };
+    let mut mail = parse(&row.get::<_, String>("message")?)?;
+    let body_id: i64 = row.get("seen")?;
+    if body_id < 0 {
+        let body = bodies
+            .get_mut(&body_id)
+            .ok_or(rusqlite::Error::InvalidQuery)?;
+        mail.message = match body {
+            Body::Stored(text) => parse(text)?.message,
+            Body::Checked(message) => message.clone(),
+        };
+        *body = Body::Checked(mail.message.clone());
+    }
+    Ok(mail)
 }
 
 fn hash(row: &Row<'_>, column: &str) -> rusqlite::Result<u128> {

@@ -44,9 +44,9 @@ export const Intercom = async ({ client, directory }) => {
   }
 
   /** Hooks run one at a time, so that the server learns of events in their order. */
-  function report(name, sessionID, tool) {
+  function report(name, sessionID, tool, tool_input) {
     const agent_id = sessionID === current ? undefined : sessionID;
-    const event = { hook_event_name: name, session_id: current, agent_id, tool_name: tool };
+    const event = { hook_event_name: name, session_id: current, agent_id, tool_name: tool, tool_input, cwd: directory };
     lastHook = lastHook.then(() => runHook(event));
     return lastHook;
   }
@@ -105,9 +105,9 @@ export const Intercom = async ({ client, directory }) => {
       if (!text || parts.length === 0 || parts[0].text === text) return;
       parts.push({ id: `${parts.at(-1).id}0`, sessionID, messageID: message.id, type: "text", text, synthetic: true });
     },
-    "tool.execute.before": async ({ tool, sessionID, callID }) => {
+    "tool.execute.before": async ({ tool, sessionID, callID }, { args } = {}) => {
       calls.add(callID);
-      const { decision, reason } = await report("PreToolUse", sessionID, tool);
+      const { decision, reason } = await report("PreToolUse", sessionID, tool, args);
       if (decision === "block") throw new Error(reason);
     },
     "tool.execute.after": async ({ tool, sessionID, callID }, result) => {

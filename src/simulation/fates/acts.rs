@@ -56,6 +56,7 @@ impl Story<'_> {
                         timeout_ms: self.rng.u64(50..2500),
                         blocking: false,
                         detached: false,
+                        each: false,
                     });
                 }
                 let now = self.world.now();

@@ -1,6 +1,6 @@
 //! How an asker waits, and how its wait ends.
 
-use super::Value;
+use super::{Value, flag};
 use crate::wire::Text;
 use crate::wire::write::{ToJson, write_frame, write_object};
 
@@ -13,6 +13,8 @@ pub struct Wait {
     pub blocking: bool,
     /// Whether it sends no `cancel_ask`, so that only its status shows when it has given up.
     pub by_status: bool,
+    /// Whether it takes a reply from each recipient, so that the ask can go to everyone.
+    pub each: bool,
 }
 
 impl Wait {
@@ -23,17 +25,19 @@ impl Wait {
         ms: Self::DEFAULT_MS,
         blocking: true,
         by_status: true,
+        each: false,
     };
 
     pub(super) fn read(wait: Value<'_>) -> Option<Self> {
         if wait.is_absent() {
             return None;
         }
-        let [ms, blocking, by_status] = wait.fields(["ms", "blocking", "byStatus"]);
+        let [ms, blocking, by_status, each] = wait.fields(["ms", "blocking", "byStatus", "each"]);
         Some(Self {
             ms: ms.count()?,
             blocking: blocking.boolean()?,
             by_status: by_status.boolean()?,
+            each: each.is_true(),
         })
     }
 }
@@ -44,7 +48,8 @@ impl ToJson for Wait {
             fields
                 .add("ms", self.ms)
                 .add("blocking", self.blocking)
-                .add("byStatus", self.by_status);
+                .add("byStatus", self.by_status)
+                .add("each", flag(self.each));
         });
     }
 }
@@ -53,12 +58,15 @@ impl ToJson for Wait {
 #[derive(Debug)]
 pub struct CancelAsk<'a> {
     pub message_id: Text<'a>,
+    /// `aborted`: it takes the question back, and has not merely run out of time.
+    pub is_aborted: bool,
 }
 
 impl<'a> CancelAsk<'a> {
     pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
-        let [message_id] = frame.fields(["messageId"]);
+        let [message_id, aborted] = frame.fields(["messageId", "aborted"]);
         Some(Self {
+            is_aborted: aborted.is_true(),
             message_id: message_id.text()?,
         })
     }
@@ -67,7 +75,9 @@ impl<'a> CancelAsk<'a> {
 impl ToJson for CancelAsk<'_> {
     fn write_json(&self, out: &mut Vec<u8>) {
         write_frame(out, "cancel_ask", |frame| {
-            frame.add("messageId", &self.message_id);
+            frame
+                .add("messageId", &self.message_id)
+                .add("aborted", flag(self.is_aborted));
         });
     }
 }

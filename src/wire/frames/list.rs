@@ -1,6 +1,6 @@
 //! Listing sessions.
 
-use super::{Value, flag, items, scan};
+use super::{ListedPool, Value, flag, items, scan};
 use crate::wire::Text;
 use crate::wire::record::Session;
 use crate::wire::write::{Json, ToJson, object, write_frame, write_object};
@@ -109,6 +109,8 @@ pub struct Details<'a> {
     /// The age of its oldest unread message, held or delivered.
     pub oldest_unread_ms: Option<u64>,
     pub waits_for: Vec<ListedWait<'a>>,
+    /// Present for a pool's mailbox.
+    pub pool: Option<ListedPool>,
 }
 
 impl<'a> Details<'a> {
@@ -121,8 +123,9 @@ impl<'a> Details<'a> {
             "oldestUnreadMs",
             "waitsFor",
         ]);
-        let [client] = session.json.fields(["client"]);
+        let [client, pool] = session.json.fields(["client", "pool"]);
         Self {
+            pool: serde_json::from_str(pool.raw()).ok(),
             client: client.text().and_then(|name| name.parse()),
             is_connected: connected.boolean().unwrap_or(true),
             is_listed: listed.is_true(),
@@ -140,12 +143,13 @@ impl<'a> Details<'a> {
                 .add("client", self.client.map(<&str>::from));
             row.add("heldMail", self.held_mail)
                 .add("oldestUnreadMs", self.oldest_unread_ms)
-                .add("waitsFor", &self.waits_for[..]);
+                .add("waitsFor", &self.waits_for[..])
+                .add("pool", self.pool.as_ref().map(Json::serialized));
         }))
     }
 }
 
-/// An open ask in a detailed list. `id` and `name` are the asked session's.
+/// An open ask or a waiting claim in a detailed list. `id` and `name` are the awaited session's.
 #[derive(Debug)]
 pub struct ListedWait<'a> {
     pub id: Text<'a>,
@@ -153,6 +157,8 @@ pub struct ListedWait<'a> {
     pub message_id: Text<'a>,
     pub waited_ms: u64,
     pub is_blocking: bool,
+    /// For a claim, whose id is `message_id`: the path that the other session holds.
+    pub claim: Option<Text<'a>>,
 }
 
 impl<'a> ListedWait<'a> {
@@ -165,6 +171,7 @@ impl<'a> ListedWait<'a> {
             message_id: message_id.text()?,
             waited_ms: waited_ms.count()?,
             is_blocking: blocking.is_true(),
+            claim: wait.fields(["claim"])[0].text(),
         })
     }
 }
@@ -178,7 +185,8 @@ impl ToJson for ListedWait<'_> {
                 .add("messageId", &self.message_id);
             fields
                 .add("waitedMs", self.waited_ms)
-                .add("blocking", self.is_blocking);
+                .add("blocking", self.is_blocking)
+                .add("claim", &self.claim);
         });
     }
 }

@@ -73,6 +73,8 @@ pub struct Selection<'a> {
     pub count: Option<u64>,
     /// Only replies to this message.
     pub reply_to: Option<Text<'a>>,
+    /// Only the messages with this id.
+    pub message_id: Option<Text<'a>>,
     /// None at all, if all that wait have the priority `fyi`.
     pub would_wake: bool,
     /// They come as copies, and stay unread.
@@ -87,6 +89,7 @@ impl<'a> Fetch<'a> {
             bytes: bytes.count()?,
             count: count.count(),
             reply_to: reply_to.text(),
+            message_id: frame.fields(["messageId"])[0].text(),
             would_wake: wakes.is_true(),
             is_peek: peek.is_true(),
         };
@@ -105,6 +108,7 @@ impl ToJson for Fetch<'_> {
                 .add("bytes", self.selection.bytes)
                 .add("count", self.selection.count)
                 .add("replyTo", &self.selection.reply_to)
+                .add("messageId", &self.selection.message_id)
                 .add("wakes", flag(self.selection.would_wake))
                 .add("peek", flag(self.selection.is_peek));
         });

@@ -64,7 +64,7 @@ impl Relay {
 }
 
 /// Why a message was not delivered, or an ask has ended.
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refusal<'a> {
     pub code: Text<'a>,
     pub reason: Text<'a>,

@@ -1,8 +1,8 @@
 //! Coming back after a lost connection, and sending calls again.
 
-use super::{PresenceChange, PresenceFields, Value, Wait, items};
+use super::{PresenceChange, PresenceFields, TeamState, Value, Wait, items};
 use crate::wire::Text;
-use crate::wire::write::{ToJson, write_frame, write_object};
+use crate::wire::write::{Json, ToJson, write_frame, write_object};
 
 /// The `native.resume` field of `register`: all that a broker must know about a session that it may never have seen.
 #[derive(Debug)]
@@ -18,6 +18,7 @@ pub struct Resume<'a> {
     pub asks: Vec<OpenAsk<'a>>,
     /// `crossings`: the ids of its recent messages to its supervisor.
     pub reply_permits: Vec<Text<'a>>,
+    pub team: TeamState,
 }
 
 impl<'a> Resume<'a> {
@@ -48,6 +49,7 @@ impl<'a> Resume<'a> {
             grants: items(grants, Grant::read).unwrap_or_default(),
             asks: items(asks, OpenAsk::read).unwrap_or_default(),
             reply_permits: items(crossings, Value::text).unwrap_or_default(),
+            team: serde_json::from_str(resume.fields(["team"])[0].raw()).unwrap_or_default(),
         })
     }
 }
@@ -60,6 +62,7 @@ pub struct ResumeRecord<'a> {
     pub grants: Vec<Grant<'a>>,
     pub asks: Vec<OpenAsk<'a>>,
     pub reply_permits: Vec<&'a Text<'a>>,
+    pub team: &'a TeamState,
 }
 
 impl ToJson for ResumeRecord<'_> {
@@ -72,6 +75,9 @@ impl ToJson for ResumeRecord<'_> {
                 .add("grants", &self.grants[..])
                 .add("crossings", &self.reply_permits[..])
                 .add("asks", &self.asks[..]);
+            if *self.team != TeamState::default() {
+                fields.add("team", Json::serialized(self.team));
+            }
         });
     }
 }

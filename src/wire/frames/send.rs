@@ -1,6 +1,6 @@
 //! A message on its way from its sender to the broker, and the broker's answer.
 
-use super::{Scanned, Scanner, Value, Wait, flag};
+use super::{Refusal, Scanned, Scanner, Value, Wait, flag, items};
 use crate::wire::Text;
 use crate::wire::json::Str;
 use crate::wire::record::{Body, Draft};
@@ -200,6 +200,52 @@ pub struct Delivered<'a> {
     pub ids: SendIds<'a>,
     /// Only for our client.
     pub to: Option<DeliveredTo<'a>>,
+    /// Only for our client, and only of a send to everyone.
+    pub recipients: &'a [Reached<'a>],
+}
+
+/// What became of a send to everyone for one session.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reached<'a> {
+    pub id: Text<'a>,
+    pub name: Option<Text<'a>>,
+    pub refusal: Option<Refusal<'a>>,
+}
+
+impl<'a> Reached<'a> {
+    fn read(recipient: Value<'a>) -> Option<Self> {
+        let [id, name] = recipient.fields(["id", "name"]);
+        Some(Self {
+            id: id.text()?,
+            name: name.text(),
+            refusal: Refusal::read(recipient),
+        })
+    }
+
+    pub fn owned(&self) -> Reached<'static> {
+        Reached {
+            id: self.id.owned(),
+            name: self.name.as_ref().map(Text::owned),
+            refusal: self.refusal.as_ref().map(|it| Refusal {
+                code: it.code.owned(),
+                reason: it.reason.owned(),
+            }),
+        }
+    }
+}
+
+impl ToJson for Reached<'_> {
+    fn write_json(&self, out: &mut Vec<u8>) {
+        write_object(out, |fields| {
+            fields
+                .add("id", &self.id)
+                .add("name", &self.name)
+                .add("delivered", self.refusal.is_none());
+            if let Some(refusal) = &self.refusal {
+                refusal.write(fields);
+            }
+        });
+    }
 }
 
 /// The session that has a message.
@@ -220,6 +266,9 @@ impl ToJson for Delivered<'_> {
                     .add("name", to.name)
                     .add("to", to.id)
                     .add("numbered", to.is_numbered);
+            }
+            if !self.recipients.is_empty() {
+                frame.add("recipients", self.recipients);
             }
         });
     }
@@ -256,6 +305,8 @@ pub struct Delivery<'a> {
     pub name: Option<Text<'a>>,
     /// Whether a receipt will follow.
     pub numbered: bool,
+    /// Empty unless it went to everyone.
+    pub recipients: Vec<Reached<'a>>,
 }
 
 /// The fields of a frame that may turn out to be a [`Delivery`].
@@ -268,6 +319,7 @@ pub struct DeliveryFields<'a> {
     to: Value<'a>,
     name: Value<'a>,
     numbered: Value<'a>,
+    recipients: Value<'a>,
 }
 
 impl<'a> DeliveryFields<'a> {
@@ -282,13 +334,16 @@ impl<'a> DeliveryFields<'a> {
             b"to" => self.to = value,
             b"name" => self.name = value,
             b"numbered" => self.numbered = value,
+            b"recipients" => self.recipients = value,
             _ => {}
         }
         Ok(())
     }
 
     pub fn delivered(&self) -> Option<Delivery<'a>> {
+        let recipients = self.recipients.optional(|all| items(all, Reached::read));
         Some(Delivery {
+            recipients: recipients.flatten().unwrap_or_default(),
             message_id: self.message_id.text()?,
             attempt_id: self.attempt_id.optional(Value::text)?,
             refusal: None,

@@ -209,6 +209,10 @@ pub struct Status<'a> {
     pub is_redelivered: bool,
     /// Only in the answer to a `cancel`: whether the message is sure not to be read.
     pub cancelled: Option<bool>,
+    /// For a pool's job: the id of the member that has it, or had it last.
+    pub member: Option<Text<'a>>,
+    /// For a send to everyone: the status for each session.
+    pub recipients: Vec<Status<'a>>,
 }
 
 /// A message's sender or recipient.
@@ -233,6 +237,7 @@ impl<'a> Status<'a> {
         if at.is_absent() {
             return None;
         }
+        let [member, recipients] = record.fields(["member", "recipients"]);
         let mut times = Vec::new();
         crate::wire::json::each_field(at.raw(), |key, time| {
             if let Some(state) = Text::from_wtf8(key).parse()
@@ -254,6 +259,8 @@ impl<'a> Status<'a> {
             priority: Priority::read(priority).unwrap_or_default(),
             is_redelivered: redelivered.is_true(),
             cancelled: cancelled.boolean(),
+            member: member.text(),
+            recipients: items(recipients, Self::read).unwrap_or_default(),
         })
     }
 }
@@ -278,7 +285,11 @@ impl ToJson for Status<'_> {
                 .add("expectsReply", flag(self.expects_reply))
                 .add("priority", self.priority)
                 .add("redelivered", flag(self.is_redelivered))
-                .add("cancelled", self.cancelled);
+                .add("cancelled", self.cancelled)
+                .add("member", &self.member);
+            if !self.recipients.is_empty() {
+                record.add("recipients", &self.recipients[..]);
+            }
         });
     }
 }

@@ -1,7 +1,8 @@
 //! A command's processes, as a job object.
 
+use std::ffi::OsString;
 use std::os::windows::io::{AsRawHandle as _, HandleOrNull, OwnedHandle};
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::{io, ptr};
 
 use tokio::process::{Child, Command};
@@ -33,6 +34,23 @@ impl Processes {
         // SAFETY: both handles are open. The call fails for a shell that has exited already, which needs no job.
         unsafe { AssignProcessToJobObject(job.as_raw_handle(), process) };
         Ok((shell, Self { job }))
+    }
+
+    /// Runs a program on this process's streams. What it leaves running is killed.
+    pub async fn run(words: &[OsString]) -> io::Result<ExitStatus> {
+        // The console sends its Ctrl-C to the program too, which decides whether to end.
+        let _interrupt = tokio::signal::windows::ctrl_c()?;
+        let job = job_that_kills_on_close()?;
+        let program = which::which(&words[0])
+            .map_err(|cause| io::Error::new(io::ErrorKind::NotFound, cause))?;
+        let mut child = Command::new(program)
+            .args(&words[1..])
+            .kill_on_drop(true)
+            .spawn()?;
+        let process = child.raw_handle().expect("it has not been waited for");
+        // SAFETY: both handles are open. The call fails for a program that has exited already, which needs no job.
+        unsafe { AssignProcessToJobObject(job.as_raw_handle(), process) };
+        child.wait().await
     }
 
     pub fn have_ended(&self) -> bool {
