@@ -155,6 +155,7 @@ fn a_result_has_the_documented_fields() {
             id: "m".into(),
             refusal: code.map(|code| code.error("r")),
             lacks_receipt,
+            recipients: Vec::new(),
         };
         assert_eq!(
             serde_json::from_slice::<Value>(Json::of(Answer::Sent(result)).as_bytes()).unwrap(),
