@@ -112,7 +112,7 @@ mod tests {
         symlink("src/deep", root.join("far")).unwrap();
         symlink("src/new.rs", root.join("dangling")).unwrap();
         symlink("loop", root.join("loop")).unwrap();
-        let env: Environment = [("HOME", &root)].into_iter().collect();
+        let env: Environment = [("HOME".as_ref(), root.as_os_str())].into_iter().collect();
         let claim = |typed: &str| {
             let paths = of_claim(&[typed.into()], &root, &env)?;
             Ok::<_, Error>(paths.join(" ").replace(root.to_str().unwrap(), ""))
