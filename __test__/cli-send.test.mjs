@@ -30,6 +30,12 @@ async function askAlice(sandbox, alice, ...args) {
 describe.concurrent.for(CLIENTS)("to $name", (kind) => {
   const { test } = kind;
 
+  test("send names who has got a message to a few letters of an id", async ({ sandbox, alice }) => {
+    const { code, stderr } = await intercom(sandbox, ["send", alice.sessionId.slice(0, 2), "one"]);
+    expect([code, stderr]).toEqual([0, expect.stringContaining('It went to "alice"')]);
+    await output(sandbox, ["send", alice.sessionId.slice(0, 8), "two"]);
+  });
+
   test("send says that it delivered", async ({ sandbox, alice }) => {
     expect(await output(sandbox, ["send", "alice", "one"])).toBe("Delivered to alice\n");
     const results = await json(sandbox, ["send", alice.sessionId, "two", "--as", "cron"]);

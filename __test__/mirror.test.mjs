@@ -174,6 +174,21 @@ describe.concurrent("when something fails beside another broker", () => {
     expect(worker.read()).toEqual([]);
   });
 
+  test.for(["gives it up", "leaves"])(
+    "an ask is never read if its session %s while ours is stalled",
+    async (how, { sandbox, atomic, claude }) => {
+      const other = await connectOld(sandbox, "other");
+      await expectGroup(claude, ["atomic", "claude", "other"]);
+      await atomic.updatePresenceAcked({ status: "tool:intercom" });
+      process.kill(ownPid(sandbox), "SIGSTOP");
+      await sendAsk(atomic, "claude", "deploy");
+      await (how === "leaves" ? atomic.disconnect() : atomic.updatePresenceAcked({ status: "idle" }));
+      await other.send("claude", { text: "later" });
+      process.kill(ownPid(sandbox), "SIGCONT");
+      expect(texts(await claude.awaitMessages(1))).toEqual(["later"]);
+    },
+  );
+
   test("an ask ends when its session leaves, and a cycle is refused", async ({ atomic, claude }) => {
     await sendAsk(atomic, "claude");
     await claude.awaitMessages(1);
@@ -194,6 +209,14 @@ describe.concurrent("when something fails beside another broker", () => {
     expect((await reply).content.text).toBe("to ours");
     await claude.send(theirs.from.id, { text: "to theirs", replyTo: ask.id });
     expect(await atomic.awaitMessages(1)).toMatchObject([{ from: { id: ours.from.id }, body: { replyTo: ask.id } }]);
+  });
+
+  test("doctor does not blame our broker for a mirror that is stopped", async ({ sandbox, claude: _ }) => {
+    const pid = mirrorPid(sandbox);
+    process.kill(pid, "SIGSTOP");
+    const { stdout } = await intercom(sandbox, ["doctor"]);
+    process.kill(pid, "SIGCONT");
+    expect(stdout).toMatch(/^ok +broker +Our broker/m);
   });
 
   test("a mirror that is killed is replaced, and what it had comes again", async ({ sandbox, atomic, claude }) => {

@@ -41,7 +41,13 @@ export interface HostTool<Input> {
   label: string;
   description: string;
   parameters: object;
-  execute(callId: string, input: Input, signal: AbortSignal | undefined, onUpdate: unknown, context: HostContext): Promise<ToolResult>;
+  execute(
+    callId: string,
+    input: Input,
+    signal: AbortSignal | undefined,
+    onUpdate: unknown,
+    context: HostContext,
+  ): Promise<ToolResult>;
 }
 
 type Handler<Event, Result> = (event: Event, context: HostContext) => Result | Promise<Result>;

@@ -7,12 +7,14 @@ use tokio::time::sleep;
 
 use super::Mirror;
 use super::side::{Broker, ProxySession};
+use crate::address::presence::Patience;
 use crate::address::target::label;
 use crate::client::AskOptions;
 use crate::driver::async_client::Message;
 use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::time::WEEK_MS;
+use crate::wire::Text;
 use crate::wire::frames::Progress;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -71,12 +73,28 @@ async fn pass_on(mirror: &Mirror, proxy: &ProxySession, message: &Message) -> Re
     let to = asker.as_ref().unwrap_or(&proxy.peer.id);
     let is_newer_hosts_ask =
         message.expects_reply && proxy.broker == Broker::Host && mirror.paths.newer_host().exists();
-    let ask = if is_newer_hosts_ask {
-        Some(NEWER_HOST_ASK)
-    } else {
-        None
+    if is_newer_hosts_ask {
+        return via.client.pass_on(to, message, Some(NEWER_HOST_ASK)).await;
+    }
+    if message.expects_reply
+        && proxy.broker == Broker::Host
+        && is_given_up(mirror, group, message).await?
+    {
+        return Ok(());
+    }
+    via.client.pass_on(to, message, None).await
+}
+
+/// Whether a host's session has stopped waiting for an ask that is still here. Our broker would not see that in its status.
+async fn is_given_up(mirror: &Mirror, group: &str, ask: &Message) -> Result<bool, Error> {
+    // If our broker is stalled, it would get the ask long after this check.
+    mirror.our_observer.list_group(group).await?;
+    let rows = mirror.host_observer.list_group(group).await?;
+    let Some(asker) = rows.iter().find(|row| row.id == ask.from.id) else {
+        return Err(Code::Withdrawn.error("Its sender has left"));
     };
-    via.client.pass_on(to, message, ask).await
+    let [then, now] = [&ask.from.status, &asker.status].map(|it| it.as_deref().map(Text::from));
+    Ok(Patience::after(then.as_ref(), now.as_ref()) == Patience::Over)
 }
 
 /// Both brokers drop a repeat, so a message that may have arrived can be sent again. So can one for a host's session

@@ -176,13 +176,15 @@ fn ask_broker(paths: &Paths, socket: &Path) -> Result<Answer, Error> {
         group: GROUP.into(),
         ..SessionInfo::default()
     };
-    let ask = async {
-        let client = AsyncClient::open_unlisted(&Destination::at(paths, socket), &session).await?;
+    let destination = Destination::at(paths, socket);
+    let silent = |_| Code::Timeout.error("it does not answer, and may be stopped");
+    runtime()?.block_on(async {
+        let open = AsyncClient::open_unlisted(&destination, &session);
+        let client = timeout(ANSWER_TIMEOUT, open).await.map_err(silent)??;
+        // A sound broker's listing may wait for the mirror.
         Ok(Answer {
             rows: client.list(Scope::AllGroups).await.ok(),
             broker: client.broker,
         })
-    };
-    let silent = |_| Code::Timeout.error("it does not answer, and may be stopped");
-    runtime()?.block_on(async { timeout(ANSWER_TIMEOUT, ask).await.map_err(silent)? })
+    })
 }

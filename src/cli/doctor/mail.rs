@@ -11,8 +11,8 @@ use crate::server::store;
 /// `reported` is the broker's own word on its last write.
 pub fn check(paths: &Paths, reported: Option<String>, report: &mut Report) {
     let file = paths.mail();
-    let fix = "Free some space if the disk is full, upgrade if the file is newer, or else move the file away and end \
-        the broker. Live messages flow meanwhile.";
+    let fix = "Free some space if the disk is full, make the file writable if it is not, upgrade if it is newer, or else \
+        move the file away and end the broker. Live messages flow meanwhile.";
     match (store::load(&file, clock::now()), reported) {
         (Err(problem), _) => report.problem("mail", format!("No mail can be held. {problem}"), fix),
         (_, Some(problem)) => report.problem(

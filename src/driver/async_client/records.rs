@@ -104,7 +104,7 @@ pub struct Sent {
     /// What became of the message that it was to replace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced: Option<MessageStatus>,
-    /// Why the recipient cannot read it now.
+    /// Why the recipient cannot read it now, or may not be the one that was meant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     /// Empty unless it went to everyone.
@@ -186,6 +186,9 @@ pub struct Sender {
     /// For a pool: the member that has written the reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub member: Option<String>,
+    /// What it was when the message was sent.
+    #[serde(skip)]
+    pub status: Option<String>,
 }
 
 impl Sender {
@@ -197,6 +200,7 @@ impl Sender {
             group,
             cwd: lossy(session.cwd),
             member: session.json.fields(["member"])[0].lossy(),
+            status: session.status.map(lossy),
         }
     }
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::status::Party;
 use super::{AsyncClient, Draft, Message, Recipient, Sent, Status};
-use crate::address::target::NOT_FOUND;
+use crate::address::target::{NOT_FOUND, label};
 use crate::client::{Answer, AskOptions, CallId, Outgoing, SendOptions, SendResult};
 use crate::error::{Code, Error};
 use crate::time::millis;
@@ -17,6 +18,8 @@ use crate::wire::write::{Json, object};
 
 /// How long a send waits for its receipt. The recipient's event loop may be blocked for much longer.
 const RECEIPT_WAIT: Duration = Duration::from_secs(2);
+/// How much of an id a listing shows.
+const SHOWN_ID_CHARS: usize = 8;
 
 impl AsyncClient {
     /// Sends a plain message or a reply. A refusal is an error.
@@ -32,7 +35,9 @@ impl AsyncClient {
         if let Some(earlier) = &draft.timing.replaces {
             sent.replaced = self.cancel(earlier).await.ok();
         }
-        sent.note = self.note_on(&id).await;
+        if let Ok(status) = self.status(&id).await {
+            sent.note = note_on_short_id(&draft.to, &status.to).or(status.note);
+        }
         Ok(sent)
     }
 
@@ -190,6 +195,17 @@ impl AsyncClient {
             options,
         )
     }
+}
+
+/// A mistyped name such as `a` or `bad` can be the start of a stranger's id.
+fn note_on_short_id(target: &str, recipient: &Party) -> Option<String> {
+    let target = target.trim();
+    let name = label(recipient.name.as_deref(), &recipient.id);
+    let is_start_of_id = target.len() < SHOWN_ID_CHARS
+        && recipient.id.starts_with(target)
+        && !name.trim().eq_ignore_ascii_case(target);
+    is_start_of_id
+        .then(|| format!("{target:?} is no name here. It went to {name:?}, whose id starts so."))
 }
 
 pub(super) fn message_record(draft: &Draft, id: &str, expects_reply: bool) -> String {

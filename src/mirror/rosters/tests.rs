@@ -33,11 +33,12 @@ fn consumer(name: &str, process: u8, is_listed: bool) -> Row {
 
 fn sender(name: &str, id: String) -> Sender {
     Sender {
-        member: None,
         id,
         name: Some(name.into()),
         group: "default".into(),
         cwd: "/".into(),
+        member: None,
+        status: None,
     }
 }
 
