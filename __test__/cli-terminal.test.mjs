@@ -18,11 +18,10 @@ import {
 import { sendAsk } from "./support/clients.mjs";
 import { numbered } from "./support/records.mjs";
 import { test } from "./support/sandbox.mjs";
+import { CSI, expectEscaped, expectOnScreen, KEYS, screen } from "./support/screen.mjs";
 import { dialAs } from "./support/wire.mjs";
 
-const CSI = "\x1b[";
 const COLOUR = /\p{Cc}\[[\d;]*m/u;
-const KEYS = { ctrlC: "\x03", down: `${CSI}B`, pageDown: `${CSI}6~`, home: `${CSI}H`, end: `${CSI}F` };
 
 /** What a command that must succeed shows, with plain line ends. */
 async function shown(sandbox, args, options) {
@@ -30,27 +29,6 @@ async function shown(sandbox, args, options) {
   expect(code, stdout).toBe(0);
   return stdout.replaceAll("\r\n", "\n");
 }
-
-/** Checks that `CONTROLS` was shown, and that none of it took effect. */
-function expectEscaped(text) {
-  expect(text).toContain("a\\u001b[2Jb");
-  for (const part of ["a\x1b[2J", "\x1b]", "\x07", "\b", "d\re", "\x9b", "\x7f"]) expect(text).not.toContain(part);
-}
-
-/** The screen of a program that draws by moving the cursor, in characters of one cell. */
-function screen({ printed }) {
-  let [cells, row, column] = [[], 0, 0];
-  for (const [, parameters, command, character] of printed.stdout.matchAll(/\p{Cc}\[([\d;?]*)([a-zA-Z])|(\P{Cc})/gu)) {
-    if (command === "H") [row = 0, column = 0] = parameters ? parameters.split(";").map((place) => place - 1) : [];
-    if (command === "J") cells = [];
-    if (!character) continue;
-    cells[row] ??= [];
-    cells[row][column++] = character;
-  }
-  return Array.from(cells, (line = []) => Array.from(line, (cell = " ") => cell).join("")).join("\n");
-}
-
-const expectOnScreen = (top, pattern) => eventually(() => expect(screen(top)).toMatch(pattern));
 
 describe.concurrent("on a terminal", () => {
   test("list is an aligned table, in colour unless NO_COLOR is set", async ({ sandbox, alice, connect }) => {

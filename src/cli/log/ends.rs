@@ -1,21 +1,16 @@
 //! The state of each message that is still remembered. The history has a line only for an end without reading.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
+use super::running;
 use crate::broker::{Broker, Settings};
 use crate::cli::common::options::Context;
-use crate::cli::runtime;
-use crate::driver::Destination;
-use crate::driver::async_client::{AsyncClient, MessageStatus, SessionInfo};
+use crate::driver::async_client::MessageStatus;
 use crate::os::clock;
 use crate::os::paths::Paths;
 use crate::server::history::{Entry, Kind};
 use crate::server::store;
 use crate::wire::frames::{Query, State};
-
-/// The history is worth showing without them, so a broker that is stuck is not waited for.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 /// By the message's id. Several senders may have used one.
 #[derive(Default)]
@@ -46,21 +41,7 @@ impl Ends {
 }
 
 fn from_broker(context: &Context) -> Option<Vec<MessageStatus>> {
-    let ask = async {
-        let session = SessionInfo {
-            pid: std::process::id(),
-            ..SessionInfo::default()
-        };
-        let client = AsyncClient::open_unlisted(&Destination::new(&context.env, None), &session)
-            .await
-            .ok()?;
-        let statuses = client.statuses(Query::All).await;
-        client.close().await;
-        statuses.ok()
-    };
-    runtime()
-        .ok()?
-        .block_on(async { tokio::time::timeout(PATIENCE, ask).await.ok()? })
+    running::ask(context, async |client| client.statuses(Query::All).await).ok()?
 }
 
 fn from_store(context: &Context) -> Option<Vec<MessageStatus>> {

@@ -34,7 +34,7 @@ impl Diagram {
             Kind::Refusal => "-x",
             Kind::Message if entry.problem.is_some() => "--x",
             Kind::Message if entry.is_ask => "->>",
-            Kind::Message if entry.is_reply => "-->>",
+            Kind::Message if entry.reply_to.is_some() => "-->>",
             Kind::Message => "-)",
         };
         let from = self.participant(&entry.group, &entry.from)?;

@@ -223,6 +223,26 @@ impl AsyncClient {
         .await
     }
 
+    /// Copies of the messages that wait, or of those with one id. They stay unread.
+    pub async fn peek(&self, id: Option<&str>) -> Result<Vec<Message>, Error> {
+        let _turn = self.fetching.lock().await;
+        let selection = Selection {
+            bytes: u64::MAX,
+            message_id: id.map(Into::into),
+            is_peek: true,
+            ..Selection::default()
+        };
+        self.call(|client, now| client.fetch(selection, now))
+            .await?;
+        let mut copies = Vec::new();
+        self.state.send_if_modified(|state| {
+            copies = state.messages.iter().cloned().collect();
+            state.messages.retain(|message| message.arrival.is_some());
+            false
+        });
+        Ok(copies)
+    }
+
     fn next_batch(&self, selection: &Selection<'_>) -> Batch {
         let mut batch = Batch {
             messages: Vec::new(),

@@ -39,6 +39,15 @@ impl Party {
         label(self.name.as_deref(), self.id.as_deref().unwrap_or_default())
     }
 
+    /// Whether the two have one id or one name. A refusal has the target as its name, which may be an id.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let is_named_by =
+            |one: &Self, by: &Self| by.name.as_ref().is_some_and(|it| one.is_called(it));
+        (self.id.is_some() && self.id == other.id)
+            || is_named_by(self, other)
+            || is_named_by(other, self)
+    }
+
     /// Whether the party has this name, or an id that starts with these 8 or more characters.
     pub fn is_called(&self, wanted: &str) -> bool {
         let wanted = wanted.trim();
@@ -89,7 +98,10 @@ pub struct Entry {
     pub is_cut: bool,
     pub is_held: bool,
     pub is_ask: bool,
-    pub is_reply: bool,
+    pub is_braked: bool,
+    pub reply_to: Option<String>,
+    /// How many sessions a message to everyone went to.
+    pub recipients: Option<u64>,
     /// A refusal's or an end's reason, or a message's `replyError`.
     pub problem: Option<String>,
     pub attachments: Vec<Attached>,
@@ -98,6 +110,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether it tells of a message, and not of a session or a gap.
+    pub fn is_about_message(&self) -> bool {
+        matches!(self.kind, Kind::Message | Kind::Refusal | Kind::End)
+    }
+
     pub(super) fn parse(line: Vec<u8>) -> Option<Self> {
         let line = String::from_utf8(line).ok()?;
         let whole = json::parse(&line, |scanner| scanner.value()).ok()?;
@@ -106,9 +123,9 @@ impl Entry {
         let [group, text, cwd, reason, reply_error, reply_to] = whole
             .fields(["group", "text", "cwd", "reason", "replyError", "replyTo"])
             .map(Value::lossy);
-        let [id, state] = whole.fields(["id", "state"]);
-        let [is_cut, is_held, is_ask] = whole
-            .fields(["cut", "held", "expectsReply"])
+        let [id, state, recipients] = whole.fields(["id", "state", "recipients"]);
+        let [is_cut, is_held, is_ask, is_braked] = whole
+            .fields(["cut", "held", "expectsReply", "braked"])
             .map(Value::is_true);
         let attachments = json::parse(attachments.raw(), |scanner| {
             scanner.list(|file| {
@@ -129,7 +146,9 @@ impl Entry {
             is_cut,
             is_held,
             is_ask,
-            is_reply: reply_to.is_some(),
+            is_braked,
+            reply_to,
+            recipients: recipients.count(),
             problem: reason.or(reply_error),
             attachments: attachments.ok().flatten().unwrap_or_default(),
             cwd: cwd.unwrap_or_default(),

@@ -42,6 +42,11 @@ impl Reader {
             .map_err(Error::at("read", &self.paths.newer))
     }
 
+    /// All the entries that have been written since the last read.
+    pub fn read_all(&mut self) -> Result<Vec<Entry>, Error> {
+        std::iter::from_fn(|| self.read().transpose()).collect()
+    }
+
     fn next_entry(&mut self) -> io::Result<Option<Entry>> {
         loop {
             if let Some(file) = self.open.front_mut() {
