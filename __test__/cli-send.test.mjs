@@ -135,7 +135,7 @@ describe.concurrent("ask", () => {
   });
 
   test("without --as, a late reply is kept for the name cli", async ({ sandbox, alice }) => {
-    const { asking, reply } = await askAlice(sandbox, alice, "--timeout", "0.3");
+    const { asking, reply } = await askAlice(sandbox, alice, "--timeout", "2");
     expect(await asking.exited).toMatchObject({ code: 4, stdout: "" });
     expect(await reply({ text: "late" })).toMatchObject({ queued: true });
     expect(await inbox(sandbox, "cli")).toMatchObject([{ text: "late" }]);

@@ -1,9 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
-import { dirname } from "node:path";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { describe, expect } from "vitest";
 import { eventually } from "./support/assertions.mjs";
-import { answerAsks, expectListed, inbox, onTerminal, startProgram } from "./support/cli.mjs";
+import { answerAsks, inbox, onTerminal, startProgram } from "./support/cli.mjs";
 import { installHost, writeTree } from "./support/host.mjs";
 import { EXECUTABLE, projectPath, test } from "./support/sandbox.mjs";
 
@@ -71,6 +71,12 @@ async function setScene(sandbox, script) {
     expect(code, `${command}\n${stdout}${stderr}`).toBe(0);
   };
   for (const [, file] of script.matchAll(/(?:--attach|<) ([\w./-]+)/g)) writeTree(sandbox.home, { [file]: "text\n" });
+  // The user's own programs.
+  for (const [, program] of script.matchAll(/(?: -- |--exec (?=\.\/))(\S+)/g)) {
+    writeFileSync(join(program.includes("/") ? sandbox.home : sandbox.path, program), "#!/bin/sh\necho done\n", {
+      mode: 0o755,
+    });
+  }
   await run("git init -q && echo old > notes && git add notes && echo new > notes");
   await sandbox.startBroker();
   const group = script.match(/--group (\S+)/)?.[1];
@@ -80,6 +86,7 @@ async function setScene(sandbox, script) {
   ];
   for (const agent of [planner, reviewer]) answerAsks(agent, () => ({ text: "Looks good" }));
   await planner.ask("reviewer", { text: "Ready?" });
+  if (/(wait|ask) builders/.test(script)) await reviewer.joinPool("builders");
   return { env, run, planner };
 }
 
@@ -103,7 +110,7 @@ async function runExample(outer, commands) {
       continue;
     }
     const live = onTerminal(sandbox, `trap : INT; ${command}`, { env });
-    if (command.includes("intercom listen")) await expectListed(sandbox, name, { connected: true });
+    if (command.includes("intercom listen")) await run(`intercom wait ${name}`);
     if (command.includes("--exec")) await planner.ask(name, { text: "Well?" });
     else {
       if (command.includes("intercom listen")) await planner.send(name, { text: "Well?" });

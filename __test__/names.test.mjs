@@ -1,7 +1,7 @@
 // A name means one peer.
 import { readFileSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { expectListed, inbox, json, listed, listen, output } from "./support/cli.mjs";
+import { expectListed, inbox, intercom, json, listed, listen, output } from "./support/cli.mjs";
 import { openSession } from "./support/hook-host.mjs";
 import { texts } from "./support/records.mjs";
 import { fixturePath, test } from "./support/sandbox.mjs";
@@ -20,7 +20,7 @@ describe.concurrent("a name that is away", () => {
     await listen(sandbox, "planner");
     const [{ id }] = await listed(sandbox);
     const name = id[0];
-    expect(await output(sandbox, ["send", name, "by id"])).toMatch(/^Delivered/);
+    expect((await intercom(sandbox, ["send", name, "by id"])).stderr).toContain('It went to "planner"');
     await inbox(sandbox, name);
     expect(await output(sandbox, ["send", name, "by name"])).toBe(`Held for ${name}\n`);
     expect(textsOf(await inbox(sandbox, name))).toEqual(["by name"]);
