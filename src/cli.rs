@@ -83,7 +83,7 @@ enum Command {
     Wait(wait::Args),
     /// Show what has been said
     Log(log::Args),
-    /// Watch sessions, waits and messages live
+    /// Read and answer your mail, and watch sessions, waits and messages live
     #[command(after_help = "Examples:\n  intercom top\n  intercom top --group review")]
     Top,
     /// Serve the line to an agent as MCP tools, on stdin and stdout
