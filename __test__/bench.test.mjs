@@ -23,6 +23,17 @@ describe.runIf(process.platform === "linux")("the benchmark and the soak", () =>
     expect((await bench("--only", "queue")).stdout).toMatch(/^\| enqueue( +\| +[\d.,]+){3} \|$/m);
   });
 
+  test("the benchmark compares a broadcast with single sends", { timeout: 180_000 }, async () => {
+    const { stdout } = await bench("--only", "broadcast-100");
+    expect(stdout).toMatch(/^\| 100 sessions, until their states are stored( +\| +[\d.,]+){5} \|$/m);
+  });
+
+  test("the benchmark compares many claims with few", { timeout: 120_000 }, async () => {
+    const { figures } = JSON.parse((await bench("--json", "--only", "claims")).stdout);
+    expect(figures).toHaveLength(10);
+    for (const { figure, medians } of figures) expect(medians["10,000 / 100"], figure).toBeGreaterThan(0);
+  });
+
   test("a broker that does not start fails the benchmark, which still reports ours", async () => {
     await expect(bench("--only", "start", "--vs-broker", "false")).rejects.toMatchObject({
       code: 1,

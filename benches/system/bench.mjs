@@ -15,13 +15,14 @@ const USAGE = `Usage, on Linux: npm run bench -- [OPTION]...
   --runtime PATH      What runs the clients; it repeats. By default this Node, and the Bun in node_modules.
   --anchors           Also nats-server and redis-server, from the PATH.
   --only NAMES        Some of these, with commas: start, memory, message[-200b|-16kib|-1mib], held,
-                      sessions[-10|-100|-1000|-10000], client[-send|-load|-spawn], queue.
+                      sessions[-10|-100|-1000|-10000], client[-send|-load|-spawn], queue,
+                      broadcast[-100|-1000], claims.
   --rounds N          How many rounds each median is taken from; 3 by default. Use more to see a small difference.
   --quick             One short round, for rough figures.
   --json              Every sample too.`;
 
-const FULL = { rounds: 3, starts: 3, warmUpMs: 400, measureMs: 600 };
-const QUICK = { rounds: 1, starts: 1, warmUpMs: 150, measureMs: 200 };
+const FULL = { rounds: 3, starts: 3, broadcasts: 10, warmUpMs: 400, measureMs: 600 };
+const QUICK = { rounds: 1, starts: 1, broadcasts: 2, warmUpMs: 150, measureMs: 200 };
 const TRIAL_LIMIT_MS = 60_000;
 
 /** @param {string} path */

@@ -5,17 +5,19 @@ import { brokerBinaryPath } from "intercom-native";
 import { KiB, MiB, rounded } from "./numbers.mjs";
 
 /**
- * @typedef {{ rounds: number, starts: number, warmUpMs: number, measureMs: number }} Effort
+ * @typedef {{ rounds: number, starts: number, broadcasts: number, warmUpMs: number, measureMs: number }} Effort
  * @typedef {{ figure: string, gauge: "cpu" | "memory", bytes: number, sessions: number }} Load
  * @typedef {{ dialect: keyof typeof import("./dialects.mjs").DIALECTS, command: string[] }} Subject
  * @typedef {Subject & { effort: Effort, load?: Load }} ServerTrial
  * @typedef {Subject & { effort: Effort, bytes: number }} HeldTrial
  * @typedef {{ effort: Effort, module: string, spawnOnly?: boolean, figure?: string }} ClientTrial
  * @typedef {{ effort: Effort, size: number }} QueueTrial
+ * @typedef {{ effort: Effort, sessions: number, window?: number }} BroadcastTrial With a window, it sends to each.
+ * @typedef {{ effort: Effort, held: number }} ClaimsTrial
  *
  * @typedef {object} Trial A run of one script in a fresh process. It prints figures, which fill one column.
  * @property {string} column
- * @property {ServerTrial | HeldTrial | ClientTrial | QueueTrial} input
+ * @property {ServerTrial | HeldTrial | ClientTrial | QueueTrial | BroadcastTrial | ClaimsTrial} input
  *
  * @typedef {object} Measurement Trials that are compared with each other, and so take turns.
  * @property {string} name
@@ -30,12 +32,22 @@ import { KiB, MiB, rounded } from "./numbers.mjs";
 
 export const OURS = "Ours";
 export const OTHER = "Other";
+const [BROADCAST, ONE_BY_ONE, PIPELINED] = ["Broadcast", "Sends, 1 in flight", "Sends, 64 in flight"];
+const [FEW_CLAIMS, MANY_CLAIMS] = ["100 claims", "10,000 claims"];
+
+/** The columns that are one column divided by another. @type {Record<string, [string, string]>} */
+export const QUOTIENTS = {
+  "Broadcast / 1 in flight": [BROADCAST, ONE_BY_ONE],
+  "Broadcast / 64 in flight": [BROADCAST, PIPELINED],
+  "10,000 / 100": [MANY_CLAIMS, FEW_CLAIMS],
+};
 
 const SMALL_BYTES = 200;
 /** The largest leaves room for the envelope within the default limit of NATS. */
 const SIZES = { "200 B": SMALL_BYTES, "16 KiB": 16 * KiB, "1 MiB": MiB - KiB };
 const SESSION_COUNTS = [10, 100, 1000, 10_000];
 const MAX_OTHER_SESSIONS = 1000;
+const GROUP_SIZES = [100, 1000];
 const QUEUE_SIZES = [1000, 10_000, 100_000];
 
 /** @type {Record<string, Subject>} */
@@ -110,6 +122,25 @@ function clientMeasurements({ effort, vsClient }, runtime) {
 }
 
 /** @param {Choices} choices @returns {Measurement[]} */
+function teamMeasurements({ effort }) {
+  const broadcasts = GROUP_SIZES.map((sessions) => ({
+    name: `broadcast-${sessions}`,
+    section: "Broker's CPU for 1 KiB to everyone, ms",
+    script: "trial-broadcast.mjs",
+    trials: [
+      { column: BROADCAST, input: { effort, sessions } },
+      { column: ONE_BY_ONE, input: { effort, sessions, window: 1 } },
+      { column: PIPELINED, input: { effort, sessions, window: 64 } },
+    ],
+  }));
+  const claimsTrials = [
+    { column: FEW_CLAIMS, input: { effort, held: 100 } },
+    { column: MANY_CLAIMS, input: { effort, held: 10_000 } },
+  ];
+  return [...broadcasts, { name: "claims", section: "Claims, µs", script: "trial-claims.mjs", trials: claimsTrials }];
+}
+
+/** @param {Choices} choices @returns {Measurement[]} */
 export function plan(choices) {
   const { effort, runtimes } = choices;
   const queueTrials = QUEUE_SIZES.map((size) => ({ column: `${rounded(size)} entries`, input: { effort, size } }));
@@ -117,5 +148,6 @@ export function plan(choices) {
     ...serverMeasurements(choices),
     ...runtimes.flatMap((runtime) => clientMeasurements(choices, runtime)),
     { name: "queue", section: "Queue, µs", script: "trial-queue.mjs", trials: queueTrials },
+    ...teamMeasurements(choices),
   ];
 }

@@ -1,12 +1,16 @@
 // Collects the figures of all trials, and shows their medians.
 import { median, rounded, table } from "./numbers.mjs";
-import { OTHER, OURS } from "./plan.mjs";
+import { OTHER, OURS, QUOTIENTS } from "./plan.mjs";
 
 const RATIO = "Times better";
 
 /** @param {string} figure @param {Record<string, number[]>} samples */
 function summarize(figure, samples) {
   const medians = Object.fromEntries(Object.entries(samples).map(([column, values]) => [column, median(values)]));
+  for (const [column, columns] of Object.entries(QUOTIENTS)) {
+    const [dividend, divisor] = columns.map((name) => medians[name]);
+    if (dividend !== undefined && divisor !== undefined) medians[column] = dividend / divisor;
+  }
   const { [OURS]: ours, [OTHER]: other } = medians;
   if (ours === undefined || other === undefined) return medians;
   const ratio = figure.includes("per second") ? ours / other : other / ours;

@@ -76,7 +76,12 @@ export class Traffic {
   }
 
   allArrived() {
-    return this.#until(() => this.#arrived === this.#posted);
+    return this.arrived(this.#posted);
+  }
+
+  /** @param {number} count */
+  arrived(count) {
+    return this.#until(() => this.#arrived === count);
   }
 
   /**

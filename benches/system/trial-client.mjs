@@ -1,9 +1,7 @@
 // One trial of a client module, on the broker that it starts. The sender and the recipient share this process.
-import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { cpuMeter } from "./proc.mjs";
+import { brokerCpuMeter, mustBeDelivered } from "./clients.mjs";
 import { sessionRecord } from "./session.mjs";
 import { prose, Traffic } from "./traffic.mjs";
 
@@ -27,16 +25,6 @@ async function connect(name) {
   const client = new IntercomClient();
   await client.connect(sessionRecord(name));
   return client;
-}
-
-/** @param {import("intercom-native").SendResult} result */
-function mustBeDelivered({ delivered, reason }) {
-  if (!delivered) throw new Error(reason);
-}
-
-function brokerCpuMeter() {
-  const pidFile = join(process.env.ATOMIC_CODING_AGENT_DIR ?? "", "intercom", "broker.pid");
-  return cpuMeter(Number(readFileSync(pidFile, "utf8")));
 }
 
 /**
