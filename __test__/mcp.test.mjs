@@ -19,9 +19,9 @@ async function post(client, text, to = "claude") {
 }
 
 describe("tools", () => {
-  test("there are eight, with schemas that every model API takes", async ({ claude }) => {
+  test("there are nine, with schemas that every model API takes", async ({ claude }) => {
     const { tools } = await claude.listTools();
-    expect(names(tools).sort()).toEqual(["ask", "cancel", "inbox", "join", "list", "reply", "send", "status"]);
+    expect(names(tools).sort()).toEqual(["ask", "cancel", "claim", "inbox", "join", "list", "reply", "send", "status"]);
     for (const { description } of tools) expect(description).toMatch(/\w/);
     expect(JSON.stringify(tools)).not.toMatch(/"\$ref"|"null"|"format"/);
   });

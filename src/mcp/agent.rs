@@ -191,6 +191,7 @@ impl Agent {
             self.rename(place, mailbox).await?;
         } else if let Some(client) = self.current() {
             client.join(&group).await?;
+            self.rejoin_pool(&client).await;
         } else {
             self.open(&group, place.mailbox.clone()).await?;
         }
@@ -302,14 +303,20 @@ impl Agent {
         if self.listing.borrow().status != listing.status {
             self.publish_status(&client);
         }
-        let pool = self.pool.borrow().clone();
-        if pool.is_some() && client.join_pool(pool.as_deref()).await.is_err() {
-            self.pool.send_replace(None);
-        }
+        self.rejoin_pool(&client).await;
         if let Some(old) = self.client.send_replace(Some(Arc::clone(&client))) {
             old.close().await;
         }
         Ok(client)
+    }
+
+    /// A pool belongs to a group, and its member is a session. So a change of either means joining again.
+    async fn rejoin_pool(&self, client: &AsyncClient) {
+        let pool = self.pool.borrow().clone();
+        if pool.is_some() && client.join_pool(pool.as_deref()).await.is_err() {
+            _ = client.join_pool(None).await;
+            self.pool.send_replace(None);
+        }
     }
 
     fn publish_status(&self, client: &AsyncClient) {

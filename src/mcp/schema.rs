@@ -78,14 +78,8 @@ pub fn tools(max_wait: Duration) -> Vec<Tool> {
         ),
         tool(
             "claim",
-            "Keep other agents from editing files until you release them. Without paths, list all claims.",
-            json!({"paths": {"type": "array", "items": text("A file, directory or glob")}, "reason": {"type": "string"}, "waitSeconds": seconds(0)}),
-            &[],
-        ),
-        tool(
-            "release",
-            "End your claims.",
-            json!({"id": text("Only this one")}),
+            "Keep other agents from editing files until you release them. Without arguments, list all claims.",
+            json!({"paths": {"type": "array", "items": text("A file, directory or glob")}, "reason": {"type": "string"}, "waitSeconds": seconds(0), "release": text("End your claim with this id, or `all`")}),
             &[],
         ),
     ]

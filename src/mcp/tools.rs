@@ -1,8 +1,9 @@
 //! What each tool does.
 
-use std::path::Path;
+mod team;
+
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rmcp::model::JsonObject;
 use serde::Deserialize;
@@ -10,20 +11,17 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use uuid::Uuid;
 
+use self::team::with_few_recipients;
 use super::MODEL_BYTES;
 use super::agent::Agent;
 use super::waiting_asks;
-use crate::driver::async_client::{
-    AsyncClient, Attachment, Batch, Draft, Recipient, Scope, Timing,
-};
+use crate::driver::async_client::{AsyncClient, Attachment, Batch, Draft, Scope, Timing};
 use crate::error::{Code, Error};
-use crate::os::claim_paths;
 use crate::wire::frames::Selection;
 use crate::wire::record::Priority;
 
 /// So many statuses fit in what a host shows of a result.
 const MAX_STATUSES: usize = 20;
-const JOINED_POOL: &str = "A job comes as mail when you are free: end your turn, or wait in inbox. Reply to it when it is done.";
 /// How long an ask stays open. A later reply still arrives.
 pub const ASK_LIMIT: Duration = Duration::from_secs(60 * 60);
 
@@ -75,9 +73,7 @@ pub enum Call {
         paths: Option<Vec<String>>,
         reason: Option<String>,
         wait_seconds: Option<f64>,
-    },
-    Release {
-        id: Option<String>,
+        release: Option<String>,
     },
 }
 
@@ -139,12 +135,8 @@ impl Tools {
     pub async fn run(&self, call: Call) -> Result<Output, Error> {
         let result = match call {
             Call::List { all, idle } => {
-                if let Some(name) = idle.filter(|name| !name.trim().is_empty()) {
-                    self.agent
-                        .client()
-                        .await?
-                        .await_session(&name, true, self.max_wait)
-                        .await?;
+                if let Some(name) = unless_blank(idle.as_deref()) {
+                    self.await_idle(name).await?;
                 }
                 let scope = if all == Some(true) {
                     Scope::AllGroups
@@ -171,11 +163,11 @@ impl Tools {
                     replaces,
                     hold: hold == Some(true),
                 };
-                json!(waiting_asks::send(&client, draft).await?)
+                with_few_recipients(json!(waiting_asks::send(&client, draft).await?))
             }
             Call::Status {
                 message_id: Some(id),
-            } => json!(self.agent.client().await?.status(&id).await?),
+            } => with_few_recipients(json!(self.agent.client().await?.status(&id).await?)),
             Call::Status { message_id: None } => {
                 let mut messages = self.agent.client().await?.unfinished().await?;
                 let total = messages.len();
@@ -183,7 +175,7 @@ impl Tools {
                 json!({"messages": messages, "total": total})
             }
             Call::Cancel { message_id } => {
-                json!(self.agent.client().await?.cancel(&message_id).await?)
+                with_few_recipients(json!(self.agent.client().await?.cancel(&message_id).await?))
             }
             Call::Ask {
                 to,
@@ -221,86 +213,30 @@ impl Tools {
                 return self.inbox(reply_to.as_deref(), wait).await;
             }
             Call::Join { group, name, pool } => {
-                self.agent.join(group.as_deref(), name.as_deref()).await?;
-                if let Some(pool) = &pool {
-                    self.agent.join_pool(pool).await?;
-                }
-                let mut result = json!({"self": self.agent.describe().await?});
-                if pool.is_some() && result["self"].get("pool").is_some() {
-                    result["note"] = JOINED_POOL.into();
-                }
-                result
+                self.join(group.as_deref(), name.as_deref(), pool.as_deref())
+                    .await?
             }
             Call::Claim {
                 paths,
                 reason,
                 wait_seconds,
+                release,
             } => {
                 let wait = self.wait(wait_seconds, Duration::ZERO)?;
-                self.claim(paths.unwrap_or_default(), reason.unwrap_or_default(), wait)
-                    .await?
-            }
-            Call::Release { id } => {
-                let id = id
-                    .map(|id| id.trim().to_owned())
-                    .filter(|id| !id.is_empty());
-                json!({"released": self.agent.client().await?.release(id).await?})
+                let paths = paths.unwrap_or_default();
+                match (&paths[..], unless_blank(release.as_deref())) {
+                    ([], None) => self.list_claims().await?,
+                    ([], Some(id)) => self.release(id).await?,
+                    (paths, None) => self.claim(paths, &reason.unwrap_or_default(), wait).await?,
+                    (_, Some(_)) => {
+                        return Err(Code::InvalidArgument.error("Give paths or release, not both"));
+                    }
+                }
             }
         };
         Ok(Output {
             result,
             batch: None,
-        })
-    }
-
-    async fn claim(
-        &self,
-        paths: Vec<String>,
-        reason: String,
-        wait: Duration,
-    ) -> Result<Value, Error> {
-        let client = self.agent.client().await?;
-        if paths.is_empty() {
-            let mut claims = client.claims().await?;
-            let total = claims.len();
-            claims.truncate(MAX_STATUSES);
-            return Ok(json!({"claims": claims, "total": total}));
-        }
-        let paths = claim_paths::of_claim(&paths, Path::new("."), self.agent.env())?;
-        Ok(json!(client.claim(paths, reason, wait).await?))
-    }
-
-    /// Gathers the replies to an ask to everyone, as many as fit in one result.
-    async fn gather(
-        &self,
-        client: &AsyncClient,
-        id: &str,
-        mut missed: Vec<Recipient>,
-        wait: Duration,
-    ) -> Result<Output, Error> {
-        let deadline = Instant::now() + wait;
-        let mut batch = self.receive(client, Some(id), wait).await?;
-        let mut has_more = !batch.messages.is_empty();
-        while has_more && batch.bytes() < MODEL_BYTES {
-            let left = deadline.saturating_duration_since(Instant::now());
-            let next = self.receive(client, Some(id), left).await?;
-            has_more = !next.messages.is_empty();
-            batch.append(next);
-        }
-        let mut result = json!({"id": id, "status": "answered", "replies": batch.messages});
-        missed.retain(|recipient| !recipient.delivered);
-        if !missed.is_empty() {
-            result["undelivered"] = json!(missed);
-        }
-        if client.is_asking(id) {
-            let awaited = client.awaited(id);
-            result["status"] = "waiting".into();
-            result["waitingFor"] = awaited.iter().map(Recipient::label).collect();
-            result["note"] = self.note_on_ask(client, id).into();
-        }
-        Ok(Output {
-            result,
-            batch: Some(batch),
         })
     }
 
@@ -376,8 +312,7 @@ impl Tools {
         wait: Duration,
     ) -> Result<Batch, Error> {
         let is_over = || {
-            let unread = client.unread();
-            let is_needed = unread.asks > 0 || unread.urgent > 0;
+            let is_needed = interruption(client).is_some();
             wait.is_zero() || reply_to.is_some_and(|ask| !client.is_asking(ask) || is_needed)
         };
         // One message at a time fits an ask's result.
@@ -387,15 +322,19 @@ impl Tools {
             reply_to: reply_to.map(Into::into),
             ..Selection::default()
         };
-        let mut is_leaving = self.is_leaving.subscribe();
-        let has_left = async { _ = is_leaving.wait_for(|&is_leaving| is_leaving).await };
         tokio::select! {
             biased;
             batch = client.receive(&selection, is_over) => return batch,
             () = tokio::time::sleep(wait), if !wait.is_zero() => {}
-            () = has_left, if !wait.is_zero() => return Err(Code::Aborted.error("The host has gone")),
+            gone = self.host_gone(), if !wait.is_zero() => return Err(gone),
         }
         client.fetch(&selection).await
+    }
+
+    async fn host_gone(&self) -> Error {
+        let mut is_leaving = self.is_leaving.subscribe();
+        _ = is_leaving.wait_for(|&is_leaving| is_leaving).await;
+        Code::Aborted.error("The host has gone")
     }
 
     fn wait(&self, seconds: Option<f64>, default: Duration) -> Result<Duration, Error> {
@@ -411,19 +350,31 @@ impl Tools {
             "call inbox with replyTo \"{id}\" and waitSeconds {} to go on waiting",
             self.max_wait.as_secs()
         );
-        let unread = client.unread();
         if !client.is_asking(id) {
             "That ask is not open: its reply has been handed over already, or it has ended.".into()
-        } else if unread.asks > 0 {
-            format!(
-                "Another agent is waiting for you. Call inbox and reply to it first, then {go_on}."
-            )
-        } else if unread.urgent > 0 {
-            format!("Urgent mail has come. Read it first, then {go_on}.")
+        } else if let Some(cause) = interruption(client) {
+            format!("{cause}, then {go_on}.")
         } else {
             format!("No reply yet. The ask is still open, so do not ask again: {go_on}.")
         }
     }
+}
+
+/// Why the agent should not go on waiting, and what it is to do.
+fn interruption(client: &AsyncClient) -> Option<&'static str> {
+    let unread = client.unread();
+    if unread.asks > 0 {
+        Some("Another agent is waiting for you. Call inbox and reply to it first")
+    } else if unread.urgent > 0 {
+        Some("Urgent mail has come. Read it first")
+    } else {
+        None
+    }
+}
+
+/// Some models give every argument, and leave those that they do not mean blank.
+fn unless_blank(text: Option<&str>) -> Option<&str> {
+    text.map(str::trim).filter(|text| !text.is_empty())
 }
 
 fn draft(to: String, text: String, attachments: Option<Vec<Attachment>>) -> Result<Draft, Error> {

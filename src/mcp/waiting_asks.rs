@@ -62,9 +62,13 @@ async fn waiting_asks(client: &AsyncClient, target: &str) -> Result<Vec<WaitingA
         row.id == target.trim() || row.name.as_deref().is_some_and(is_named)
     };
     for row in client.list(Scope::OwnGroup).await?.iter().filter(is_target) {
-        for wait in row.waits_for.iter().filter(|wait| wait.id == client.id) {
-            let status = client.status(&wait.message_id).await;
-            if status.is_ok_and(|it| it.state == State::Read) {
+        for wait in row.waits_for.iter().filter(|wait| wait.claim.is_none()) {
+            let Ok(status) = client.status(&wait.message_id).await else {
+                continue;
+            };
+            // The asker of a job waits for the pool, and not for its member.
+            let is_ours = wait.id == client.id || status.member.as_ref() == Some(&client.id);
+            if is_ours && status.state == State::Read {
                 asks.push(WaitingAsk {
                     id: wait.message_id.clone(),
                     asker: row.clone(),
