@@ -23,7 +23,7 @@ const USAGE = `Usage, on Linux: npm run bench -- [OPTION]...
 
 const FULL = { rounds: 3, starts: 3, broadcasts: 10, warmUpMs: 400, measureMs: 600 };
 const QUICK = { rounds: 1, starts: 1, broadcasts: 2, warmUpMs: 150, measureMs: 200 };
-const TRIAL_LIMIT_MS = 60_000;
+const TRIAL_LIMIT_MS = 180_000;
 
 /** @param {string} path */
 const beside = (path) => fileURLToPath(new URL(path, import.meta.url));
