@@ -335,6 +335,12 @@ describe("the human", () => {
     },
   );
 
+  test("is no name that a model can take", async ({ sandbox, claude, alice }) => {
+    await alice.send("human", { text: "For the person" });
+    expect(await claude.failure("join", { name: " Human" })).toMatchObject({ code: "INVALID_ARGUMENT" });
+    expect(await inbox(sandbox, "human")).toHaveLength(1);
+  });
+
   test("a question that is cancelled is never shown", async ({ sandbox, claude }) => {
     const { id } = await claude.call("ask", { to: "human", text: "may I push?", waitSeconds: 0 });
     expect(await claude.call("cancel", { messageId: id })).toMatchObject({ cancelled: true });

@@ -54,6 +54,14 @@ describe.concurrent("the human's mail in top", () => {
     },
   );
 
+  test("an answer that is typed with nothing to answer goes nowhere", async ({ sandbox, alice }) => {
+    const top = await openTop(sandbox, /▶.*alice/);
+    await top.press("r", /Only a message to you.*Esc back/s);
+    await top.press(`yes, go ahead${KEYS.enter}`, /w write +a all/);
+    await top.quit();
+    expect(await alice.takeTexts()).toEqual([]);
+  });
+
   test("is unread until it is opened", async ({ sandbox, alice }) => {
     const first = await alice.send("human", { text: "first" });
     const second = await alice.send("human", { text: "second" });

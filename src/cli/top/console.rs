@@ -87,6 +87,8 @@ pub struct Console {
     chosen_pane: Option<Pane>,
     pub prompt: Option<Prompt>,
     pub notice: Option<Notice>,
+    /// The notice says why nothing can be written. What the person types all the same must not be taken for keys.
+    is_refusing: bool,
     /// A text that could not be sent. The next message starts with it.
     unsent: String,
     /// The list of unread messages is to open at the first that has this id or this recipient.
@@ -113,6 +115,7 @@ impl Console {
             chosen_pane: None,
             prompt: None,
             notice: None,
+            is_refusing: false,
             unsent: String::new(),
             sought: None,
         }

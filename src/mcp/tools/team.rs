@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{MAX_STATUSES, Output, Tools, interruption};
+use crate::address::target::{HUMAN, name_key};
 use crate::driver::async_client::{AsyncClient, Recipient};
 use crate::error::{Code, Error};
 use crate::mcp::MODEL_BYTES;
@@ -23,6 +24,9 @@ impl Tools {
         name: Option<&str>,
         pool: Option<&str>,
     ) -> Result<Value, Error> {
+        if name.is_some_and(|name| name_key(&name.into()) == *HUMAN) {
+            return Err(Code::InvalidArgument.error("That name is the person's. Choose another"));
+        }
         let before = self.agent.current();
         let had_claims = match &before {
             Some(client) if name.is_some() => has_claims(client).await,

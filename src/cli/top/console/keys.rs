@@ -33,6 +33,7 @@ impl Console {
     pub fn keys(&self) -> Vec<(&'static str, &'static str)> {
         let mut keys = Vec::new();
         match (&self.prompt, &self.page) {
+            _ if self.is_refusing => keys.push(("Esc", "back")),
             (Some(Prompt::Write(composer)), _) => {
                 let priority = if composer.is_urgent {
                     "not urgent"
@@ -85,7 +86,13 @@ impl Console {
         if has_control && key.code == KeyCode::Char('c') {
             return Some(Action::Quit);
         }
+        if self.is_refusing && !matches!(key.code, KeyCode::Esc | KeyCode::Enter) {
+            return None;
+        }
         self.notice = None;
+        if std::mem::take(&mut self.is_refusing) {
+            return None;
+        }
         match self.prompt.take() {
             Some(Prompt::Write(composer)) => self.press_in_composer(composer, key),
             Some(Prompt::Confirm { action, .. }) if key.code == KeyCode::Char('y') => Some(action),
@@ -242,7 +249,9 @@ impl Console {
     /// The message is opened, so that the person sees what they answer.
     fn reply(&mut self) -> Option<Action> {
         let Some(target) = self.answer_target() else {
-            self.refuse("Only a message to you can be answered. Press w to write");
+            self.refuse(
+                "Only a message to you can be answered. Go back, and select one or press w",
+            );
             return None;
         };
         self.compose(target);
@@ -330,6 +339,7 @@ impl Console {
     }
 
     fn refuse(&mut self, why: &str) {
+        self.is_refusing = true;
         self.notice = Some(Notice::Failure(why.into()));
     }
 }
