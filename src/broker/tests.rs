@@ -22,4 +22,5 @@ mod steps;
 mod store;
 mod supervisor;
 mod takeover;
+mod team;
 mod unlisted;

@@ -39,6 +39,8 @@ struct Unread {
     /// The broker has been told that the listener keeps it.
     was_kept: bool,
     is_withdrawal_waiting: bool,
+    /// The broker has sent it under two keys, and an ack would name only one.
+    has_two_keys: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -121,6 +123,7 @@ impl Inbox {
             stage: Stage::Arrived,
             was_kept: false,
             is_withdrawal_waiting: false,
+            has_two_keys: false,
         };
         self.unread.insert(id, unread);
         Some(id)
@@ -215,6 +218,8 @@ impl Inbox {
         let unread = self.unread.get_mut(&id).expect("the indexes agree");
         self.acks.close(unread.hashes.sender, &unread.tag);
         self.acks.open(unread.hashes.sender, &tag);
+        unread.has_two_keys |=
+            matches!((&unread.tag, &tag), (Tag::Keyed(old), Tag::Keyed(new)) if old != new);
         unread.tag = tag;
     }
 
@@ -231,7 +236,7 @@ impl Inbox {
         }
         if progress == Progress::Read
             && !unread.is_withdrawal_waiting
-            && !(unread.was_kept && self.acks.can_report())
+            && !((unread.was_kept || unread.has_two_keys) && self.acks.can_report())
         {
             self.acks
                 .ack(unread.message, sender, unread.tag, unread.bytes, now);

@@ -90,6 +90,13 @@ impl Outbox {
         })
     }
 
+    /// Whether a call that ends this claim waits for its answer.
+    pub fn is_releasing(&self, claim: &str) -> bool {
+        self.pending
+            .awaited()
+            .any(|awaited| matches!(awaited, Awaited::Team(call) if call.releases(claim)))
+    }
+
     /// Notes a delivery that no receipt follows.
     pub fn mark_delivered(&mut self, id: &Text<'_>, now: Now) {
         self.message_ids.deliver(id, None, now);

@@ -112,11 +112,14 @@ impl ResumeState {
                 self.forget_claim(&claim.id);
                 self.team.claims.push(claim);
             }
-            TeamCall::Release { id: Some(id) } => self.forget_claim(&id),
-            TeamCall::Release { id: None } => self.team.claims.clear(),
+            TeamCall::Release { .. } => self.forget_released(&call),
             TeamCall::CheckClaims { .. } | TeamCall::ListClaims | TeamCall::AwaitSession { .. } => {
             }
         }
+    }
+
+    pub fn forget_released(&mut self, call: &TeamCall) {
+        self.team.claims.retain(|claim| !call.releases(&claim.id));
     }
 
     pub fn forget_claim(&mut self, id: &str) {

@@ -7,4 +7,5 @@ mod inbox;
 mod life;
 mod reply_tracker;
 mod send;
+mod team;
 mod unacked;

@@ -6,7 +6,7 @@ use super::deliver::receipt_for;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
 use crate::broker::keys::MessageKey;
-use crate::broker::messages::{Ack, Record, RecordId};
+use crate::broker::messages::{Ack, Audience, Record, RecordId};
 use crate::error::Code;
 use crate::time::Now;
 use crate::wire::frames::{MailAck, Progress, Receipt, Report, State};
@@ -65,7 +65,7 @@ impl Broker {
 
     pub(super) fn report(&mut self, recipient: ConnectionId, report: &Report<'_>, now: Now) {
         let session = &self.sessions[recipient];
-        let candidates = self
+        let candidates: Vec<_> = self
             .messages
             .with_id(&report.message.message_id)
             .filter(|record| {
@@ -73,13 +73,38 @@ impl Broker {
                     || record.to.is_same_as(session.party())
                     || self.is_job(record);
                 is_its && record.from.address.id == report.message.session_id
-            });
-        let Some(record) = candidates.max_by_key(|record| record.id) else {
+            })
+            .collect();
+        // Of a send to everyone, a session can have its own copy and that of an earlier one with its name.
+        let is_own_copy = |record: &&&Record| {
+            matches!(record.audience, Audience::Everyone(_))
+                && record.holder == Some(session.uuid())
+        };
+        let mut ids: Vec<_> = candidates
+            .iter()
+            .filter(is_own_copy)
+            .map(|it| it.id)
+            .collect();
+        if ids.is_empty() {
+            ids.extend(candidates.iter().map(|record| record.id).max());
+        }
+        for id in ids {
+            self.note_progress(recipient, id, report.progress, now);
+        }
+    }
+
+    fn note_progress(
+        &mut self,
+        recipient: ConnectionId,
+        id: RecordId,
+        progress: Progress,
+        now: Now,
+    ) {
+        let Some(record) = self.messages.get(id) else {
             return;
         };
-        let id = record.id;
-        let is_its = record.holder == Some(session.uuid());
-        match report.progress {
+        let is_its = record.holder == Some(self.sessions[recipient].uuid());
+        match progress {
             Progress::Read if record.unread.is_some() || record.state.is_unread_end() => {
                 self.note_read(id, recipient, now)
             }
@@ -96,7 +121,7 @@ impl Broker {
             }
             _ if self.is_job(record) && !is_its => self.send_withdrawal(recipient, id, now),
             Progress::Arrived | Progress::Kept | Progress::Started => {
-                self.note_unread(recipient, id, report.progress, now)
+                self.note_unread(recipient, id, progress, now)
             }
         }
         self.connections.note_reading(recipient, now);

@@ -46,7 +46,7 @@ impl Broker {
                 ask.note_turn();
             }
             self.review_by(ask.next_review());
-        } else if is_to_mailbox {
+        } else if is_to_mailbox && !self.is_job_abandoned(&ask) {
             self.review_by(ask.next_review());
         } else {
             self.review_by(now.steady);
@@ -200,6 +200,10 @@ impl Broker {
     }
 
     pub(super) fn end_asks_to(&mut self, gone: &Session, departure: Departure, now: Now) {
+        let is_abandoned = |(_, _, ask)| self.is_job_abandoned(ask);
+        if self.waits.all(now).any(is_abandoned) {
+            self.review_by(now.steady);
+        }
         for ask in self.waits.asks_to(gone.id(), now) {
             let why = if gone.role().is_proxy() && departure == Departure::ConnectionLost {
                 let problem = "cannot answer: the link on this machine has ended";
@@ -239,7 +243,7 @@ impl Broker {
 
     /// When to look at an ask again, or why it ends.
     fn judge(&self, asker: ConnectionId, ask: &Ask, now: Now) -> Result<Millis, Error> {
-        if self.standing_mailbox(&ask.to().id, asker).is_some() {
+        if self.standing_mailbox(&ask.to().id, asker).is_some() && !self.is_job_abandoned(ask) {
             return Ok(ask.next_review());
         }
         let Some(asked) = self.sessions.with_id(&ask.to().id) else {

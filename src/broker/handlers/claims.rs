@@ -156,7 +156,7 @@ impl Broker {
     }
 
     /// A grant can put a claim in the way of an earlier waiter, so this goes on until there is none.
-    fn review_waiting_claims(&mut self, now: Now) {
+    pub(super) fn review_waiting_claims(&mut self, now: Now) {
         let mut has_granted = true;
         while std::mem::take(&mut has_granted) {
             self.waits.clear_claim_waits();

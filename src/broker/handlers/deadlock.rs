@@ -73,11 +73,16 @@ impl Broker {
     /// The session from which an ask's reply must come. For a pool, that is the member that has the job.
     pub(super) fn session_asked(&self, ask: &Ask) -> Option<ConnectionId> {
         let member = || Record::connection(self.messages.find(ask.sent())?);
-        self.sessions.find(&ask.to().id).or_else(member)
+        let last_member = || self.sessions.find_uuid(self.last_member_asked(ask)?);
+        self.sessions
+            .find(&ask.to().id)
+            .or_else(member)
+            .or_else(last_member)
     }
 
     /// In a cycle with a claim every ask counts, blocking or not, since an asker keeps its files until it has its answer.
-    /// And all processes under one name count as one, since a command that holds a claim asks through another.
+    /// All processes under one name count as one, since a command that holds a claim asks through another. But they can
+    /// also wait for each other.
     fn check_mixed_cycle(
         &self,
         waiter: ConnectionId,
@@ -85,9 +90,29 @@ impl Broker {
         first: Awaited,
         now: Now,
     ) -> Result<(), Error> {
-        let peer = |session| Peer::of(self.sessions.acted_for(session).uuid());
-        if peer(waiter) == peer(awaited) {
+        let process = |session| self.sessions.acted_for(session).uuid();
+        let peer = |session| Peer::of(process(session));
+        let others = self
+            .mixed_cycle(waiter, awaited, first, peer, now)
+            .or_else(|| self.mixed_cycle(waiter, awaited, first, process, now));
+        let Some(others) = others else {
             return Ok(());
+        };
+        let advice = "Release your claims, or answer what you were asked, and then try again.";
+        Err(self.deadlock(waiter, &others, &advice.into()))
+    }
+
+    /// The sessions, from `awaited` on, that would wait in such a cycle. Those with the same `peer` count as one.
+    fn mixed_cycle<P: Ord + Copy>(
+        &self,
+        waiter: ConnectionId,
+        awaited: ConnectionId,
+        first: Awaited,
+        peer: impl Fn(ConnectionId) -> P + Copy,
+        now: Now,
+    ) -> Option<Vec<ConnectionId>> {
+        if peer(waiter) == peer(awaited) {
+            return None;
         }
         let asks = self
             .waits
@@ -104,16 +129,11 @@ impl Broker {
         }
         // A step of the search is a peer, and whether a claim has been passed on the way to it.
         let goal = (peer(waiter), Awaited::Claim);
-        let chain = shortest_chain((peer(awaited), first), goal, |(at, passed)| {
+        shortest_chain((peer(awaited), first), goal, |(at, passed)| {
             let next = edges.get(&at).filter(|_| at != peer(waiter));
             let next = next.into_iter().flatten();
             next.map(move |&(from, to, what)| (from, (peer(to), passed.max(what))))
-        });
-        let Some(others) = chain else {
-            return Ok(());
-        };
-        let advice = "Release your claims, or answer what you were asked, and then try again.";
-        Err(self.deadlock(waiter, &others, &advice.into()))
+        })
     }
 
     fn deadlock(&self, first: ConnectionId, others: &[ConnectionId], advice: &Text<'_>) -> Error {

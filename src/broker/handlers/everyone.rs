@@ -139,7 +139,9 @@ impl Broker {
                 if let Some(earlier) = earlier {
                     self.messages.forget(earlier.id);
                 }
-                self.mark_if_replayed(envelope, &mut copy);
+                // The last broker may have given it to an earlier session with this name, even if this one has resumed.
+                copy.is_redelivered =
+                    self.recovery.is_catching_up(envelope.sender) && !copy.to.mailbox.is_named();
                 self.accept_copy(envelope, copy, member, now)
             }
         };
@@ -171,6 +173,12 @@ impl Broker {
             return id;
         }
         self.count_for_brake(envelope.sender, member, &copy, now);
+        if copy.is_braked() {
+            let from = self.sessions[envelope.sender].labels();
+            let to = self.sessions[member].labels();
+            self.journal
+                .braked_message(from, to, &envelope.message, now);
+        }
         if is_held {
             let mailbox = Arc::clone(&copy.to.mailbox);
             let id = self.messages.hold(copy, now);

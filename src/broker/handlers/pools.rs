@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use uuid::Uuid;
+
 use crate::address::presence::{Activity, is_free};
 use crate::address::target::{EVERYONE, name_key};
 use crate::broker::Broker;
@@ -13,6 +15,7 @@ use crate::broker::mailbox::Mailbox;
 use crate::broker::messages::{Audience, Record, RecordId};
 use crate::broker::pools::MAX_TRIES;
 use crate::broker::sessions::Role;
+use crate::broker::waits::Ask;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::frames::{PoolName, State};
@@ -65,6 +68,22 @@ impl Broker {
         record.audience == Audience::Pool && self.pools.is_pool(&record.to.mailbox)
     }
 
+    /// The member that an ask waits for, if its job counts as done and goes to no other. That happens when the asker is
+    /// without its connection for a moment.
+    pub(super) fn last_member_asked(&self, ask: &Ask) -> Option<Uuid> {
+        let job = self.messages.find(ask.sent())?;
+        match (job.audience, &job.unread, job.state) {
+            (Audience::Pool, None, State::Read) => job.holder,
+            _ => None,
+        }
+    }
+
+    /// Whether that member has left.
+    pub(super) fn is_job_abandoned(&self, ask: &Ask) -> bool {
+        self.last_member_asked(ask)
+            .is_some_and(|member| self.sessions.find_uuid(member).is_none())
+    }
+
     pub(super) fn assign_all_jobs(&mut self, now: Now) {
         let with_jobs = self.pools.all().filter(|it| self.messages.count(it) > 0);
         for pool in with_jobs.cloned().collect::<Vec<_>>() {
@@ -89,6 +108,7 @@ impl Broker {
         }
     }
 
+    /// The status of a member that is catching up may be out of date.
     pub(in crate::broker) fn is_free_member(
         &self,
         member: ConnectionId,
@@ -98,6 +118,7 @@ impl Broker {
         let session = &self.sessions[member];
         session.group() == pool.group()
             && is_free(session.status())
+            && !self.recovery.is_catching_up(member)
             && self.job_of(member).is_none()
             && !self.waits.is_blocked(member, now)
     }

@@ -132,8 +132,8 @@ impl Broker {
             _ => now.steady,
         };
         self.abandon_claims(connection, &session, resumes_until);
-        self.review_claims(now);
         self.requeue_mail_of(connection, &session, resumes_until, now);
+        self.review_claims(now);
         for sender in self.receipts.senders_to(session.uuid()) {
             self.tell_peer_gone(sender, session.uuid(), resumes_until, now);
         }

@@ -7,7 +7,7 @@ use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
 use crate::broker::envelope::Envelope;
 use crate::broker::mailbox::Mailbox;
-use crate::broker::messages::{Record, Reply};
+use crate::broker::messages::{Audience, Record, Reply};
 use crate::broker::sessions::Session;
 use crate::error::Code;
 use crate::time::Now;
@@ -58,14 +58,23 @@ impl Broker {
         let Some(record) = answered.max_by_key(|record| record.id) else {
             return;
         };
+        let id = record.id;
+        // A member that was given up may still answer, and the next then need not start.
+        let next_member = match (record.audience, record.state) {
+            (Audience::Pool, State::Delivered) if record.is_redelivered => record.connection(),
+            _ => None,
+        };
         match &reply.error {
             _ if record.state == State::Answered => {}
             Some(_) if record.state.is_unread_end() => {}
             Some(reason) if record.is_kept_unread() => {
                 let why = Code::Refused.error(reason.borrowed());
-                self.messages.decline(record.id, why, now);
+                self.messages.decline(id, why, now);
             }
-            _ => self.messages.finish(record.id, State::Answered, None, now),
+            _ => self.messages.finish(id, State::Answered, None, now),
+        }
+        if let Some(member) = next_member {
+            self.send_withdrawal(member, id, now);
         }
     }
 }

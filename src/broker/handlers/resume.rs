@@ -66,6 +66,8 @@ impl Broker {
         if self.recovery.finish_catching_up(connection) {
             self.withdraw_unclaimed_asks(connection, now);
             self.break_cycles_through(connection, now);
+            self.review_waiting_claims(now);
+            self.pools.note_change();
         }
     }
 }

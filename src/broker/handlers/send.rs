@@ -205,7 +205,7 @@ impl Broker {
 
     /// A call that is replayed after a crash may have been delivered by the last broker. A recipient that has resumed
     /// would know, and drop it. Any other is told that it may be a repeat.
-    pub(super) fn mark_if_replayed(&self, envelope: &Envelope<'_>, record: &mut Record) {
+    fn mark_if_replayed(&self, envelope: &Envelope<'_>, record: &mut Record) {
         if self.recovery.is_catching_up(envelope.sender) && !record.to.mailbox.is_named() {
             let recipient = self.sessions.find(&record.to.address.id);
             record.is_redelivered = !recipient.is_some_and(|it| self.recovery.has_resumed(it));

@@ -40,11 +40,14 @@ impl Client {
     pub(super) fn handle_claim_lost(&mut self, lost: ClaimLost<'_>) {
         let id = lost.id.to_string();
         self.resume.forget_claim(&id);
-        self.events.push(Event::ClaimLost(id, lost.why.into()));
+        if !self.outbox.is_releasing(&id) {
+            self.events.push(Event::ClaimLost(id, lost.why.into()));
+        }
     }
 
-    /// The broker may still grant a claim whose call has timed out here.
+    /// The broker may still grant a claim whose call has timed out here, and the next must not get back one that was released.
     pub(super) fn give_up_team_call(&mut self, call: &TeamCall, now: Now) {
+        self.resume.forget_released(call);
         if let TeamCall::Claim { claim, .. } = call {
             let id = Some(claim.id.clone());
             _ = self.team_call(TeamCall::Release { id }, now);

@@ -3,7 +3,8 @@
 use crate::client::Client;
 use crate::client::outbox::{Awaited, Pace};
 use crate::time::Now;
-use crate::wire::frames::{CaughtUp, Extras, ReplayFrame, ReplayWanted, WithExtras};
+use crate::wire::frames::{CaughtUp, Extras, ReplayFrame, ReplayWanted, TeamRequest, WithExtras};
+use crate::wire::write::Json;
 
 impl Client {
     /// Writes the calls that the window has room for. Only our broker needs a window.
@@ -80,6 +81,12 @@ impl Client {
                         send: call.frame,
                         extras,
                     });
+                }
+                Awaited::Team(request) => {
+                    self.output.push(Json::serialized(&TeamRequest {
+                        request_id: call.id.0.to_string(),
+                        call: request.after(now.steady.saturating_sub(call.made_at)),
+                    }));
                 }
                 _ => {
                     self.output.push(call.frame);

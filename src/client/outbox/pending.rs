@@ -38,6 +38,11 @@ pub enum Awaited {
 }
 
 impl Awaited {
+    /// Whether the broker may put off its answer, and answer later calls first. It must hold up nothing meanwhile.
+    fn may_wait(&self) -> bool {
+        matches!(self, Self::Team(call) if call.wait_ms() > 0)
+    }
+
     /// How long the answer may take, and the error's message after that.
     fn timeout(&self) -> Option<(Millis, &'static str)> {
         match self {
@@ -68,6 +73,7 @@ pub struct PendingSend {
 pub struct Call {
     pub awaited: Awaited,
     pub frame: Json,
+    made_at: Millis,
     deadline: Option<Millis>,
 }
 
@@ -81,6 +87,8 @@ pub enum Pace {
 
 /// A call whose turn to be written has come.
 pub struct Written<'a> {
+    pub id: CallId,
+    pub made_at: Millis,
     pub awaited: &'a Awaited,
     pub frame: &'a Json,
     /// The oldest send whose answer has not come. Other calls do not count, as a `cancel` can take seconds.
@@ -93,7 +101,7 @@ pub struct Expired {
     pub error: Error,
 }
 
-/// The calls in the log that have been written.
+/// The calls in the log that have been written, but for those that may wait.
 #[derive(Default)]
 struct InFlight {
     calls: usize,
@@ -145,6 +153,7 @@ impl Pending {
             Call {
                 awaited,
                 frame,
+                made_at: now.steady,
                 deadline,
             },
         );
@@ -158,6 +167,10 @@ impl Pending {
         self.remove(call)
     }
 
+    pub fn awaited(&self) -> impl Iterator<Item = &Awaited> {
+        self.calls.values().map(|call| &call.awaited)
+    }
+
     pub fn write_next(&mut self, pace: Pace) -> Option<Written<'_>> {
         let oldest = match pace {
             Pace::Windowed if !self.has_room() => return None,
@@ -166,9 +179,13 @@ impl Pending {
         };
         let (&call, open) = self.calls.range(self.unwritten()).next()?;
         self.written = call;
-        self.in_flight.calls += 1;
-        self.in_flight.bytes += open.frame.as_bytes().len();
+        if !open.awaited.may_wait() {
+            self.in_flight.calls += 1;
+            self.in_flight.bytes += open.frame.as_bytes().len();
+        }
         Some(Written {
+            id: call,
+            made_at: open.made_at,
             awaited: &open.awaited,
             frame: &open.frame,
             oldest,
@@ -200,7 +217,8 @@ impl Pending {
 
     /// Such an update needs no place in the log: sending it again is the same as starting from it.
     pub fn pop_update(&mut self) -> Option<Presence> {
-        let (&call, open) = self.calls.first_key_value()?;
+        let mut calls = self.calls.iter();
+        let (&call, open) = calls.find(|(_, open)| !open.awaited.may_wait())?;
         match &open.awaited {
             Awaited::Nothing(update) if call <= self.written => {
                 let update = update.clone();
@@ -263,7 +281,7 @@ impl Pending {
         if let Some(deadline) = open.deadline {
             self.deadlines.remove(&(deadline, call));
         }
-        if call <= self.written {
+        if call <= self.written && !open.awaited.may_wait() {
             self.in_flight.calls -= 1;
             self.in_flight.bytes -= open.frame.as_bytes().len();
         }

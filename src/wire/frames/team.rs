@@ -74,6 +74,28 @@ impl TeamCall {
             _ => 0,
         }
     }
+
+    /// The same call, once it has waited for this long. One that waits still ends as a wait does.
+    pub fn after(&self, waited_ms: u64) -> Self {
+        let mut call = self.clone();
+        if let Self::Claim {
+            wait_ms: left @ 1..,
+            ..
+        }
+        | Self::AwaitSession {
+            wait_ms: left @ 1..,
+            ..
+        } = &mut call
+        {
+            *left = left.saturating_sub(waited_ms).max(1);
+        }
+        call
+    }
+
+    /// Whether it ends the session's claim with this id.
+    pub fn releases(&self, claim: &str) -> bool {
+        matches!(self, Self::Release { id } if id.as_ref().is_none_or(|id| id == claim))
+    }
 }
 
 /// Files that a session wants to itself.
