@@ -4,6 +4,7 @@
 
 mod fates;
 mod script;
+mod team;
 mod world;
 
 use self::script::{Tally, play};
@@ -11,6 +12,7 @@ use self::world::Sabotage;
 
 const SEEDS: u64 = 2000;
 const FATE_SEEDS: u64 = 1000;
+const TEAM_SEEDS: u64 = 400;
 
 /// Fails with the first violations. Returns how many stories it has played.
 fn play_all(count: u64, mut play: impl FnMut(u64) -> Result<(), String>) -> u64 {
@@ -153,4 +155,86 @@ fn a_fault_in_a_messages_fate_is_caught() {
             "{expected}"
         );
     }
+}
+
+#[test]
+fn a_team_loses_no_job_shares_no_claim_and_ends_every_wait() {
+    let mut total = team::Tally::default();
+    let seeds = play_all(TEAM_SEEDS, |seed| team::play(seed, None, &mut total));
+    println!("{seeds} stories of {} steps: {total:?}", team::STEPS);
+    assert_eq!(total.rarer_than(seeds / 50), [], "{total:?}");
+}
+
+/// Each changes the frames or the stored form of one mechanism, and must break the rule that this is there for.
+#[test]
+fn a_fault_in_a_teams_work_is_caught() {
+    fn without(frame: &str, part: &str) -> Option<String> {
+        (!frame.contains(part)).then(|| frame.into())
+    }
+    let faults: [(Sabotage, &str); 13] = [
+        (
+            |frame| {
+                Some(
+                    frame
+                        .replace("\"started\"", "\"read\"")
+                        .replace("working", ""),
+                )
+            },
+            "is left as Read, and nobody has done it",
+        ),
+        (
+            |frame| Some(frame.replace("\"kept\"", "\"requeued\"")),
+            "is with two live members",
+        ),
+        (
+            |frame| Some(frame.replace("working", "")),
+            "came to a member that has another",
+        ),
+        (
+            |frame| Some(frame.replace("\"redelivered\"", "\"new\"")),
+            "repeated without a mark",
+        ),
+        (
+            |frame| Some(frame.replace("\"tries\"", "\"forgotten\"")),
+            "more than three tries",
+        ),
+        (
+            |frame| Some(frame.replace("\"cancelled\":false", "\"cancelled\":true")),
+            "cancelled, and read",
+        ),
+        (
+            |frame| Some(frame.replace("\"to\":\"*\"", "\"to\":\"ann\"")),
+            "has left out",
+        ),
+        (
+            |frame| Some(frame.replace("\"team\"", "\"forgotten\"")),
+            "overlap",
+        ),
+        (
+            |frame| Some(frame.replace("\"since\"", "\"forgotten\"")),
+            "overlap",
+        ),
+        (|frame| without(frame, "claim_lost"), "overlap"),
+        (
+            |frame| without(frame, "would each wait for the next. Release"),
+            "never ended",
+        ),
+        (
+            |frame| Some(frame.replace("\"blocking\":true", "\"blocking\":false")),
+            "never ended",
+        ),
+        (
+            |frame| Some(frame.replace("\"name\":\"crew\",\"idle\"", "\"name\":\"x\",\"idle\"")),
+            "never ended",
+        ),
+    ];
+    let mut missed = Vec::new();
+    for (number, (sabotage, expected)) in faults.into_iter().enumerate() {
+        let mut violations = (0..TEAM_SEEDS)
+            .filter_map(|seed| team::play(seed, Some(sabotage), &mut team::Tally::default()).err());
+        if !violations.any(|violation| violation.contains(expected)) {
+            missed.push(number);
+        }
+    }
+    assert_eq!(missed, [0; 0], "these faults were not caught");
 }

@@ -10,14 +10,12 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use self::ledger::Ledger;
-use super::world::{Process, Sabotage, World, trace};
+use super::world::{Process, Sabotage, TURN_MS, Verdict, World, trace};
 use crate::client::{ArrivalId, CallId, Role};
 use crate::time::Millis;
 use crate::wire::frames::Progress;
 
 pub const STEPS: usize = 200;
-/// A process that lives gets to its connection this often, so it resumes before the broker gives it up.
-const TURN_MS: Millis = 250;
 
 /// How often the interesting things happened, which shows that a run proves something.
 #[derive(Debug, Default, Clone, Copy)]
@@ -96,8 +94,6 @@ struct Story<'a> {
     is_ending: bool,
     tally: &'a mut Tally,
 }
-
-type Verdict = Result<(), String>;
 
 pub fn play(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Verdict {
     let mut story = Story {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::world::{Sabotage, World};
+use super::world::{Sabotage, Verdict, World};
 use crate::client::{Answer, AskOptions, CallId, Event, Outgoing, Role, SendOptions};
 use crate::error::{Code, Error};
 use crate::wire::frames::{Progress, Wait};
@@ -53,8 +53,6 @@ struct Story<'a> {
     gone: Option<usize>,
     tally: &'a mut Tally,
 }
-
-type Verdict = Result<(), String>;
 
 pub fn play(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Verdict {
     let mut story = Story {

@@ -5,6 +5,8 @@
 use std::collections::VecDeque;
 use std::sync::LazyLock;
 
+use serde_json::Value;
+
 use crate::broker::stored::{Stored, Write};
 use crate::broker::{Broker, ConnectionId, Flow, Settings};
 use crate::client::{Client, Registration, Role};
@@ -15,8 +17,14 @@ use crate::wire::codec::FrameReader;
 use crate::wire::frames::{RegisterFrame, SessionInfo, Status};
 use crate::wire::write::Json;
 
-/// Rewrites or drops a frame on its way.
+/// A process that lives gets to its connection this often, so it resumes before the broker gives it up.
+pub const TURN_MS: Millis = 250;
+
+/// Rewrites or drops a frame on its way, or a state or a claim that a new broker loads.
 pub type Sabotage = fn(&str) -> Option<String>;
+
+/// The rule that a story has broken, if any.
+pub type Verdict = Result<(), String>;
 
 /// A process, by its index among those of its kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -140,7 +148,7 @@ impl World {
         self.brokers_started += 1;
         self.broker = Broker::new(
             Settings::default(),
-            Ok(self.stored.clone()),
+            Ok(self.load()),
             ids(self.brokers_started << 32),
             self.now(),
         );
@@ -177,6 +185,15 @@ impl World {
         connection.is_broken = true;
         connection.up.truncate(spared[0]);
         connection.down.truncate(spared[1]);
+    }
+
+    /// Breaks a process's connection, with all that is in flight.
+    pub fn cut_off(&mut self, process: Process) {
+        for connection in 0..self.connections.len() {
+            if self.connections[connection].client == Some(process) {
+                self.cut(connection, [0, 0]);
+            }
+        }
     }
 
     /// What the process has written still arrives, and further writes to it fail.
@@ -335,6 +352,17 @@ impl World {
             .retain(|connection| connection.broker_end.is_some() || connection.client.is_some());
     }
 
+    fn load(&self) -> Stored {
+        let mut stored = self.stored.clone();
+        if let Some(sabotage) = self.sabotage {
+            let states = stored.states.iter_mut().map(|(_, state)| state);
+            for entry in states.chain(stored.team.values_mut()) {
+                *entry = sabotage(entry).unwrap_or_default();
+            }
+        }
+        stored
+    }
+
     /// As the real store does, it keeps the writes that the broker does not repeat through a failure.
     fn apply(&mut self, batch: Vec<Write>) {
         for write in batch {
@@ -404,4 +432,13 @@ fn frames(mut reader: FrameReader, sabotage: Option<Sabotage>) -> Vec<String> {
         reader.advance();
     }
     frames
+}
+
+pub fn parse(record: &Json) -> Value {
+    serde_json::from_slice(record.as_bytes()).unwrap()
+}
+
+/// A story's messages have numbers for ids, and the broker's notices do not.
+pub fn number(id: &Value) -> Option<usize> {
+    id.as_str()?.parse().ok()
 }

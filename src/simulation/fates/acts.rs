@@ -6,10 +6,9 @@ use super::ledger::Order;
 use super::{Call, Kept, Seat, Story, Verdict};
 use crate::client::{Answer, ArrivalId, AskOptions, CallId, Event, Outgoing, SendOptions};
 use crate::error::{Code, Error};
-use crate::simulation::world::{Process, trace};
+use crate::simulation::world::{Process, number, parse, trace};
 use crate::wire::frames::{Progress, Selection};
 use crate::wire::json::Str;
-use crate::wire::write::Json;
 
 impl Story<'_> {
     pub(super) fn send(&mut self, from: Seat, to: Seat, reply_to: Option<usize>) {
@@ -262,13 +261,4 @@ impl Story<'_> {
         let mut own = ids.filter(|&id| self.ledger.order(id).from == seat);
         own.nth(self.rng.usize(..3))
     }
-}
-
-fn parse(record: &Json) -> Value {
-    serde_json::from_slice(record.as_bytes()).unwrap()
-}
-
-/// The story's messages have numbers for ids, and the broker's notices do not.
-fn number(id: &Value) -> Option<usize> {
-    id.as_str()?.parse().ok()
 }
