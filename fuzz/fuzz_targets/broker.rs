@@ -2,12 +2,15 @@
 
 #![no_main]
 
+use std::collections::BTreeMap;
+
 use intercom_fuzz::{Pipe, Source, at, ids, require_json, trace};
 use intercom_native::broker::stored::{Mail, Stored, Write};
 use intercom_native::broker::{Broker, ConnectionId, Flow, Settings};
 use intercom_native::error::Code;
 use intercom_native::time::Millis;
 use intercom_native::wire::broker_frame::{BrokerFrame, Stage};
+use intercom_native::wire::frames::{HeldClaim, TeamAnswer};
 use intercom_native::wire::request::Request;
 use intercom_native::wire::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, MIB, json, pi};
 
@@ -17,10 +20,11 @@ const OLD_REGISTER: &str = r#"{"type":"register","session":<session>(,"superviso
     ((,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>}))}"#;
 const NATIVE_REGISTER: &str = r#"{"type":"register","session":<session>(,"supervisorOwnerToken":<key>)
     ((,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>})),
-    "native":{"key":<key>((,"hidden":true))(,"desk":<group>)(((,"gateway":true)))(((,"remote":<remote>)))
+    "native":{"key":<key>(,"states":true)((,"hidden":true))(,"desk":<group>)(((,"gateway":true)))(((,"remote":<remote>)))
         (,"resume":{"presence":{<presence>}
         (,"lastActivity":<count>)(,"supervisorSessionId":<sessionId>)(,"crossings":[<id>])
         (,"grants":[{"capability":<capability>,"childName":<name>}])
+        (,"team":{"claims":[({<claim>})](,"pool":{"name":<pool>,"group":<group>})})
         (,"asks":[{"id":<id>,"to":<sessionId>,"name":<name>,"wait":<wait>}])})}}"#;
 const PI_REGISTER: &str =
     r#"{"type":"register","session":<session>,"sessionId":<to>(((,"scopeId":<group>)))}"#;
@@ -45,11 +49,17 @@ const NATIVE: &[&str] = &[
     r#"{"type":"send","to":<to>,"message":<message>,"attemptId":<call>,
         "extras":{"oldest":<count>(,"wait":<wait>)(,"confirm":true)((,"copyFor":<sessionId>))}}"#,
     r#"{"type":"send","to":<name>,"message":<message>,"attemptId":<call>,"extras":{"wait":<wait>}}"#,
+    r#"{"type":"send","to":<shared>,"message":<message>,"attemptId":<call>,"extras":{("wait":<wait>)}}"#,
+    r#"{"requestId":<call>,<team call>}"#,
+    r#"{"requestId":<call>,<team call>}"#,
+    r#"{"type":"report","sessionId":<sessionId>,"messageId":<id>,"progress":<progress>}"#,
+    r#"{"type":"status","requestId":<call>(,"messageId":<id>)}"#,
+    r#"{"type":"cancel","requestId":<call>,"messageId":<id>}"#,
     r#"{"type":"receipt","sessionId":<sessionId>,"seq":<count>}"#,
     r#"{"type":"collected","mail":<mail>}"#,
-    r#"{"type":"take","requestId":<call>,"bytes":<count>(,"replyTo":<id>)}"#,
+    r#"{"type":"take","requestId":<call>,"bytes":<count>(,"replyTo":<id>)(,"messageId":<id>)}"#,
     r#"{"type":"replay",<presence>}"#,
-    r#"{"type":"cancel_ask","messageId":<id>}"#,
+    r#"{"type":"cancel_ask","messageId":<id>(,"aborted":true)}"#,
     r#"{"type":"caught_up"}"#,
     r#"{"type":"ping"}"#,
 ];
@@ -99,6 +109,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         mail_ms: source.pick(&[None, None, Some(1000), Some(0)]),
         mail_per_recipient: source.pick(&[1000, 1000, 2]),
         mail_bytes: source.pick(&[64 * MIB, 64 * MIB, 2000]),
+        loop_limit: source.pick(&[20, 1, 0]),
         ..Settings::default()
     };
     trace(format_args!("{settings:?}"), b"");
@@ -132,6 +143,18 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         "a session has outlived its connection"
     );
 });
+
+/// If this is a list of claims, no path in it has two holders.
+fn judge_claims(result: &[u8]) {
+    let claims: Vec<HeldClaim> = serde_json::from_slice(result).unwrap_or_default();
+    let mut holders = BTreeMap::new();
+    for HeldClaim { claim, holder, .. } in &claims {
+        for path in &claim.paths {
+            let first = *holders.entry(path).or_insert(&holder.id);
+            assert_eq!(*first, holder.id, "{path:?} has two holders");
+        }
+    }
+}
 
 impl World<'_> {
     fn step(&mut self) {
@@ -182,9 +205,10 @@ impl World<'_> {
     fn seat_regulars(&mut self) {
         for (slot, name) in ["ann", "bob", "cy", "dee"].into_iter().enumerate() {
             let (extra, dialect) = self.source.pick(&[
+                (r#""native":{"key":"kN","states":true}"#, NATIVE),
+                (r#""native":{"key":"kN","states":true}"#, NATIVE),
                 (r#""native":{"key":"kN"}"#, NATIVE),
-                (r#""native":{"key":"kN"}"#, NATIVE),
-                (r#""native":{"key":"kN","desk":"g"}"#, NATIVE),
+                (r#""native":{"key":"kN","states":true,"desk":"g"}"#, NATIVE),
                 (r#""native":{"key":"kN","remote":"N@box"}"#, NATIVE),
                 (r#""sessionId":"sN""#, PI),
                 (r#""x":0"#, COMMON),
@@ -334,6 +358,9 @@ impl World<'_> {
                         "a client got a frame that is not of its dialect: {text:.300}"
                     )
                 }
+                Ok(BrokerFrame::TeamAnswer(TeamAnswer {
+                    outcome: Ok(value), ..
+                })) => judge_claims(value.as_bytes()),
                 Ok(_) => {}
                 Err(_) if connection.is_pi => {}
                 Err(problem) => panic!("{problem}: {text:.2000}"),
@@ -380,6 +407,9 @@ impl World<'_> {
             }
             self.serve(slot);
         }
+        for alert in self.broker.take_alerts() {
+            require_json(alert.as_bytes());
+        }
         let lines = std::mem::take(&mut self.broker.history().expect("history is on").lines);
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
             let line = require_json(line);
@@ -405,6 +435,10 @@ impl World<'_> {
                 let message = require_json(&mail.message);
                 let loaded =
                     Mail::parse(mail.dedup_key, mail.to.clone(), from, message, mail.expires);
+                let loaded = loaded.map(|it| Mail {
+                    shared_body: mail.shared_body,
+                    ..it
+                });
                 assert_eq!(loaded.as_ref(), Some(mail), "stored mail loads as it was");
             }
             if !fails {

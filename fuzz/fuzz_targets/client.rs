@@ -17,9 +17,11 @@ const REGISTRATION: &str = r#"{"session":<session>(,"supervisorOwnerToken":<key>
 const SENDS: &[&str] = &[
     r#"{"to":<to>,"message":<message>(,"confirm":true)}"#,
     r#"{"to":<to>,"message":<message>,"ask":{"blocking":<bool>(,"timeoutMs":<count>)(,"detached":true)}}"#,
+    r#"{"to":<shared>,"message":<message>(,"ask":{"each":true(,"timeoutMs":<count>)(,"detached":true)})}"#,
     r#"{"to":<to>,"message":{"content":<content>}(,"confirm":true)}"#,
 ];
 const WELCOMES: &[&str] = &[
+    r#"{"type":"registered","sessionId":"me","native":{"version":"1","desks":true,"states":true}}"#,
     r#"{"type":"registered","sessionId":"me"(,"supervisorSessionId":<sessionId>),"native":{"version":"1"}}"#,
     r#"{"type":"registered","sessionId":"me","native":{"version":"1","desks":true(,"mailProblem":<text>)}}"#,
     r#"{"type":"registered","sessionId":<sessionId>(,"native":<any>)}"#,
@@ -27,6 +29,7 @@ const WELCOMES: &[&str] = &[
 const REPLIES: &[&str] = &[
     r#"{"type":"delivered","messageId":<id>(,"attemptId":<attemptId>)(,"to":<sessionId>)(,"name":<name>)}"#,
     r#"{"type":"delivered","messageId":<id>,"attemptId":<attemptId>,"to":<sessionId>,"numbered":true}"#,
+    r#"{"type":"delivered","messageId":<id>,"attemptId":<attemptId>,"recipients":[<reached>(,<reached>)]}"#,
     r#"{"type":"delivery_failed","messageId":<id>(,"attemptId":<attemptId>),"reason":<text>(,"code":<code>)}"#,
     r#"{"type":"message","from":<registered>,"message":<message>(,"seq":<count>)(,"confirm":true)(,"mail":<mail>)
         (,"channel":"supervisor")}"#,
@@ -51,6 +54,11 @@ const NATIVE_REPLIES: &[&str] = &[
     r#"{"type":"mail","waiting":<count>,"asks":<count>(,"replyTo":<id>)}"#,
     r#"{"type":"taken","requestId":<requestId>}"#,
     r#"{"type":"relay","ticket":<call>,"from":<registered>,"to":<remote>,"message":<message>}"#,
+    r#"{"type":"result","requestId":<requestId>,"value":<any>}"#,
+    r#"{"type":"result","requestId":<requestId>,"value":{"name":<pool>,"group":<group>}}"#,
+    r#"{"type":"result","requestId":<requestId>,"code":<code>,"reason":<text>}"#,
+    r#"{"type":"claim_lost","id":<id>,"code":<code>,"reason":<text>}"#,
+    r#"{"type":"withdraw","sessionId":<sessionId>,"messageId":<id>(,"seq":<count>)}"#,
     r#"{"type":"changed"}"#,
     r#"{"type":"message_control"}"#,
 ];
@@ -139,14 +147,14 @@ impl World<'_> {
         let source = &mut self.source;
         let client = &mut self.client;
         let now = at(self.clock);
-        let action = source.below(40);
+        let action = source.below(43);
         trace(format_args!("action {action} at {}", self.clock), b"");
         match action {
             0..16 if client.needs_connection() => client.handle_new_connection(now),
             0..16 => {
                 let templates = match (std::mem::replace(&mut self.is_welcomed, true), action) {
                     (false, 0..15) => WELCOMES,
-                    (_, 0..5) => &REPLIES[..4],
+                    (_, 0..5) => &REPLIES[..5],
                     (_, 11..15) => NATIVE_REPLIES,
                     _ => REPLIES,
                 };
@@ -195,6 +203,7 @@ impl World<'_> {
                 let selection = Selection {
                     bytes: source.pick(&[0, 1000, u64::MAX]),
                     reply_to: source.pick(&[None, Some("m1"), Some("\"")]).map(Into::into),
+                    message_id: source.pick(&[None, Some("m1")]).map(Into::into),
                     ..Selection::default()
                 };
                 _ = client.fetch(selection, now);
@@ -225,6 +234,12 @@ impl World<'_> {
                 self.is_welcomed = false;
             }
             38 => client.disconnect(now),
+            40.. => {
+                if let Ok(call) = serde_json::from_str(&arguments(source, "team", "{<team call>}"))
+                {
+                    _ = client.team_call(call, now);
+                }
+            }
             _ => {
                 if source.one_in(2) {
                     self.down.write(source.raw())

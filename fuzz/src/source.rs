@@ -21,6 +21,8 @@ const HOLES: &[(&str, &[&str])] = &[
             r#""\u00e4nn""#,
             r#""a\u0308nn""#,
             r#""*""#,
+            r#""human""#,
+            r#""crew""#,
             r#""""#,
             r#""\ud83d""#,
         ],
@@ -116,13 +118,74 @@ const HOLES: &[(&str, &[&str])] = &[
     ),
     (
         "wait",
-        &[r#"{"ms":<count>,"blocking":<bool>,"byStatus":<bool>}"#],
+        &[r#"{"ms":<count>,"blocking":<bool>,"byStatus":<bool>(,"each":true)}"#],
     ),
     (
         "to",
-        &["<name>", "<sessionId>", "<name>", "<sessionId>", "<remote>"],
+        &[
+            "<name>",
+            "<sessionId>",
+            "<name>",
+            "<sessionId>",
+            "<remote>",
+            "<shared>",
+        ],
+    ),
+    ("shared", &["<pool>", r#""*""#, r#""human""#]),
+    ("pool", &[r#""crew""#, r#""crew""#, r#"" CREW""#, "<name>"]),
+    (
+        "claim",
+        &[r#""id":<id>,"paths":[<path>(,<path>)](,"reason":<text>)"#],
+    ),
+    (
+        "path",
+        &[
+            r#""/a""#,
+            r#""/b""#,
+            r#""/a/x.rs""#,
+            r#""/a/**""#,
+            "<odd path>",
+        ],
+    ),
+    (
+        "odd path",
+        &[
+            r#""/""#,
+            r#""/**/*.r?""#,
+            r#""/a/[x*""#,
+            r#""//a/""#,
+            r#""/a/../b""#,
+            r#""C:/é*""#,
+            r#""a""#,
+        ],
+    ),
+    ("team call", TEAM_CALLS),
+    (
+        "progress",
+        &[
+            r#""read""#,
+            r#""kept""#,
+            r#""started""#,
+            r#""requeued""#,
+            r#""dropped""#,
+            r#""arrived""#,
+        ],
+    ),
+    (
+        "reached",
+        &[r#"{"id":<sessionId>(,"name":<name>)((,"code":<code>,"reason":<text>))}"#],
     ),
     ("remote", &[r#""1@box""#, r#""ann@box""#, r#""@""#]),
+];
+const TEAM_CALLS: &[&str] = &[
+    r#""type":"join_pool","name":<pool>"#,
+    r#""type":"join_pool"(,"name":<pool>)"#,
+    r#""type":"claim",<claim>,"waitMs":<count>"#,
+    r#""type":"claim",<claim>(,"waitMs":<count>)"#,
+    r#""type":"release"(,"id":<id>)"#,
+    r#""type":"check_claims","paths":[(<path>(,<path>))]"#,
+    r#""type":"list_claims""#,
+    r#""type":"await_session","name":<to>(,"idle":<bool>),"waitMs":<count>"#,
 ];
 const SESSION: &[&str] = &[
     r#"{"name":<name>,"group":<group>,"cwd":<cwd>,"model":"m","pid":<count>,"startedAt":1,"lastActivity":1}"#,
@@ -134,7 +197,8 @@ const REGISTERED: &[&str] = &[
 const MESSAGE: &[&str] = &[
     r#"{"id":<id>,"timestamp":1,"content":{"text":"hi"}(,"expectsReply":true)(,"replyTo":<id>)}"#,
     r#"{"id":<id>,"timestamp":<count>,"content":<content>(,"expectsReply":<bool>)(,"replyTo":<id>)
-        (,"replyError":<text>)(,"supersedes":<id>)(,"senderSequence":<count>)(,<text>:<any>)}"#,
+        (,"replyError":<text>)(,"supersedes":<id>)(,"senderSequence":<count>)((,"expiresInMs":<count>))
+        ((,"priority":"urgent"))(,<text>:<any>)}"#,
 ];
 
 const SCALARS: &[&str] = &[
@@ -375,7 +439,14 @@ impl<'a> Source<'a> {
         if choice % 4 == 3
             && !matches!(
                 hole,
-                "session" | "message" | "content" | "presence" | "count" | "bool"
+                "session"
+                    | "message"
+                    | "content"
+                    | "presence"
+                    | "claim"
+                    | "team call"
+                    | "count"
+                    | "bool"
             )
             && let Some(bytes) = self.bulk.pop()
         {
