@@ -11,7 +11,8 @@ const MODELS = numbered(8, "model-");
 /** Readies a real Atomic or pi in the sandbox, with these arguments for `intercom setup` if any. Returns the functions that start its agents. */
 export async function prepareHost(sandbox, { command, flags = [], setup }) {
   const models = await startModels(sandbox);
-  Object.assign(sandbox.env, OFFLINE, { PI_CODING_AGENT_DIR: sandbox.agentDir });
+  // Under the NODE_ENV that vitest sets, Atomic only pretends to run a subagent.
+  Object.assign(sandbox.env, OFFLINE, { PI_CODING_AGENT_DIR: sandbox.agentDir, NODE_ENV: "production" });
   if (setup) await output(sandbox, ["setup", ...setup]);
   else mkdirSync(sandbox.agentDir, { recursive: true });
   const provider = { baseUrl: models.url, api: "openai-completions", apiKey: "unused" };
@@ -67,4 +68,15 @@ export async function prepareHost(sandbox, { command, flags = [], setup }) {
     /** An agent without a UI, which exits after this prompt. */
     print: (name, prompt) => start(name, ["-p", prompt]),
   };
+}
+
+/** A function that has the model call one tool after another, and gives each result. Its `say` ends the turn. */
+export function converse(agent, first) {
+  let call = first;
+  async function use(tool, args) {
+    call.use(tool, args);
+    call = await agent.nextCall();
+    return call.news;
+  }
+  return Object.assign(use, { say: () => call.say() });
 }

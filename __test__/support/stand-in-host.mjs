@@ -6,19 +6,53 @@ import { registration } from "./records.mjs";
 const modules = IntercomClient[Symbol.for("intercom-native.host")];
 export const STOCK_REFUSAL = "This agent is running in non-interactive mode and cannot respond.";
 
-export async function startStandIn(sandbox, name, { hasUI = true, hasCompanion = true } = {}) {
+/** What a host offers an extension. `fields` are added to the context of its handlers and tools. */
+function extensionApi(sandbox, fields) {
   const handlers = new Map();
-  const conversation = [];
-  let isBusy = false;
-  const context = { hasUI, isIdle: () => !isBusy };
-  const fire = (event, fields) => handlers.get(event)?.(fields, context);
   const tools = new Map();
-  const host = {
-    on: (event, handler) => handlers.set(event, handler),
-    events: new EventEmitter(),
-    registerTool: (tool) => tools.set(tool.name, tool),
-    sendMessage: (entry) => conversation.push(entry),
+  const conversation = [];
+  const context = { cwd: sandbox.home, ...fields };
+  const fire = (event, fields) => handlers.get(event)?.(fields, context);
+  const useTool = async (name, input, signal) =>
+    (await tools.get(name).execute("call", input, signal, undefined, context)).content[0].text;
+  return {
+    host: {
+      on: (event, handler) => handlers.set(event, handler),
+      events: new EventEmitter(),
+      registerTool: (tool) => tools.set(tool.name, tool),
+      sendMessage: (entry) => conversation.push(entry),
+    },
+    conversation,
+    fire,
+    useTool: (input) => useTool("intercom_messages", input),
+    useTeamTool: (input, signal) => useTool("intercom_team", input, signal),
+    /** Why the host is told not to run this tool, if it is. */
+    refusalOf: async (toolName, input) => (await fire("tool_call", { toolName, input }))?.reason,
   };
+}
+
+/** The companion in a subagent of Atomic. */
+export async function startSubagent(sandbox) {
+  const api = extensionApi(sandbox, { subagentPolicy: {} });
+  modules.atomic(api.host);
+  await api.fire("resources_discover");
+  return api;
+}
+
+/** The companion in pi, beside a session that is registered with this id. */
+export function accompanyPi(sandbox, sessionId) {
+  const api = extensionApi(sandbox);
+  modules.pi(api.host, { agentDir: sandbox.agentDir });
+  process.env.PI_INTERCOM_SESSION_ID = sessionId;
+  api.fire("resources_discover");
+  delete process.env.PI_INTERCOM_SESSION_ID;
+  sandbox.defer(() => api.fire("session_shutdown"));
+  return api;
+}
+
+export async function startStandIn(sandbox, name, { hasUI = true, hasCompanion = true } = {}) {
+  let isBusy = false;
+  const { host, conversation, fire, ...tools } = extensionApi(sandbox, { hasUI, isIdle: () => !isBusy });
 
   const client = new modules.IntercomClient();
   const tracker = new modules.ReplyTracker();
@@ -66,6 +100,6 @@ export async function startStandIn(sandbox, name, { hasUI = true, hasCompanion =
       const messages = fire("context", { messages: conversation })?.messages ?? conversation;
       return messages.map(({ content }) => content).join("\n");
     },
-    useTool: async (input) => (await tools.get("intercom_messages").execute("call", input)).content[0].text,
+    ...tools,
   };
 }

@@ -28,12 +28,13 @@ export interface ToolResult {
 export interface ToolOutcome {
   toolName: string;
   content: ToolResult["content"];
-  details?: { messageId?: string; delivered?: boolean };
+  details?: { messageId?: string; delivered?: boolean; reason?: string };
+  isError?: boolean;
 }
 
 export interface ToolCall {
   toolName: string;
-  input: { path?: unknown };
+  input: { path?: unknown; input?: unknown };
 }
 
 export interface HostTool<Input> {
@@ -55,7 +56,7 @@ type Handler<Event, Result> = (event: Event, context: HostContext) => Result | P
 export interface HostApi {
   on(name: "context", handler: Handler<{ messages: HostMessage[] }, { messages: HostMessage[] } | undefined>): void;
   on(name: "message_end", handler: Handler<{ message: HostMessage }, { message: HostMessage } | undefined>): void;
-  on(name: "tool_result", handler: Handler<ToolOutcome, Pick<ToolOutcome, "content"> | undefined>): void;
+  on(name: "tool_result", handler: Handler<ToolOutcome, Pick<ToolOutcome, "content" | "isError"> | undefined>): void;
   on(name: "tool_call", handler: Handler<ToolCall, { block: true; reason: string } | undefined>): void;
   on(name: string, handler: Handler<unknown, void>): void;
   events: { emit(name: string, payload: unknown): void };

@@ -3,10 +3,11 @@ import { randomUUID } from "node:crypto";
 import type { MessageStatus } from "../../index";
 import type { Unread } from "../unread";
 import type { HostApi, HostContext, HostMessage } from "./api";
+import { guardEdits } from "./edits";
 import { MessagesTool } from "./messages-tool";
 import { type Arrival, COMPANION_PREFIX, type Companion, companions, type HostClient } from "./modules";
 import { addSendNotes } from "./send-note";
-import { guardEdits, teamTool } from "./team-tool";
+import { teamTool } from "./team-tool";
 import { describe, messageIn, withNotes } from "./text";
 
 /** The event on which the extension loads and connects without a call from the model. */
@@ -31,11 +32,17 @@ export function accompanyAtomic(host: HostApi): void {
   host.on("agent_end", () => session?.onAgentEnd());
   host.on("context", ({ messages }) => session?.onModelCall(messages));
   addSendNotes(host, (id) => session?.status(id));
-  guardEdits(host, () => session?.client);
+  guardEdits(host, () => (session ?? parent())?.client);
   host.on("session_shutdown", () => {
     session?.close();
     session = undefined;
   });
+}
+
+/** A subagent runs in its parent's process, and edits under its parent's claims. Among several, its parent is not known. */
+function parent(): Companion | undefined {
+  const [only, ...others] = companions().values();
+  return others.length === 0 ? only : undefined;
 }
 
 class SessionCompanion implements Companion {

@@ -27,6 +27,7 @@ export interface Arrival {
 }
 
 export interface Companion {
+  readonly client: HostClient | undefined;
   attach(client: HostClient): void;
   /** `pass` gives the message to the extension. */
   receive(unread: Unread, pass: () => Arrival): void;

@@ -2,9 +2,10 @@
 // moment whether the model may have it.
 import { type CompanionClient, connectCompanion } from "../client";
 import type { HostApi, HostMessage } from "./api";
+import { guardEdits } from "./edits";
 import { statusTool } from "./messages-tool";
 import { addSendNotes } from "./send-note";
-import { guardEdits, PI_ACTIONS, teamTool } from "./team-tool";
+import { PI_ACTIONS, teamTool } from "./team-tool";
 import { messageIn, withNotes } from "./text";
 
 const SESSION_ID = "PI_INTERCOM_SESSION_ID";

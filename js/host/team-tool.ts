@@ -1,12 +1,8 @@
-// The tool with which a model asks everyone, joins a pool and claims files, and the guard on its edits.
+// The tool with which a model asks everyone, joins a pool and claims files.
 import type { Claim, RecipientReply } from "../../index";
 import type { IntercomClient } from "../client";
-import type { HostApi, HostContext, HostTool } from "./api";
+import type { HostContext, HostTool } from "./api";
 import { result } from "./text";
-
-const EDITING_TOOLS = ["edit", "write"];
-/** How long an edit is held up by a broker that does not answer. */
-const BROKER_WAIT_MS = 2000;
 
 const ACTIONS = {
   claim: "reserves paths or globs, so that others cannot edit them; waitSeconds waits for a holder",
@@ -61,30 +57,13 @@ export function teamTool(connect: Connect, actions = Object.keys(ACTIONS) as Act
   };
 }
 
-/** Stops an edit of a file that another session has claimed. Without an answer from the broker, the edit goes ahead. */
-export function guardEdits(host: HostApi, connect: () => ReturnType<Connect> | undefined): void {
-  host.on("tool_call", async ({ toolName, input }, { cwd }) => {
-    if (!EDITING_TOOLS.includes(toolName) || typeof input.path !== "string") return undefined;
-    // The hosts' tools drop the `@` with which users mention a file.
-    const path = input.path.replace(/^@/, "");
-    const check = async (): Promise<void> => (await connect())?.checkClaims(path, { cwd });
-    const patience = new Promise((resolve) => setTimeout(resolve, BROKER_WAIT_MS).unref());
-    try {
-      await Promise.race([check(), patience]);
-    } catch (error) {
-      const { code, message } = error as { code?: string; message: string };
-      if (code === "CLAIMED") return { block: true, reason: `${message}. Ask them, or claim it with waitSeconds.` };
-    }
-    return undefined;
-  });
-}
-
 async function run(
   client: IntercomClient,
   { action, paths = [], reason, id, name, text = "", waitSeconds }: Input,
   signal: AbortSignal | undefined,
   { cwd }: HostContext,
 ): Promise<string> {
+  if (waitSeconds !== undefined && waitSeconds < 0) throw new Error("waitSeconds cannot be negative");
   const waitMs = waitSeconds === undefined ? undefined : waitSeconds * 1000;
   switch (action) {
     case "claim":
