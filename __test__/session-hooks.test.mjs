@@ -185,6 +185,64 @@ describe("Claude Code", () => {
   });
 });
 
+describe("an edit", () => {
+  const patch = (heading) => `*** Begin Patch\n*** Add File: free.txt\n+text\n${heading}\n*** End Patch`;
+  const EDITS = {
+    claude: (path) => [
+      ["Write", { file_path: path }],
+      ["Edit", { file_path: path }],
+      ["NotebookEdit", { notebook_path: path }],
+    ],
+    codex: (path) =>
+      ["Add File", "Update File", "Delete File", "Move to"].map((verb) => [
+        "apply_patch",
+        { command: patch(`*** ${verb}: ${path}`) },
+      ]),
+    gemini: (path) => [
+      ["write_file", { file_path: path }],
+      ["replace", { file_path: path }],
+    ],
+    opencode: (path) => [
+      ["write", { filePath: path }],
+      ["edit", { filePath: path }],
+      ["apply_patch", { patchText: patch(`*** Update File: ${path}`) }],
+    ],
+  };
+
+  test.for(Object.keys(EDITS))("of another's file is stopped on %s", async (host, { sandbox, alice }) => {
+    const session = await openSession(sandbox, host);
+    const event = host === "gemini" ? "BeforeTool" : "PreToolUse";
+    const before = ([tool_name, tool_input], fields) => session.hook(event, { tool_name, tool_input, ...fields });
+    await session.callTool({ name: "claim", arguments: { paths: ["own.txt"] }, _meta: { threadId: session.id } });
+    const path = join(sandbox.home, "shop/other.txt");
+    await alice.claim(path, { reason: "Sorting" });
+
+    const refusal = { decision: "block", reason: expect.stringMatching(/claimed by "alice".*Sorting/) };
+    for (const edit of [path, "./other.txt"].flatMap(EDITS[host])) expect(await before(edit)).toEqual(refusal);
+    for (const edit of ["own.txt", "free.txt"].flatMap(EDITS[host])) expect(await before(edit)).toBeUndefined();
+    expect(await before(["Read", { file_path: path }])).toBeUndefined();
+    const [edit] = EDITS[host](path);
+    expect(await before(edit, { agent_id: "a1" })).toEqual(refusal);
+    await alice.release();
+    expect(await before(edit)).toBeUndefined();
+  });
+
+  test("goes ahead if its input is not as expected, or the broker does not answer", async ({
+    sandbox,
+    broker,
+    alice,
+    claude,
+  }) => {
+    const before = (tool_input) => claude.hook("PreToolUse", { tool_name: "Write", tool_input });
+    await alice.claim(join(sandbox.home, "shop"));
+    for (const input of [undefined, null, "a.txt", { file_path: 7 }]) expect(await before(input)).toBeUndefined();
+    expect(await before({ file_path: "a.txt" })).toMatchObject({ decision: "block" });
+    broker.kill("SIGSTOP");
+    sandbox.defer(() => broker.kill("SIGCONT"));
+    expect(await before({ file_path: "a.txt" })).toBeUndefined();
+  });
+});
+
 test("a hook without a server does nothing, and one without an event says so", async ({ sandbox }) => {
   const input = '{"hook_event_name":"Stop","session_id":"s"}';
   for (const host of ["claude", "codex"]) {

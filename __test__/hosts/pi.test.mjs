@@ -1,6 +1,8 @@
 // HOST_PI starts pi. HOST_PI_EXTENSION is the index.ts of pi-intercom 0.11.
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect } from "vitest";
-import { prepareHost } from "../support/agents.mjs";
+import { converse, prepareHost } from "../support/agents.mjs";
 import { intercom } from "../support/cli.mjs";
 import { sendAll } from "../support/clients.mjs";
 import { test as base } from "../support/sandbox.mjs";
@@ -46,6 +48,27 @@ describe.runIf(command)("pi", () => {
     expect(await bob.takeTexts()).toEqual(["hi"]);
     (await worker.prompt()).use("intercom_message_status", { id: sent.id });
     expect((await worker.nextCall()).news).toContain("to bob: read");
+  });
+
+  test("cannot write or change a file that another has claimed, but can under its own claim", async ({
+    sandbox,
+    alice,
+    worker,
+  }) => {
+    const path = join(sandbox.home, "notes.txt");
+    writeFileSync(path, "before");
+    const change = { path: "@notes.txt", edits: [{ oldText: "before", newText: "after" }] };
+    await alice.claim(path, { reason: "Sorting" });
+    const use = converse(worker, await worker.prompt());
+    expect(await use("write", { path, content: "after" })).toMatch(/claimed by "alice".*Sorting/);
+    expect(await use("edit", change)).toMatch(/claimed by "alice".*Sorting/);
+    expect(readFileSync(path, "utf8")).toBe("before");
+
+    await alice.release();
+    await use("intercom_team", { action: "claim", paths: ["notes.txt"] });
+    expect(await alice.claims()).toMatchObject([{ holder: { name: "worker" }, paths: [path] }]);
+    await use("edit", change);
+    expect(readFileSync(path, "utf8")).toBe("after");
   });
 
   test("with -p keeps its mail, and passes no refusal off as an answer", async ({ sandbox, alice, host }) => {

@@ -10,6 +10,7 @@ import { names } from "../support/records.mjs";
 import { EXECUTABLE, test } from "../support/sandbox.mjs";
 import { expectStatus } from "../support/states.mjs";
 import { fetchIfHinted, interrupt, prompt, readMail, setUpHosts, useAndEnd } from "../support/terminals.mjs";
+import { readText } from "./support/files.mjs";
 import { HOST_NAMES, prepareHosts } from "./support/index.mjs";
 import { survivors } from "./support/processes.mjs";
 
@@ -24,6 +25,17 @@ const SUBAGENT_TOOLS = {
 };
 
 const shown = (session) => session.calls.map(({ text }) => text).join("\n");
+
+/** Starts a subagent, and returns a function that gives its next call. The parent's are left open, so that it stays busy. */
+async function delegate(session) {
+  (await prompt(session, "delegate")).use(...SUBAGENT_TOOLS[session.host]);
+  return async () => {
+    for (;;) {
+      const call = await session.nextCall();
+      if (!call.parts.some(({ role, text }) => role === "user" && /^delegate$/m.test(text))) return call;
+    }
+  };
+}
 
 describe.each(HOST_NAMES)("%s", (host) => {
   const name = `${host}-shop`;
@@ -181,17 +193,19 @@ describe.each(HOST_NAMES)("%s", (host) => {
     expect((await session.nextCall()).text).toMatch(/answered.*you may|you may.*answered/s);
   });
 
-  test("a subagent gets none of its parent's mail", async ({ sandbox, alice }) => {
+  test("a subagent is kept off a file that another has claimed", async ({ sandbox, alice }) => {
     const line = await setUpHosts(sandbox, [host]);
     const session = await line.open(host, name);
-    (await prompt(session, "delegate")).use(...SUBAGENT_TOOLS[host]);
-    /** The parent's calls are left open, so that it stays busy. */
-    async function subagentCall() {
-      for (;;) {
-        const call = await session.nextCall();
-        if (!call.parts.some(({ role, text }) => role === "user" && /^delegate$/m.test(text))) return call;
-      }
-    }
+    await alice.claim("other.txt", { cwd: session.project });
+    const subagentCall = await delegate(session);
+    (await subagentCall()).editFile("other.txt", "text\n");
+    expect((await subagentCall()).text).toMatch(/claimed by .*alice/);
+    expect(readText(join(session.project, "other.txt"))).toBeUndefined();
+  });
+
+  test("a subagent gets none of its parent's mail", async ({ sandbox, alice }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const subagentCall = await delegate(await line.open(host, name));
     const first = await subagentCall();
     const sent = await alice.send(name, { text: "for the parent", priority: "urgent" });
     first.runShell("echo hi");
@@ -200,6 +214,38 @@ describe.each(HOST_NAMES)("%s", (host) => {
     expect(text).toMatch(host === "codex" ? /"messages":\[\]/ : /are the main agent's/);
     expect(JSON.stringify(parts)).not.toContain("for the parent");
     await expectStatus(alice, sent, "delivered");
+  });
+
+  test("cannot write or change a file that another has claimed, but can under its own claim", async ({
+    sandbox,
+    alice,
+  }) => {
+    const line = await setUpHosts(sandbox, [host]);
+    const session = await line.open(host, name);
+    const content = (file) => readText(join(session.project, file));
+    let call = await prompt(session);
+    async function after(action) {
+      action();
+      call = await session.nextCall();
+      return call.text;
+    }
+    // Some hosts change only a file that the model has read or written.
+    await after(() => call.editFile("old.txt", "before\n"));
+    await alice.claim("*.txt", { reason: "Sorting", cwd: session.project });
+    const refusal = /claimed by .*alice.*Sorting/;
+    expect(await after(() => call.editFile("new.txt", "after\n"))).toMatch(refusal);
+    expect(await after(() => call.replaceInFile("old.txt", "before", "after"))).toMatch(refusal);
+    expect([content("old.txt"), content("new.txt")]).toEqual(["before\n", undefined]);
+
+    await alice.release();
+    await after(() => call.useIntercom("claim", { paths: ["*.txt"] }));
+    expect(await alice.claims()).toMatchObject([{ holder: { name }, paths: [join(session.project, "*.txt")] }]);
+    await after(() => call.editFile("new.txt", "after\n"));
+    await after(() => call.replaceInFile("old.txt", "before", "after"));
+    expect([content("old.txt"), content("new.txt")]).toEqual(["after\n", "after\n"]);
+
+    await session.kill();
+    await alice.claim("*.txt", { cwd: session.project, waitMs: 60_000 });
   });
 
   test("works on when the package is gone", async ({ sandbox }) => {

@@ -64,4 +64,9 @@ export class Call {
   editFile(path, text) {
     this.use(...this.#host.write(path, text, this.#request.project));
   }
+
+  /** Replaces one line of such a file, with the host's tool for that. */
+  replaceInFile(path, before, after) {
+    this.use(...this.#host.replace(path, before, after, this.#request.project));
+  }
 }

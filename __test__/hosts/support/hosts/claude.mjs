@@ -51,6 +51,10 @@ export const claude = {
   shell: (command) => ["Bash", { command }],
   guardedShell: (command) => ["Bash", { command }],
   write: (path, content, project) => ["Write", { file_path: resolve(project, path), content }],
+  replace: (path, old_string, new_string, project) => [
+    "Edit",
+    { file_path: resolve(project, path), old_string, new_string },
+  ],
   // An MCP tool is deferred: a request names it in its text at most, and a model can call it all the same.
   intercom(tool, args, { body }) {
     const direct = `mcp__intercom__${tool}`;

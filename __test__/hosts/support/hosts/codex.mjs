@@ -74,7 +74,8 @@ export const codex = {
 
   shell: (cmd) => script("exec_command", { cmd, yield_time_ms: 30_000 }, "result.output"),
   guardedShell: (cmd) => script("exec_command", { cmd, ...ESCALATION }, "result.output"),
-  write: (path, text) => script("apply_patch", patch(path, text), "result"),
+  write: (path, text) => patch(`*** Add File: ${path}`, text.replace(/\n$/, "").replace(/^/gm, "+")),
+  replace: (path, before, after) => patch(`*** Update File: ${path}`, "@@", `-${before}`, `+${after}`),
   intercom: (tool, args) =>
     script(`mcp__intercom__${tool}`, args, 'result.content.map((part) => part.text).join("\\n")'),
 };
@@ -85,7 +86,6 @@ function script(tool, input, shown) {
   return ["functions.exec", ['// @exec: {"yield_time_ms": 300000}', call, `text(${shown});`].join("\n")];
 }
 
-function patch(path, text) {
-  const lines = text.replace(/\n$/, "").split("\n");
-  return ["*** Begin Patch", `*** Add File: ${path}`, ...lines.map((line) => `+${line}`), "*** End Patch"].join("\n");
+function patch(...lines) {
+  return script("apply_patch", ["*** Begin Patch", ...lines, "*** End Patch"].join("\n"), "result");
 }

@@ -11,7 +11,7 @@ decision = "allow"
 priority = 100
 
 [[rule]]
-toolName = "write_file"
+toolName = ["write_file", "replace"]
 decision = "allow"
 priority = 100
 `;
@@ -73,4 +73,8 @@ export const gemini = {
   shell: (command) => ["run_shell_command", { command }],
   guardedShell: (command) => ["run_shell_command", { command }],
   write: (path, content, project) => ["write_file", { file_path: resolve(project, path), content }],
+  replace: (path, old_string, new_string) => [
+    "replace",
+    { file_path: path, instruction: "Replace it", old_string, new_string },
+  ],
 };

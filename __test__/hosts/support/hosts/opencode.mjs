@@ -42,4 +42,5 @@ export const opencode = {
   shell: (command) => ["bash", { command, description: "Run a command" }],
   guardedShell: (command) => opencode.shell(command),
   write: (path, content, project) => ["write", { filePath: resolve(project, path), content }],
+  replace: (filePath, oldString, newString) => ["edit", { filePath, oldString, newString }],
 };
