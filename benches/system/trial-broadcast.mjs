@@ -12,7 +12,6 @@ const ACKS_MS = 120;
 /** The broker stores the states of messages that were read at once every 5 s. */
 const STORE_MS = 5500;
 const SETTLE_MS = 500;
-const JOINS_AT_ONCE = 50;
 
 /** @type {import("./plan.mjs").BroadcastTrial} */
 const { effort, sessions, window } = JSON.parse(process.argv[2] ?? "");
@@ -21,15 +20,10 @@ const body = prose(KiB - DIGITS);
 const recipients = Array.from({ length: sessions }, (_, nth) => ({ name: `agent-${nth}`, traffic: new Traffic(body) }));
 const sender = await connect({ name: "sender" });
 const clients = [sender];
-for (let first = 0; first < sessions; first += JOINS_AT_ONCE) {
-  clients.push(...(await Promise.all(recipients.slice(first, first + JOINS_AT_ONCE).map(listen))));
-}
-
-/** @param {{ name: string, traffic: Traffic }} recipient */
-async function listen({ name, traffic }) {
+for (const { name, traffic } of recipients) {
   const client = await connect({ name });
   client.on("message", (_, { content: { text } }) => traffic.arrive(Number(text.slice(0, DIGITS)), text.slice(DIGITS)));
-  return client;
+  clients.push(client);
 }
 
 /** @param {string} text */
@@ -49,7 +43,7 @@ function sendToEach(text, lanes) {
 }
 
 // Each answer comes behind the news of all those joins, which is no part of the cost.
-await Promise.all(clients.map((client) => client.claims()));
+for (const client of clients) await client.claims();
 await sleep(SETTLE_MS);
 const cpuMicros = brokerCpuMeter();
 const millisEach = () => cpuMicros() / 1000 / effort.broadcasts;
