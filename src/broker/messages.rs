@@ -203,6 +203,20 @@ impl Messages {
         }
     }
 
+    /// It is too late to end a job unread. It ends when its member is done, or has left.
+    pub fn note_last_try(&mut self, id: RecordId, now: Now) {
+        if let Some(unread) = self.unread_mut(id) {
+            unread.is_last_try = true;
+            unread.has_own_expiry = false;
+            unread.ending = None;
+            let resumes_until = unread.resumes_until;
+            if unread.delivery.is_none() {
+                self.review_by(id, resumes_until.max(now.steady));
+            }
+            self.save(id);
+        }
+    }
+
     /// A member has read its job, which stays unfinished.
     pub fn note_job_read(&mut self, id: RecordId, now: Now) {
         if let Some(unread) = self.unread_mut(id) {

@@ -412,6 +412,11 @@ impl Resolver<'_> {
             .members(self.sender().group())
             .filter(|&peer| peer != self.envelope.sender)
             .filter_map(|peer| self.sessions[peer].address().name.as_ref());
+        let pools = self
+            .pools
+            .all()
+            .filter(|it| it.group() == self.sender().group());
+        let names = names.chain(pools.map(|pool| pool.address().label()));
         let Some(nearest) = nearest_name(names, &self.envelope.to.text()) else {
             return why;
         };

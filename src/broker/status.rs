@@ -189,7 +189,7 @@ pub fn describe_cancelled<'a>(
     if record.state.is_unread_end() {
         return status;
     }
-    let why = if matches!(record.state, State::Read | State::Answered) {
+    let why = if matches!(record.state, State::Read | State::Answered) || record.is_last_try() {
         record.to.address.error(
             Code::TooLate,
             "has already read the message: it is too late",

@@ -128,14 +128,24 @@ impl Broker {
     }
 
     fn note_read(&mut self, id: RecordId, reader: ConnectionId, now: Now) {
-        let goes_on = |job: &Record| {
-            self.is_job(job) && job.unread.as_ref().is_some_and(|it| it.ending.is_none())
-        };
+        let goes_on = |job: &Record| self.is_job(job) && job.unread.is_some();
         if self.messages.get(id).is_some_and(goes_on) {
+            self.overtake_ending(id, reader, now);
             self.note_job_read(id, reader, now);
         } else {
             self.messages
                 .finish(id, self.state_after_ack(reader), None, now);
+        }
+    }
+
+    /// A member has started on a message. If that is its job, a withdrawal that is under way comes too late.
+    fn overtake_ending(&mut self, id: RecordId, member: ConnectionId, now: Now) {
+        if let Some(job) = self.messages.get(id)
+            && self.is_job(job)
+            && job.holder == Some(self.sessions[member].uuid())
+            && job.unread.as_ref().is_some_and(|it| it.ending.is_some())
+        {
+            self.leave_job_with_member(id, now);
         }
     }
 
@@ -174,6 +184,7 @@ impl Broker {
         }
         if progress == Progress::Started {
             self.messages.note_started(id, now);
+            self.overtake_ending(id, holder, now);
         }
     }
 

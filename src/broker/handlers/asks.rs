@@ -149,7 +149,7 @@ impl Broker {
     /// Tells the session that has read an ask that nobody waits any more.
     pub(super) fn tell_ask_ended(&mut self, id: RecordId, now: Now) {
         if let Some(record) = self.messages.get(id)
-            && record.state == State::Read
+            && (record.state == State::Read || record.is_last_try())
             && let Some(reader) = record
                 .holder
                 .and_then(|holder| self.sessions.find_uuid(holder))

@@ -160,7 +160,8 @@ impl Broker {
                 let will_hear = record
                     .connection()
                     .is_none_or(|holder| self.connections.knows_states(holder));
-                (record.unread.is_none() || !will_hear) && !self.messages.is_being_saved(record)
+                let is_decided = record.unread.is_none() || record.is_last_try();
+                (is_decided || !will_hear) && !self.messages.is_being_saved(record)
             };
             cancel.deadline <= now.steady
                 || self.messages.copies_of(record).into_iter().all(is_settled)

@@ -11,7 +11,7 @@ use crate::broker::answers::PendingBroadcast;
 use crate::broker::connections::ConnectionId;
 use crate::broker::envelope::Envelope;
 use crate::broker::keys::DedupKey;
-use crate::broker::mailbox::Party;
+use crate::broker::mailbox::{Mailbox, Party};
 use crate::broker::messages::{Holder, Record, RecordId};
 use crate::broker::outcome::Outcome;
 use crate::broker::sessions::Role;
@@ -105,7 +105,16 @@ impl Broker {
             .members(sender.group())
             .filter(is_other)
             .collect();
+        let has_listeners = |pool: &Arc<Mailbox>| {
+            let mut members = self.pools.members(pool).iter();
+            pool.group() == sender.group() && members.any(|&member| member != envelope.sender)
+        };
         match members.len() {
+            0 if self.pools.all().any(has_listeners) => Err(Code::NotFound.error(Text::concat(&[
+                &"Nobody else is in the group \"",
+                sender.group(),
+                &"\" but a pool's listeners, which \"*\" does not reach",
+            ]))),
             0 => Err(Code::NotFound.error(Text::concat(&[
                 &"Nobody else is in the group \"",
                 sender.group(),

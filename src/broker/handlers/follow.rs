@@ -67,7 +67,11 @@ impl Broker {
         let Some(record) = self.messages.get(transition.id) else {
             return;
         };
-        if transition.state == State::Read && record.kind == Kind::Ask(Asker::HasStopped) {
+        // The member that has a job is told before that is done.
+        if transition.state == State::Read
+            && record.kind == Kind::Ask(Asker::HasStopped)
+            && !self.is_job(record)
+        {
             return self.tell_ask_ended(transition.id, now);
         }
         if !transition.state.is_unread_end() || record.kind == Kind::Notice {

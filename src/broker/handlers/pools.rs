@@ -12,7 +12,7 @@ use crate::address::target::{EVERYONE, name_key};
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
 use crate::broker::mailbox::Mailbox;
-use crate::broker::messages::{Audience, Record, RecordId};
+use crate::broker::messages::{Asker, Audience, Kind, Record, RecordId};
 use crate::broker::pools::MAX_TRIES;
 use crate::broker::sessions::Role;
 use crate::broker::waits::Ask;
@@ -148,6 +148,15 @@ impl Broker {
         }
     }
 
+    /// A job was to end unread, but its member has started.
+    pub(super) fn leave_job_with_member(&mut self, id: RecordId, now: Now) {
+        self.messages.note_last_try(id, now);
+        let has_stopped = |job: &Record| job.kind == Kind::Ask(Asker::HasStopped);
+        if self.messages.get(id).is_some_and(has_stopped) {
+            self.tell_ask_ended(id, now);
+        }
+    }
+
     /// A job that is no open ask is done once its member has read it and is not busy.
     pub(super) fn finish_if_done(&mut self, id: RecordId, now: Now) {
         if let Some(job) = self.messages.get(id)
@@ -221,6 +230,7 @@ impl Broker {
                 .is_some_and(|it| self.sessions.find_uuid(it).is_some());
             job.waiting()
                 .is_some_and(|it| it.tries < MAX_TRIES && (it.is_returned || !is_kept))
+                && !job.is_last_try()
                 && !job.awaits_holder(now)
                 && job.dedup_key.sender != own
         };

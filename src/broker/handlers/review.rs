@@ -37,6 +37,11 @@ impl Broker {
         let to = &record.to.address;
         let has_consumer = self.sessions.listed_consumer(&record.to.mailbox).is_some();
         let is_alone = is_left && !has_consumer;
+        if is_left && unread.is_last_try {
+            let problem = "had a member start on the job, which has left without finishing it. \
+                           No other gets the job, as that was withdrawn or has expired";
+            return Some((State::Failed, to.error(Code::RecipientLeft, problem)));
+        }
         if is_left && unread.tries >= MAX_TRIES {
             let problem = format!(
                 "has given the job to {MAX_TRIES} members, and each has left without finishing it"
@@ -55,7 +60,11 @@ impl Broker {
             return Some((State::Failed, to.error(Code::RecipientLeft, problem)));
         }
         if unread.expires <= now.unix && is_alone {
-            let problem = "did not return in time. The message held for it has expired";
+            let problem = if self.is_job(record) {
+                "had no free member in time. The job has expired"
+            } else {
+                "did not return in time. The message held for it has expired"
+            };
             return Some((State::Expired, to.error(Code::MailExpired, problem)));
         }
         if unread.expires <= now.unix && unread.has_own_expiry {

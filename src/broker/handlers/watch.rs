@@ -74,7 +74,9 @@ impl Broker {
             })),
             Ok(_) | Err(Unresolved::NotFound) => {
                 let pool = self.pools.named(&name, group);
-                let pool = pool.filter(|pool| !self.pools.members(pool).is_empty());
+                // A pool without jobs is idle, also once its last member has left.
+                let pool =
+                    pool.filter(|pool| watch.wants_idle || !self.pools.members(pool).is_empty());
                 Ok(pool.map(|pool| Found {
                     record: pool.placeholder_session(),
                     is_idle: self.messages.count(pool) == 0,

@@ -15,7 +15,11 @@ impl Broker {
         };
         let Some(unread) = &record.unread else { return };
         if record.state == State::Read || (end == State::Withdrawn && record.at.read > 0) {
-            return self.messages.finish(id, State::Read, None, now);
+            if !self.is_job(record) {
+                return self.messages.finish(id, State::Read, None, now);
+            }
+            self.leave_job_with_member(id, now);
+            return self.finish_if_done(id, now);
         }
         if unread.ending.is_some() {
             return;

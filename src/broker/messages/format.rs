@@ -61,6 +61,7 @@ impl ToJson for StateText<'_> {
             add_flag(state, "forAnyone", unread.is_for_anyone);
             add_flag(state, "returned", unread.is_returned);
             add_flag(state, "jobRead", unread.is_job_read);
+            add_flag(state, "lastTry", unread.is_last_try);
             add_flag(state, "braked", unread.is_braked);
             if unread.tries > 0 {
                 state.add("tries", u64::from(unread.tries));
@@ -195,11 +196,14 @@ impl<'a> Loader<'a> {
                 "ending",
                 "endingReason",
             ]);
-            let [tries, job_read, braked] = fields.fields(["tries", "jobRead", "braked"]);
+            let [tries, job_read, last_try, braked] =
+                fields.fields(["tries", "jobRead", "lastTry", "braked"]);
             unread.tries = tries
                 .count()
                 .map_or(0, |it| it.try_into().unwrap_or(u8::MAX));
             unread.is_job_read = job_read.is_true();
+            unread.is_last_try = last_try.is_true();
+            unread.has_own_expiry &= !unread.is_last_try;
             unread.is_braked = braked.is_true();
             unread.seq = seq.count();
             unread.from_child = from_child.is_true();

@@ -140,6 +140,8 @@ pub struct Unread {
     pub tries: u8,
     /// It is a job that its member has read, and may still be working on.
     pub is_job_read: bool,
+    /// It is a job that was withdrawn or has expired after its member had started. No other member gets it.
+    pub is_last_try: bool,
     /// It would have kept a loop going, and must wake nobody.
     pub is_braked: bool,
     /// The end that it comes to, unless its holder says that it has read it.
@@ -217,6 +219,7 @@ impl Record {
             is_returned: false,
             tries: 0,
             is_job_read: false,
+            is_last_try: false,
             is_braked: false,
             ending: None,
             delivery: None,
@@ -287,6 +290,12 @@ impl Record {
 
     pub fn is_braked(&self) -> bool {
         self.unread.as_ref().is_some_and(|unread| unread.is_braked)
+    }
+
+    pub fn is_last_try(&self) -> bool {
+        self.unread
+            .as_ref()
+            .is_some_and(|unread| unread.is_last_try)
     }
 
     /// Whether the two are copies of one send to everyone.

@@ -29,6 +29,11 @@ fn claim(rig: &mut Rig, peer: &Peer, path: &str) -> Option<Value> {
     frames.find(|frame| frame["requestId"] == path)
 }
 
+fn pass(rig: &mut Rig, time: u64) {
+    rig.clock += time;
+    rig.broker.handle_timeout(at(rig.clock));
+}
+
 fn wait() -> Value {
     json!({"ms": 60_000, "blocking": false, "byStatus": false})
 }
@@ -91,13 +96,14 @@ fn a_member_can_leave_with_its_job_and_its_claim_while_others_wait() {
 fn an_asker_that_has_resumed_still_waits_for_the_member_that_has_its_job() {
     let mut rig = Rig::new();
     let (lead, worker, pool) = start_job(&mut rig);
+    report(&mut rig, &worker, &lead, "read");
     let lead = reconnect_asker(&mut rig, &lead, &pool);
     claim(&mut rig, &lead, "/a");
     assert_eq!(claim(&mut rig, &worker, "/a").unwrap()["code"], "DEADLOCK");
 
     rig.clock += 5000;
     rig.drop(&worker);
-    rig.broker.handle_timeout(at(rig.clock));
+    pass(&mut rig, 0);
     let notice = rig.read(lead.connection).pop().unwrap();
     assert_eq!(notice["message"]["replyErrorCode"], "RECIPIENT_LEFT");
 }
@@ -114,4 +120,74 @@ fn a_session_that_is_left_its_namesakes_copy_reads_both_at_once() {
     report(&mut rig, &second, &lead, "read");
     let states: Vec<_> = rig.broker.statuses().map(|it| it.state.name()).collect();
     assert_eq!(states, ["read", "read"]);
+}
+
+#[test]
+fn a_job_that_is_cancelled_too_late_stays_with_its_member() {
+    for (is_done, end) in [(true, "read"), (false, "failed")] {
+        let mut rig = Rig::new();
+        let first = worker(&mut rig, "first");
+        let second = worker(&mut rig, "second");
+        let lead = register(&mut rig, "lead", json!({"key": "lead"}));
+        assert_eq!(rig.outcome(&lead, &send("crew", "m")), "delivered");
+        assert_eq!(rig.inbox(&first), ["m"]);
+        report(&mut rig, &first, &lead, "started");
+        let cancel = json!({"type": "cancel", "requestId": "1", "messageId": "m"});
+        let answer = rig.request(lead.connection, &cancel);
+        assert_eq!(answer["messages"][0]["code"], "TOO_LATE");
+
+        if is_done {
+            report(&mut rig, &first, &lead, "read");
+        }
+        rig.drop(&first);
+        pass(&mut rig, 1000);
+        assert_eq!(rig.inbox(&second), [""; 0]);
+        let job = rig.broker.statuses().find(|it| it.id == *"m").unwrap();
+        assert_eq!(job.state.name(), end);
+        let notices = Value::from(rig.read(lead.connection)).to_string();
+        assert_eq!(notices.contains("left without finishing it"), !is_done);
+    }
+}
+
+#[test]
+fn a_member_hears_once_that_its_asker_has_stopped_waiting() {
+    let mut rig = Rig::new();
+    let (lead, worker, _) = start_job(&mut rig);
+    rig.write(
+        lead.connection,
+        &json!({"type": "cancel_ask", "messageId": "m"}),
+    );
+    assert_eq!(rig.read(worker.connection)[0]["type"], "ask_ended");
+    report(&mut rig, &worker, &lead, "read");
+    assert_eq!(rig.read(worker.connection), [Value::Null; 0]);
+}
+
+#[test]
+fn a_pool_without_members_can_be_idle_but_is_not_there() {
+    let mut rig = Rig::new();
+    let worker = worker(&mut rig, "worker");
+    let lead = register(&mut rig, "lead", json!({"key": "lead"}));
+    rig.drop(&worker);
+    let mut wait = json!({"type": "await_session", "requestId": "1", "name": "crew", "waitMs": 0});
+    assert_eq!(rig.request(lead.connection, &wait)["code"], "TIMEOUT");
+    wait["idle"] = true.into();
+    assert_eq!(rig.request(lead.connection, &wait)["value"]["name"], "crew");
+}
+
+#[test]
+fn a_sender_is_told_of_pools_in_their_own_words() {
+    let mut rig = Rig::new();
+    let (lead, _, _) = start_job(&mut rig);
+    let typo = rig.outcome(&lead, &send("crev", "typo"));
+    assert!(typo.ends_with("Did you mean \"crew\"?"), "{typo}");
+    let to_all = rig.outcome(&lead, &send("*", "all"));
+    assert!(to_all.contains("a pool's listeners"), "{to_all}");
+
+    rig.outcome(
+        &lead,
+        &with(send("crew", "late"), json!({"/message/expiresInMs": 100})),
+    );
+    pass(&mut rig, 100);
+    let notice = rig.read(lead.connection).pop().unwrap().to_string();
+    assert!(notice.contains("had no free member in time"), "{notice}");
 }

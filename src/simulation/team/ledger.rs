@@ -285,11 +285,15 @@ impl Ledger {
             is_job || name.is_some_and(|name| *name == *peers[peer].seat.name())
         };
         let is_read = entry.readers.iter().any(is_recipient);
-        let is_plain_job = is_job && !is_ask && !entry.is_cancelling;
+        // A member that is told to drop a job that it has started answers that it has read it.
+        let has_late_reader = entry.readers.iter().any(|&peer| peers[peer].was_late);
+        let is_plain_job = is_job && !is_ask;
+        let is_wanted = is_plain_job && !entry.is_cancelling;
+        let is_retried = is_wanted && !entry.order.can_expire;
         match status.state {
             State::Held | State::Delivered => Err("which is no end"),
             State::Read | State::Answered if !is_read => Err("and nobody has read it"),
-            State::Read if is_plain_job && !entry.is_done && !entry.order.can_expire => {
+            State::Read if is_plain_job && !entry.is_done && !has_late_reader => {
                 Err("and nobody has done it")
             }
             State::Answered if is_job && peers[sender].is_live && !entry.has_reply => {
@@ -297,9 +301,9 @@ impl Ledger {
             }
             State::Read | State::Answered => Ok(()),
             _ if status.reason.is_none() => Err("for no reason"),
-            State::Withdrawn if is_plain_job => Err("and nobody has taken it back"),
+            State::Withdrawn if is_wanted => Err("and nobody has taken it back"),
             State::Failed
-                if is_plain_job && self.lost_tries - entry.before.lost_tries < MAX_TRIES =>
+                if is_retried && self.lost_tries - entry.before.lost_tries < MAX_TRIES =>
             {
                 Err("before its third try")
             }

@@ -103,7 +103,7 @@ pub struct Peer {
     pub late_from: Option<Millis>,
     /// It counts as dead, until it has resumed and heard what it has lost.
     pub is_late: bool,
-    was_late: bool,
+    pub was_late: bool,
     pub calls: BTreeMap<CallId, Call>,
     pub tasks: Vec<Task>,
     /// Those that it holds or waits for.
