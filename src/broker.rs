@@ -135,6 +135,14 @@ impl Broker {
         broker
     }
 
+    /// Connections are accepted from now on. Loading the store can be slow, so the time to resume starts again here.
+    pub fn start_serving(&mut self, now: Now) {
+        let resumes_until = now.steady + RECOVERY_MS;
+        self.messages.await_resumes(resumes_until);
+        self.claims.await_resumes(resumes_until);
+        self.last_departure = now.steady;
+    }
+
     /// A new connection to the host's socket.
     pub fn open(&mut self) -> ConnectionId {
         self.open_at(Socket::Host)

@@ -212,6 +212,7 @@ pub async fn run(
         .broker
         .borrow_mut()
         .set_other_broker(has_other_broker);
+    shared.broker.borrow_mut().start_serving(clock::now());
     tracing::info!(
         pid = std::process::id(),
         version = env!("CARGO_PKG_VERSION"),

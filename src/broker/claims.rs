@@ -229,6 +229,13 @@ impl Claims {
         }
     }
 
+    /// All absent holders may resume until this time.
+    pub fn await_resumes(&mut self, resumes_until: Millis) {
+        for until in self.absent.values_mut() {
+            *until = resumes_until;
+        }
+    }
+
     pub fn note_resumed(&mut self, session: Uuid) {
         self.absent.remove(&session);
     }

@@ -72,6 +72,17 @@ impl Messages {
         messages
     }
 
+    /// The holders and askers of the stored messages may resume until this later time.
+    pub fn await_resumes(&mut self, resumes_until: Millis) {
+        for id in self.queues.all().collect::<Vec<_>>() {
+            if let Some(unread) = self.unread_mut(id)
+                && unread.resumes_until > 0
+            {
+                unread.resumes_until = resumes_until;
+            }
+        }
+    }
+
     /// What is wrong with the store, if its last use failed.
     pub fn store_problem(&self) -> Option<&Error> {
         self.saving.problem()

@@ -191,3 +191,22 @@ fn a_sender_is_told_of_pools_in_their_own_words() {
     let notice = rig.read(lead.connection).pop().unwrap().to_string();
     assert!(notice.contains("had no free member in time"), "{notice}");
 }
+
+#[test]
+fn a_slow_start_does_not_use_up_the_time_to_resume() {
+    let mut rig = Rig::new();
+    let (lead, _, _) = start_job(&mut rig);
+    claim(&mut rig, &lead, "/a");
+    rig.crash();
+    rig.clock += 10_000;
+    rig.broker.start_serving(at(rig.clock));
+    let ann = register(&mut rig, "ann", json!({"key": "ann"}));
+    assert_eq!(claim(&mut rig, &ann, "/a"), None);
+    for (time, state, is_granted) in [(2999, "held", false), (1, "failed", true)] {
+        pass(&mut rig, time);
+        pass(&mut rig, 0);
+        let job = rig.broker.statuses().find(|it| it.id == *"m").unwrap();
+        assert_eq!(job.state.name(), state);
+        assert_eq!(rig.read(ann.connection).len(), usize::from(is_granted));
+    }
+}
