@@ -227,6 +227,25 @@ describe("an edit", () => {
     expect(await before(edit)).toBeUndefined();
   });
 
+  test("by a subagent of Codex goes ahead under its own claim, and under its parent's", async ({ sandbox, alice }) => {
+    const [parent, subagent] = [await openSession(sandbox, "codex"), await openSession(sandbox, "codex")];
+    for (const [session, file] of [
+      [parent, "parent.txt"],
+      [subagent, "own.txt"],
+    ]) {
+      await session.callTool({ name: "claim", arguments: { paths: [file] }, _meta: { threadId: session.id } });
+    }
+    await alice.claim(join(sandbox.home, "shop/other.txt"));
+    function before(file, agent_id) {
+      const [[tool_name, tool_input]] = EDITS.codex(file);
+      return parent.hook("PreToolUse", { tool_name, tool_input, agent_id });
+    }
+    expect(await before("own.txt", subagent.id)).toBeUndefined();
+    expect(await before("parent.txt", subagent.id)).toBeUndefined();
+    expect(await before("other.txt", subagent.id)).toMatchObject({ decision: "block" });
+    expect(await before("own.txt")).toMatchObject({ decision: "block" });
+  });
+
   test("goes ahead if its input is not as expected, or the broker does not answer", async ({
     sandbox,
     broker,

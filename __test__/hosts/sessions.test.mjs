@@ -193,14 +193,26 @@ describe.each(HOST_NAMES)("%s", (host) => {
     expect((await session.nextCall()).text).toMatch(/answered.*you may|you may.*answered/s);
   });
 
-  test("a subagent is kept off a file that another has claimed", async ({ sandbox, alice }) => {
+  test("a subagent is kept off another's file, but not off its own or its parent's", async ({ sandbox, alice }) => {
     const line = await setUpHosts(sandbox, [host]);
     const session = await line.open(host, name);
     await alice.claim("other.txt", { cwd: session.project });
+    await useAndEnd(session, await prompt(session, "claim"), "claim", { paths: ["parent.txt"] });
+    await line.awaitStatus(name, idle);
     const subagentCall = await delegate(session);
     (await subagentCall()).editFile("other.txt", "text\n");
-    expect((await subagentCall()).text).toMatch(/claimed by .*alice/);
+    const refused = await subagentCall();
+    expect(refused.text).toMatch(/claimed by .*alice/);
     expect(readText(join(session.project, "other.txt"))).toBeUndefined();
+
+    refused.useIntercom("claim", { paths: ["own.txt"] });
+    let call = await subagentCall();
+    expect(await alice.claims()).toHaveLength(3);
+    for (const file of ["own.txt", "parent.txt"]) {
+      call.editFile(file, "text\n");
+      call = await subagentCall();
+      expect(readText(join(session.project, file)), call.text).toBe("text\n");
+    }
   });
 
   test("a subagent gets none of its parent's mail", async ({ sandbox, alice }) => {

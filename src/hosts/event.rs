@@ -36,6 +36,8 @@ pub struct Event {
     pub cwd: Option<String>,
     /// The answer would go to a subagent, and the mail is not for that.
     pub is_subagent: bool,
+    /// The host's own id for that subagent.
+    pub agent_id: Option<String>,
     /// The tool that it is about.
     pub tool: Option<String>,
     /// The files that this tool is about to change.
@@ -109,6 +111,7 @@ impl Event {
             session_id: session_id.lossy(),
             cwd: cwd.lossy(),
             is_subagent: agent_id.lossy().is_some() || name.starts_with("Subagent"),
+            agent_id: agent_id.lossy(),
             tool: tool.lossy(),
             prompt: prompt.lossy(),
             notification: notification.lossy(),

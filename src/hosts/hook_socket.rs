@@ -206,19 +206,30 @@ impl Call {
 }
 
 impl Hook {
-    /// Connects to the server of the session that this event is from, if it has one.
+    /// Connects to the server of the session that this event is from, if it has one and need be asked.
     pub fn connect(env: &Environment, mode: &Mode, event: &Event) -> Option<Self> {
         let of_session = || Self::at(&Address::of_session(env, mode, event.session_id.as_ref()?));
         let of_parent = || Self::at(&Address::of_process(env, mode, process::parent()?));
         let of_host = || Self::at(&Address::of_host(env, mode));
         match mode {
             Mode::Named(_) => of_session().or_else(of_host),
+            Mode::Plugin(Host::Codex) if Self::subagent_may_edit(env, mode, event) => None,
             Mode::Plugin(Host::Codex) => of_session(),
             Mode::Plugin(_) if event.step() == Step::SessionStart => {
                 Self::connect_or_leave(&Address::of_host(env, mode), event)
             }
             Mode::Plugin(_) => of_parent().or_else(of_host),
         }
+    }
+
+    /// A subagent of Codex claims files through a server of its own, but its events name its parent's session. It may
+    /// edit under its own claims, and otherwise under its parent's.
+    fn subagent_may_edit(env: &Environment, mode: &Mode, event: &Event) -> bool {
+        let editor = event.agent_id.as_ref().filter(|_| !event.edited.is_empty());
+        let mut refusal = Vec::new();
+        editor
+            .and_then(|id| Self::at(&Address::of_session(env, mode, id)))
+            .is_some_and(|hook| hook.relay(event, &mut refusal).is_ok() && refusal.is_empty())
     }
 
     /// A session's first event can come before its server has started, and then waits for it in a file.
