@@ -25,7 +25,10 @@ async function answer(sandbox, text) {
 describe.concurrent("human", () => {
   test("is a target from the start, in each group", async ({ sandbox, connect, alice }) => {
     const stranger = await connect("stranger", { group: "other" });
-    expect(await alice.send("Human", { text: "ours" })).toMatchObject({ queued: true, reason: /7 days|week/ });
+    expect(await alice.send("Human", { text: "ours" })).toMatchObject({
+      queued: true,
+      reason: expect.stringContaining("7 days"),
+    });
     await stranger.send("human", { text: "theirs" });
     expect(await inbox(sandbox, "human")).toMatchObject([{ text: "ours" }]);
     expect(await json(sandbox, ["inbox", "--as", "human", "--group", "other"])).toMatchObject([{ text: "theirs" }]);
