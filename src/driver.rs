@@ -7,6 +7,7 @@
 pub mod async_client;
 mod destination;
 mod shared;
+mod shared_socket;
 mod task;
 
 use std::sync::Arc;

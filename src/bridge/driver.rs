@@ -28,7 +28,7 @@ pub async fn run(
     on_linked: impl FnOnce(&str),
     stop: impl Future,
 ) -> Result<(), Error> {
-    // Each remote session takes a descriptor.
+    // With a broker of the first release, each remote session takes a descriptor.
     _ = rlimit::increase_nofile_limit(u64::MAX);
     // A broker that is started from here must not inherit a secret.
     let env: Environment = env

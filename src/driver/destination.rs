@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use super::shared_socket::SharedSocket;
 use crate::error::{Code, Error};
 use crate::os::broker_lock::BrokerLock;
 use crate::os::environment::Environment;
@@ -18,6 +19,13 @@ use crate::os::transport::{self, Stream};
 const BUSY_TIMEOUT: Duration = Duration::from_secs(8);
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
 
+/// What to do if no broker runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Absent {
+    Fail,
+    Start,
+}
+
 /// Where a broker is.
 pub struct Destination {
     /// The broker's files.
@@ -25,6 +33,7 @@ pub struct Destination {
     /// The sockets to try, in order. There is at least one.
     sockets: Vec<PathBuf>,
     restart: Option<(Launch, Environment)>,
+    shared_socket: Option<SharedSocket>,
 }
 
 impl Destination {
@@ -36,6 +45,7 @@ impl Destination {
             sockets: vec![paths.socket(), paths.host_socket()],
             paths,
             restart: launch.map(|launch| (launch, env.clone())),
+            shared_socket: None,
         })
     }
 
@@ -45,6 +55,18 @@ impl Destination {
             paths: paths.clone(),
             sockets: vec![socket.into()],
             restart: None,
+            shared_socket: None,
+        })
+    }
+
+    /// The same broker, for sessions that share one socket to it. They must be of a kind that gets no messages, since the
+    /// broker takes what it has queued for a shared socket as written.
+    pub fn with_shared_socket(&self) -> Arc<Self> {
+        Arc::new(Self {
+            paths: self.paths.clone(),
+            sockets: self.sockets.clone(),
+            restart: self.restart.clone(),
+            shared_socket: Some(SharedSocket::default()),
         })
     }
 
@@ -75,8 +97,7 @@ impl Destination {
     }
 
     pub(super) async fn connect(self: Arc<Self>) -> Result<Stream, Error> {
-        let connected = timeout(BUSY_TIMEOUT, self.connect_to_first()).await;
-        connected.map_err(|_| self.busy_error())?
+        self.open_stream(Absent::Fail).await
     }
 
     /// Starts a broker if none runs, and connects.
@@ -87,11 +108,31 @@ impl Destination {
         if let Some(pause) = pause {
             sleep(pause).await;
         }
-        let destination = Arc::clone(&self);
-        tokio::task::spawn_blocking(move || destination.ensure_broker())
-            .await
-            .map_err(|failure| Code::BrokerStart.error(failure.to_string()))??;
-        self.connect().await
+        self.open_stream(Absent::Start).await
+    }
+
+    async fn open_stream(self: &Arc<Self>, absent: Absent) -> Result<Stream, Error> {
+        // Boxed, because thousands of sessions may be waiting for the one that gets to call it.
+        let connect = || Box::pin(self.connect_socket(absent));
+        let Some(shared) = &self.shared_socket else {
+            return connect().await;
+        };
+        let opened = timeout(BUSY_TIMEOUT, shared.open(connect)).await;
+        match opened.map_err(|_| self.busy_error())?? {
+            Some(channel) => Ok(channel),
+            None => connect().await,
+        }
+    }
+
+    async fn connect_socket(self: &Arc<Self>, absent: Absent) -> Result<Stream, Error> {
+        if absent == Absent::Start {
+            let destination = Arc::clone(self);
+            tokio::task::spawn_blocking(move || destination.ensure_broker())
+                .await
+                .map_err(|failure| Code::BrokerStart.error(failure.to_string()))??;
+        }
+        let connected = timeout(BUSY_TIMEOUT, self.connect_to_first()).await;
+        connected.map_err(|_| self.busy_error())?
     }
 
     /// Our broker is waited for as long as it lives, even if its socket turns the connection away.

@@ -1,21 +1,65 @@
 //! The local socket: a Unix socket, or a named pipe on Windows.
 
+mod channels;
 #[cfg_attr(unix, path = "transport/unix.rs")]
 #[cfg_attr(windows, path = "transport/windows.rs")]
 mod platform;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 pub use interprocess::local_socket::tokio::{Listener, Stream as PlainStream};
 use interprocess::local_socket::traits::tokio::Listener as _;
 use interprocess::local_socket::{ConnectOptions, ListenerOptions};
 
-pub use self::platform::Stream;
+pub use self::channels::{Carrier, Channel, Channels};
 
 /// How long a probe waits to be let in.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// One end of a connection.
+pub enum Stream {
+    /// It has a socket to itself.
+    Socket(platform::Stream),
+    /// It shares a socket with others.
+    Channel(Channel),
+}
+
+impl Stream {
+    fn new(stream: PlainStream) -> io::Result<Self> {
+        platform::Stream::new(stream).map(Self::Socket)
+    }
+
+    /// Reads once, into the spare capacity. `Ok(0)` is the end of the stream.
+    pub fn poll_read(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<usize>> {
+        match self {
+            Self::Socket(socket) => socket.poll_read(buffer, cx),
+            Self::Channel(channel) => channel.poll_read(buffer, cx),
+        }
+    }
+
+    /// Writes once.
+    pub fn poll_write(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        match self {
+            Self::Socket(socket) => socket.poll_write(bytes, cx),
+            Self::Channel(channel) => channel.poll_write(bytes, cx),
+        }
+    }
+
+    /// Tells the peer that nothing more will be written. Returns whether it will hear of that.
+    pub fn half_close(&self) -> bool {
+        match self {
+            Self::Socket(socket) => socket.half_close(),
+            Self::Channel(channel) => channel.half_close(),
+        }
+    }
+}
 
 /// Whether a live process listens there. An error, such as a denial, means that this cannot be known.
 ///

@@ -11,10 +11,11 @@ use super::Shared;
 use crate::broker::{Broker, ConnectionId, Flow, Socket};
 use crate::os::clock::{self, Alarm};
 use crate::os::pump;
-use crate::os::transport::Stream;
+use crate::os::transport::{Carrier, Stream};
 use crate::time::Now;
 use crate::wire::MAX_REQUEST_BYTES;
 use crate::wire::codec::FrameReader;
+use crate::wire::codec::channels::GREETING;
 
 /// How long a connection without a session gets to read what was queued for it.
 const FLUSH_LIMIT: Duration = Duration::from_secs(60);
@@ -30,32 +31,77 @@ struct Connection {
     alarm: Alarm,
     /// The peer takes no more output. What it sent before still counts.
     is_write_closed: bool,
+    /// It has a socket to itself, and the broker has had no frame from it.
+    may_share: bool,
 }
 
-pub(super) async fn serve(shared: Rc<Shared>, stream: Stream, socket: Socket) {
+/// Starts a connection's task.
+pub(super) fn spawn(shared: &Rc<Shared>, stream: Stream, socket: Socket) {
+    let mut connections = shared.connections.borrow_mut();
+    while connections.try_join_next().is_some() {}
+    connections.spawn_local(serve(Rc::clone(shared), stream, socket));
+}
+
+async fn serve(shared: Rc<Shared>, stream: Stream, socket: Socket) {
     let id = shared.broker.borrow_mut().open_at(socket);
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let mut connection = Connection {
         shared,
         id,
+        may_share: socket == Socket::Own && matches!(stream, Stream::Socket(_)),
         stream,
         reader: FrameReader::new(MAX_REQUEST_BYTES),
         alarm: Alarm::default(),
         is_write_closed: false,
     };
-    connection.set_waker(waker);
+    set_waker(&connection.shared, id, waker);
 
     poll_fn(|cx| connection.poll_serve(cx)).await;
+    if connection.wants_to_share() {
+        return Box::pin(serve_channels(connection)).await;
+    }
     connection.reader.clear();
     let flushed = timeout(FLUSH_LIMIT, poll_fn(|cx| connection.poll_flush(cx))).await;
-    connection.shared.broker.borrow_mut().release(id);
-    connection.set_waker(Waker::noop().clone());
+    release(&connection.shared, id);
     if flushed.is_ok() && !connection.shared.is_stopping.get() && connection.stream.half_close() {
         _ = timeout(LINGER, poll_fn(|cx| connection.poll_discard(cx))).await;
     }
 }
 
+/// Serves each channel of a shared socket as a connection. The socket keeps its id, by which it is woken when the broker stops.
+async fn serve_channels(connection: Connection) {
+    let Connection { shared, id, .. } = connection;
+    let mut carrier = Carrier::for_broker(connection.stream, connection.reader);
+    let mut poll_accept = |cx: &mut Context<'_>| {
+        if shared.is_stopping.get() {
+            carrier.channels().finish();
+        }
+        carrier.poll_accept(cx)
+    };
+    while let Some(channel) = poll_fn(&mut poll_accept).await {
+        spawn(&shared, channel, Socket::Own);
+    }
+    release(&shared, id);
+}
+
+fn release(shared: &Shared, id: ConnectionId) {
+    shared.broker.borrow_mut().release(id);
+    set_waker(shared, id, Waker::noop().clone());
+}
+
+fn set_waker(shared: &Shared, id: ConnectionId, waker: Waker) {
+    let mut wakers = shared.wakers.borrow_mut();
+    if wakers.len() <= id.index() {
+        wakers.resize(id.index() + 1, Waker::noop().clone());
+    }
+    wakers[id.index()] = waker;
+}
+
 impl Connection {
+    fn wants_to_share(&self) -> bool {
+        self.may_share && self.reader.peek() == Ok(Some(GREETING))
+    }
+
     /// Ready once the connection brings no more frames.
     fn poll_serve(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // Sessions are not told of each other's departure when the broker itself goes.
@@ -97,9 +143,15 @@ impl Connection {
     }
 
     fn handle_input(&mut self, broker: &mut Broker, now: Now) -> Flow {
+        if self.wants_to_share() {
+            return Flow::Close;
+        }
         loop {
             let flow = match self.reader.peek() {
-                Ok(Some(payload)) => broker.handle_frame(self.id, payload, now),
+                Ok(Some(payload)) => {
+                    self.may_share = false;
+                    broker.handle_frame(self.id, payload, now)
+                }
                 Ok(None) => return Flow::Next,
                 Err(error) => broker.handle_oversized(self.id, error, now),
             };
@@ -152,13 +204,5 @@ impl Connection {
             self.reader.clear();
         }
         Poll::Ready(())
-    }
-
-    fn set_waker(&self, waker: Waker) {
-        let mut wakers = self.shared.wakers.borrow_mut();
-        if wakers.len() <= self.id.index() {
-            wakers.resize(self.id.index() + 1, Waker::noop().clone());
-        }
-        wakers[self.id.index()] = waker;
     }
 }

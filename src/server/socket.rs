@@ -80,11 +80,7 @@ pub(super) async fn accept_all(socket: Option<&Socket>, kind: broker::Socket, sh
         let accepted = transport::accept(&socket.listener).await;
         let was_failing = shared.cannot_accept.replace(accepted.is_err());
         match accepted {
-            Ok(stream) => {
-                let mut connections = shared.connections.borrow_mut();
-                while connections.try_join_next().is_some() {}
-                connections.spawn_local(connection::serve(Rc::clone(shared), stream, kind));
-            }
+            Ok(stream) => connection::spawn(shared, stream, kind),
             Err(error) => {
                 if !was_failing {
                     tracing::warn!("cannot accept connections: {error}");

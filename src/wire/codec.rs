@@ -1,5 +1,7 @@
 //! The codec: a frame is a 4-byte big-endian byte count, then that much JSON.
 
+pub mod channels;
+
 use std::collections::VecDeque;
 
 use bytes::Bytes;
@@ -26,6 +28,11 @@ impl FrameReader {
             start: 0,
             limit,
         }
+    }
+
+    /// Changes the limit, from the next payload on.
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
     }
 
     /// The buffer to append input to, with room for the rest of the current frame.
@@ -130,6 +137,17 @@ impl FrameQueue {
         }
         self.len += size;
         size
+    }
+
+    /// Appends a frame whose payload is these bytes, one part after another.
+    pub fn push_parts(&mut self, parts: &[&[u8]]) {
+        let bytes: usize = parts.iter().map(|part| part.len()).sum();
+        let chunk = self.open_chunk();
+        chunk.extend_from_slice(&(bytes as u32).to_be_bytes());
+        for part in parts {
+            chunk.extend_from_slice(part);
+        }
+        self.len += HEADER_BYTES + bytes;
     }
 
     /// Appends frames that [`append`] has made.

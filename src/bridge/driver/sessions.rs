@@ -11,6 +11,7 @@ use crate::bridge::action::{ProxyPresence, ProxyRegistration, Report};
 use crate::bridge::input::{Relay, SendOutcome};
 use crate::bridge::local::{LocalSession, OpenAsk};
 use crate::client::{self, Answer, CallId, SendResult};
+use crate::driver::Destination;
 use crate::driver::async_client::{
     AsyncClient, BRIDGE_MODEL, ProxyIdentity, Row, Scope, SessionInfo,
 };
@@ -22,6 +23,8 @@ use crate::proxies::{Peer, ProxyId, Visibility};
 pub struct Sessions {
     group: String,
     bridge: Arc<AsyncClient>,
+    /// Where the proxy sessions connect, all over one socket.
+    destination: Arc<Destination>,
     /// The proxy sessions that are open.
     proxies: BTreeMap<ProxyId, ProxySession>,
 }
@@ -51,6 +54,7 @@ impl Sessions {
         bridge.require_named_mailboxes("A link")?;
         Ok(Self {
             group: session.group,
+            destination: bridge.destination.with_shared_socket(),
             bridge: Arc::new(bridge),
             proxies: BTreeMap::new(),
         })
@@ -97,7 +101,7 @@ impl Sessions {
         &self,
         registration: ProxyRegistration,
     ) -> impl Future<Output = Result<ProxySession, Error>> + use<> {
-        let destination = Arc::clone(&self.bridge.destination);
+        let destination = Arc::clone(&self.destination);
         let session = SessionInfo {
             name: registration.presence.name,
             group: self.group.clone(),
