@@ -3,7 +3,7 @@
 //! A message between two of our clients is numbered. Its sender keeps it until a receipt, and sends it again if the
 //! broker crashes first. So it need not be on disk while it is on its way.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use uuid::Uuid;
 
@@ -20,24 +20,32 @@ struct Kept {
     gone: Option<Millis>,
 }
 
-/// By sender, then by recipient. Only sessions of our own client are in it.
 #[derive(Default)]
-pub struct Receipts(ByConnection<BTreeMap<Uuid, Kept>>);
+pub struct Receipts {
+    /// By sender, then by recipient. Only sessions of our own client are in it.
+    by_sender: ByConnection<BTreeMap<Uuid, Kept>>,
+    /// The senders that have ever kept a message. Most proxy sessions never do.
+    active: BTreeSet<ConnectionId>,
+}
 
 impl Receipts {
     pub fn add_sender(&mut self, sender: ConnectionId) {
-        self.0.insert(sender, BTreeMap::new());
+        self.by_sender.insert(sender, BTreeMap::new());
     }
 
     pub fn remove_sender(&mut self, sender: ConnectionId) {
-        self.0.remove(sender);
+        self.by_sender.remove(sender);
+        self.active.remove(&sender);
     }
 
     /// The sender keeps this message until a receipt in the recipient's name.
     pub fn owe(&mut self, sender: ConnectionId, recipient: Uuid, seq: u64, id: RecordId) {
-        let Some(recipients) = self.0.get_mut(sender) else {
+        let Some(recipients) = self.by_sender.get_mut(sender) else {
             return;
         };
+        if recipients.is_empty() {
+            self.active.insert(sender);
+        }
         let messages = &mut recipients.entry(recipient).or_default().messages;
         if messages.back().is_none_or(|&(last, _)| last < seq) {
             messages.push_back((seq, id));
@@ -58,7 +66,7 @@ impl Receipts {
 
     /// The sender has been told that it need not keep the messages up to this number.
     pub fn release(&mut self, sender: ConnectionId, recipient: Uuid, seq: u64) {
-        let Some(recipients) = self.0.get_mut(sender) else {
+        let Some(recipients) = self.by_sender.get_mut(sender) else {
             return;
         };
         let Some(kept) = recipients.get_mut(&recipient) else {
@@ -78,7 +86,7 @@ impl Receipts {
         recipient: Uuid,
         resumes_until: Option<Millis>,
     ) {
-        if let Some(recipients) = self.0.get_mut(sender)
+        if let Some(recipients) = self.by_sender.get_mut(sender)
             && let Some(kept) = recipients.get_mut(&recipient)
         {
             kept.gone = resumes_until;
@@ -93,7 +101,7 @@ impl Receipts {
     /// Each sender with each recipient that has gone.
     pub fn all_gone(&self) -> Vec<(ConnectionId, Uuid)> {
         let mut all = Vec::new();
-        for (sender, recipients) in self.0.iter() {
+        for (sender, recipients) in self.by_sender.iter() {
             let gone = recipients.iter().filter(|(_, kept)| kept.gone.is_some());
             all.extend(gone.map(|(&recipient, _)| (sender, recipient)));
         }
@@ -102,14 +110,13 @@ impl Receipts {
 
     /// The senders that keep messages for a recipient.
     pub fn senders_to(&self, recipient: Uuid) -> Vec<ConnectionId> {
-        let senders = self
-            .0
-            .iter()
-            .filter(|(_, recipients)| recipients.contains_key(&recipient));
-        senders.map(|(sender, _)| sender).collect()
+        let senders = self.active.iter().copied();
+        senders
+            .filter(|&sender| self.kept(sender, recipient).is_some())
+            .collect()
     }
 
     fn kept(&self, sender: ConnectionId, recipient: Uuid) -> Option<&Kept> {
-        self.0.get(sender)?.get(&recipient)
+        self.by_sender.get(sender)?.get(&recipient)
     }
 }

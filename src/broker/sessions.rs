@@ -54,6 +54,8 @@ struct Entry {
 #[derive(Default)]
 struct Group {
     members: BTreeMap<Rank, ConnectionId>,
+    /// The members that are not proxy sessions, of which there may be thousands.
+    local_members: BTreeMap<Rank, ConnectionId>,
     by_name: HashMap<Text<'static>, Vec<ConnectionId>>,
 }
 
@@ -126,6 +128,13 @@ impl Sessions {
             .groups
             .get(group.as_bytes())
             .map(|group| group.members.values());
+        members.unwrap_or_default().copied()
+    }
+
+    /// Like [`Self::members`], without the proxy sessions.
+    pub fn local_members(&self, group: &Text<'_>) -> impl Iterator<Item = ConnectionId> + use<'_> {
+        let group = self.groups.get(group.as_bytes());
+        let members = group.map(|group| group.local_members.values());
         members.unwrap_or_default().copied()
     }
 
@@ -350,6 +359,9 @@ impl Sessions {
         }
         let group = self.groups.entry(session.group().clone()).or_default();
         group.members.insert(*rank, connection);
+        if !session.role().is_proxy() {
+            group.local_members.insert(*rank, connection);
+        }
         if let Some(name) = &session.address().name {
             group
                 .by_name
@@ -374,6 +386,7 @@ impl Sessions {
             .get_mut(session.group())
             .expect("a listed session is in its group");
         group.members.remove(rank);
+        group.local_members.remove(rank);
         if let Some(name) = &session.address().name {
             remove_from_list(&mut group.by_name, &name_key(name), connection);
         }

@@ -175,8 +175,8 @@ impl Broker {
         wants: impl Fn(ConnectionId) -> bool,
         now: Now,
     ) {
-        let members = self.sessions.members(group);
-        let group_size = members.len();
+        let group_size = self.sessions.members(group).len();
+        let members = self.sessions.local_members(group);
         let listeners = members.filter(|&member| wants(member));
         self.connections
             .broadcast(listeners, group_size, frame, now);

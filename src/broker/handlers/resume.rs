@@ -16,7 +16,9 @@ impl Broker {
         let uuid = self.sessions[connection].uuid();
         let was_missed = self.recovery.resume(connection, uuid, now);
         // A session that came through the same crash never saw this one leave.
-        let members = self.sessions.members(self.sessions[connection].group());
+        let members = self
+            .sessions
+            .local_members(self.sessions[connection].group());
         let unaware: BTreeSet<_> = members
             .filter(|&member| self.recovery.has_resumed(member))
             .collect();
