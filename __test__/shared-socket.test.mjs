@@ -86,11 +86,11 @@ describe.concurrent("a shared socket", () => {
     eventually(async () => expect(names(await client.listSessions())).toEqual(expected));
 
   test("goes on while one channel's frames wait, and those keep their order", async ({ sandbox, alice, connect }) => {
-    await connect("large", { cwd: "x".repeat(900_000) });
+    await connect("large", { cwd: "x".repeat(90_000) });
     const { register } = await share(sandbox);
     const [slow, quick] = [await register("slow"), await register("quick")];
     // Past 8 MiB of unread answers, a connection's requests wait.
-    slow.write(...numbered(12).map((requestId) => ({ type: "list", requestId })), send("slow 1"), send("slow 2"));
+    slow.write(...numbered(110).map((requestId) => ({ type: "list", requestId })), send("slow 1"), send("slow 2"));
     await eventually(() => expect(slow.bytes).toBe(WINDOW));
 
     quick.write(send("quick"));
