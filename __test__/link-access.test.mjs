@@ -39,6 +39,7 @@ async function tap(sandbox, server) {
   socket.write('CONNECT {"verbose":false,"headers":true,"echo":false}\r\nSUB > 1\r\n');
   await flush();
   return {
+    url: server.url,
     messages,
     flush,
     publish: (subject, payload, reply = "") =>
@@ -119,7 +120,7 @@ describe.concurrent("what leaves the machine", () => {
 });
 
 describe.concurrent("names are data", () => {
-  const SUBJECT = /^intercom\.(name\.[\w-]+|roster(\.[\w-]+){2}|(live|held)(\.[\w-]+){3})$/;
+  const SUBJECT = /^intercom\.(name\.[\w-]+|roster(\.[\w-]+){2,3}|fetch(\.[\w-]+){2}|(live|held)(\.[\w-]+){3})$/;
 
   test.for(["*", ">", "a.b", "a.>", "two words", "日本"])(
     "%j as group, machine and session",
@@ -166,8 +167,12 @@ describe.concurrent("what comes in", () => {
 
   /** Has `mallory` on box send to `alice` on laptop, and returns the batch and the roster that box published. */
   async function capture(sandbox) {
-    const [wire, laptop, box] = await tapped(sandbox);
+    const [wire, laptop] = await tapped(sandbox, ["laptop"]);
+    const box = sandbox.another();
+    await box.startBroker();
     const [alice, mallory] = [await laptop.connect("alice"), await box.connect("mallory")];
+    // A link's first roster is a whole one.
+    box.link = await startLink(box, wire.url, "box");
     await Promise.all([seen(mallory, "alice@laptop"), seen(alice, "mallory@box")]);
     const { id } = await mallory.send("alice@laptop", { text: "genuine" });
     await Promise.all([alice.awaitMessages(1), wire.flush()]);
@@ -194,6 +199,7 @@ describe.concurrent("what comes in", () => {
     const subjects = [
       `intercom.name.${token("laptop")}`,
       `${LIVE}.${token("box")}`,
+      `${ROSTER}.${token("laptop")}.${token("ghost")}`,
       ...[ROSTER, LIVE, LIVE.replace("live", "held")].flatMap((prefix) => senders.map((from) => `${prefix}.${from}`)),
     ];
     for (const subject of subjects) {

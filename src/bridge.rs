@@ -5,6 +5,7 @@
 //! in by `handle_*`, and what is to be done comes out by `poll_*`. Only `driver` and `nats` do I/O.
 
 mod action;
+mod announcer;
 mod context;
 mod cycles;
 mod driver;
@@ -24,17 +25,19 @@ mod tests;
 use uuid::Uuid;
 
 use self::action::Action;
+use self::announcer::Announcer;
 use self::context::Context;
 use self::cycles::Cycles;
 pub use self::driver::run;
-use self::format::{Instance, Roster, encode};
+use self::format::{Instance, Update};
 use self::inbound::Inbound;
 use self::input::{
     HeldBatch, JetStreamError, NoAnswer, Relay, SendOutcome, ServerState, Unavailable,
 };
+use self::interval::Interval;
 use self::listings::{Listings, Purpose};
 use self::local::{LocalSession, LocalSessions};
-use self::machines::{Machines, SILENCE_MS};
+use self::machines::{Applied, Machines};
 pub use self::names::machine_name;
 use self::names::{Subjects, name_in_use};
 pub use self::nats::Access;
@@ -42,6 +45,9 @@ use self::outbound::Outbound;
 use crate::error::Error;
 use crate::proxies::{Proxies, ProxyId};
 use crate::time::{Millis, Now};
+
+/// How often a bridge looks whether a listing is needed, and whether proxy sessions are to be closed or replaced.
+const TICK_MS: Millis = 1000;
 
 /// Which bridge this is.
 struct Config {
@@ -54,16 +60,19 @@ struct Config {
 
 /// The rules by which one group of this machine is joined with the same group elsewhere.
 struct Bridge {
-    instance: Instance,
     context: Context,
+    ticks: Interval,
+    announcer: Announcer,
     machines: Machines,
     listings: Listings,
     cycles: Cycles,
     proxies: Proxies,
     outbound: Outbound,
     inbound: Inbound,
-    /// The status that the bridge session was last given.
-    status: String,
+    /// Whether something has happened that can change the roster without the broker saying so.
+    may_have_changed: bool,
+    /// What the bridge session's status last said: whether the server was connected, and how many machines were up.
+    status: Option<(bool, usize)>,
 }
 
 impl Bridge {
@@ -75,15 +84,17 @@ impl Bridge {
         now: Now,
     ) -> Self {
         Self {
-            instance: config.instance.clone(),
+            ticks: Interval::new(TICK_MS, now),
+            announcer: Announcer::new(config.instance.clone(), now),
             machines: Machines::default(),
-            listings: Listings::new(now),
+            listings: Listings::default(),
             cycles: Cycles::default(),
             outbound: Outbound::new(new_id().to_string()),
             context: Context::new(&config, server, new_id),
             proxies: Proxies::default(),
             inbound: Inbound::new(now),
-            status: String::new(),
+            may_have_changed: false,
+            status: None,
         }
     }
 
@@ -94,11 +105,13 @@ impl Bridge {
 
     /// When [`Self::handle_timeout`] is due.
     fn poll_timeout(&self) -> Millis {
-        let next = self.listings.deadline().min(self.inbound.deadline());
-        match self.outbound.deadline() {
-            Some(retry) => next.min(retry),
-            None => next,
-        }
+        let others = [
+            self.announcer.deadline(),
+            self.listings.deadline(),
+            self.outbound.deadline(),
+        ];
+        let next = self.ticks.deadline().min(self.inbound.deadline());
+        others.into_iter().flatten().fold(next, Millis::min)
     }
 
     /// False while a live batch waits for its turn. Further ones are then best left with NATS, which bounds them.
@@ -107,6 +120,11 @@ impl Bridge {
     }
 
     fn handle_timeout(&mut self, now: Now) {
+        if self.ticks.tick(now) {
+            self.tick(now);
+        }
+        self.announcer
+            .handle_timeout(self.machines.count(), &mut self.context, now);
         self.listings.handle_timeout(now);
         self.start_listing();
         self.outbound
@@ -122,12 +140,7 @@ impl Bridge {
 
     /// `intercom link` is ending.
     fn handle_stop(&mut self) {
-        let goodbye = Roster {
-            instance: self.instance.clone(),
-            gone: true,
-            ..Roster::default()
-        };
-        self.publish_roster(encode(&goodbye));
+        self.announcer.say_goodbye(&mut self.context);
     }
 }
 
@@ -139,25 +152,35 @@ impl Bridge {
         self.start_listing();
     }
 
-    /// A message on [`Subjects::rosters`]. An error means that this bridge must give up its machine's name.
+    /// A message on [`Subjects::rosters`] or [`Subjects::rosters_for_this_machine`]. An error means that this bridge
+    /// must give up its machine's name.
     fn handle_roster(&mut self, subject: &str, payload: &[u8], now: Now) -> Result<(), Error> {
         let Some(machine) = Subjects::source(subject) else {
             return Ok(());
         };
-        let Ok(roster) = serde_json::from_slice::<Roster>(payload) else {
+        let Ok(update) = serde_json::from_slice::<Update>(payload) else {
             return Ok(());
         };
+        if update.version.is_none() && !update.gone {
+            if update.sessions.is_none() {
+                return Ok(());
+            }
+            self.announcer.handle_released_link(now);
+            if !self.machines.has_instance(&machine, &update.instance) {
+                self.listings.request(Purpose::Greeting);
+            }
+        }
         if machine == self.context.machine() {
             // Two processes that start at one moment both find the name free.
-            if !roster.gone && roster.instance < self.instance {
+            if !update.gone && update.instance < *self.announcer.instance() {
                 return Err(name_in_use(&machine));
             }
-        } else if !roster.gone {
-            self.update_machine(&machine, roster.bounded(), now);
-        } else if self.machines.has_instance(&machine, &roster.instance) {
+        } else if !update.gone {
+            self.update_machine(machine, update, now);
+        } else if self.machines.has_instance(&machine, &update.instance) {
             self.listings.request(Purpose::Goodbye {
                 machine,
-                instance: roster.instance,
+                instance: update.instance,
             });
         }
         self.start_listing();
@@ -173,20 +196,22 @@ impl Bridge {
             return;
         };
         let local = sessions.map(|sessions| LocalSessions::new(self.context.machine(), sessions));
+        if let Some(local) = &local {
+            let roster = local.roster(self.announcer.instance());
+            self.announcer
+                .announce(roster, self.machines.count(), &mut self.context, now);
+            // Waits that are published must be watched, so that their end is published too.
+            self.may_have_changed |= !local.edges().is_empty();
+        } else {
+            self.announcer.handle_failed_listing();
+        }
         match purpose {
-            Purpose::Change | Purpose::Greeting => {
+            Purpose::Change | Purpose::Greeting => {}
+            Purpose::Check => {
                 if let Some(local) = &local {
-                    self.announce(local);
-                }
-            }
-            Purpose::Beat => {
-                if let Some(local) = &local {
-                    self.announce(local);
                     self.drop_silent_machines(local, now);
-                    self.context
-                        .extend(self.cycles.check(local, &self.machines, now));
+                    self.check_cycles(local, now);
                 }
-                self.sync_all_proxies(now);
             }
             Purpose::Goodbye { machine, instance } => {
                 self.machines.remove_instance(&machine, &instance);
@@ -194,6 +219,7 @@ impl Bridge {
                     self.context
                         .extend(local.end_asks_to(&machine, "its link was stopped"));
                 }
+                self.follow_roster(&machine, now);
             }
         }
         self.start_listing();
@@ -211,45 +237,69 @@ impl Bridge {
 
     /// An open proxy session has ended.
     fn handle_proxy_closed(&mut self, proxy: ProxyId) {
+        // The broker may have been replaced, and not all of its sessions come back.
+        self.may_have_changed = true;
         self.proxies.handle_closed(proxy);
     }
 
-    fn update_machine(&mut self, machine: &str, roster: Roster, now: Now) {
-        if !self.machines.has_instance(machine, &roster.instance) {
+    /// At rest, this does nothing for each session.
+    fn tick(&mut self, now: Now) {
+        if std::mem::take(&mut self.may_have_changed)
+            || self.announcer.needs_listings(now)
+            || self.listings.is_overdue(now)
+            || self.machines.has_silent(now)
+        {
+            self.listings.request(Purpose::Check);
+        }
+        for machine in self.proxies.take_incomplete() {
+            self.follow_roster(&machine, now);
+        }
+        self.proxies.close_unneeded(&mut self.context, now);
+        self.update_status();
+    }
+
+    fn update_machine(&mut self, machine: String, update: Update, now: Now) {
+        if update.wants_roster {
+            self.announcer.handle_request(&machine);
             self.listings.request(Purpose::Greeting);
-            self.start_listing();
         }
-        if self.machines.sessions(machine) == Some(&roster.sessions) {
-            return self.machines.insert(machine, roster, now);
+        if update.sessions.is_some() {
+            self.announcer.handle_answer(&machine);
         }
-        // The earlier roster counts until now, so that the grace of the sessions that have left starts here.
-        if let Some(earlier) = self.machines.sessions(machine) {
-            self.proxies.sync(machine, earlier, &mut self.context, now);
+        match self.machines.apply(&machine, update, now) {
+            Applied::SameSessions => {}
+            Applied::NewSessions => self.follow_roster(&machine, now),
+            Applied::Gap => self.announcer.request(machine, &mut self.context, now),
         }
+    }
+
+    /// Makes a machine's proxy sessions those of its roster, or none if it is down.
+    fn follow_roster(&mut self, machine: &str, now: Now) {
+        let sessions = self.machines.sessions(machine).unwrap_or_default();
         self.proxies
-            .sync(machine, &roster.sessions, &mut self.context, now);
-        self.machines.insert(machine, roster, now);
+            .follow(machine, sessions, &mut self.context, now);
     }
 
     /// The asks to a machine's sessions are told why it has gone before its proxy sessions close.
     fn drop_silent_machines(&mut self, local: &LocalSessions, now: Now) {
-        for machine in self.machines.remove_silent(now) {
+        for (machine, silence) in self.machines.remove_silent(now) {
             let cause = if self.context.is_connected() {
-                format!("nothing has been heard from it for {} s", SILENCE_MS / 1000)
+                format!("nothing has been heard from it for {} s", silence / 1000)
             } else {
                 let server = self.context.server_address();
                 format!("the NATS server {server} cannot be reached")
             };
             self.context.extend(local.end_asks_to(&machine, &cause));
+            self.follow_roster(&machine, now);
         }
     }
 
-    fn sync_all_proxies(&mut self, now: Now) {
-        for (machine, roster) in self.machines.rosters() {
-            self.proxies
-                .sync(machine, &roster.sessions, &mut self.context, now);
+    fn check_cycles(&mut self, local: &LocalSessions, now: Now) {
+        self.context
+            .extend(self.cycles.check(local, &self.machines, now));
+        for machine in self.cycles.witnesses(&self.machines) {
+            self.announcer.request(machine, &mut self.context, now);
         }
-        self.proxies.close_unneeded(&mut self.context, now);
     }
 
     fn start_listing(&mut self) {
@@ -258,27 +308,18 @@ impl Bridge {
         }
     }
 
-    fn announce(&mut self, local: &LocalSessions) {
-        let roster = local.roster(&self.instance);
-        self.publish_roster(roster.encode_within(self.context.max_payload()));
-    }
-
-    fn publish_roster(&mut self, payload: Vec<u8>) {
-        let subject = self.context.subjects().own_roster();
-        self.context.push(Action::Publish { subject, payload });
-    }
-
     fn update_status(&mut self) {
-        let server = self.context.server_address();
-        let status = match self.machines.count() {
-            _ if !self.context.is_connected() => format!("reconnecting to {server}"),
-            1 => format!("connected to {server}, 1 other machine"),
-            others => format!("connected to {server}, {others} other machines"),
-        };
-        if status != self.status {
-            self.status.clone_from(&status);
-            self.context.push(Action::SetStatus(status));
+        let state = (self.context.is_connected(), self.machines.count());
+        if self.status.replace(state) == Some(state) {
+            return;
         }
+        let server = self.context.server_address();
+        let status = match state {
+            (false, _) => format!("reconnecting to {server}"),
+            (true, 1) => format!("connected to {server}, 1 other machine"),
+            (true, others) => format!("connected to {server}, {others} other machines"),
+        };
+        self.context.push(Action::SetStatus(status));
     }
 }
 
@@ -286,6 +327,7 @@ impl Bridge {
 impl Bridge {
     /// Messages that the broker has passed on. Those that come together can share a batch.
     fn handle_relays(&mut self, relays: Vec<Relay>, now: Now) {
+        self.may_have_changed |= relays.iter().any(|relay| relay.is_ask);
         self.outbound
             .handle_relays(relays, &self.machines, &mut self.context, now);
     }

@@ -7,13 +7,13 @@ mod peer;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub use self::peer::Peer;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 
-const MAX_PROXIES: usize = 10_000;
+const MAX_PROXIES: usize = 50_000;
 /// How long a listed proxy session outlasts its remote session, whose last reply may still be on its way.
 const GRACE_MS: Millis = 500;
 /// How long an unlisted proxy session is kept for further messages, and for their receipts.
@@ -70,6 +70,10 @@ pub struct Proxies {
     /// `by_id` and `by_key` have the same proxy sessions.
     by_id: BTreeMap<ProxyId, Proxy>,
     by_key: BTreeMap<Key, ProxyId>,
+    /// Those that close once they are not needed: all but the ones that [`Self::follow`] keeps.
+    expiring: BTreeSet<ProxyId>,
+    /// The origins for which a proxy session has been lost, or could not be opened.
+    incomplete: BTreeSet<String>,
     /// The one that the driver is opening. It may have been removed since.
     opening: Option<Opening>,
     /// Those that wait to be opened. Some may have been removed since.
@@ -168,11 +172,8 @@ impl Proxies {
     ) {
         // A session that was restarted must not share its name with what is left of it.
         let replaced: Vec<_> = self
-            .by_key
-            .range(Key::listed(origin, "")..)
-            .take_while(|(key, _)| key.origin == origin)
-            .map(|(_, &id)| id)
-            .filter(|id| self.by_id[id].is_replaced_in(sessions))
+            .of_origin(origin)
+            .filter(|id| self.expiring.contains(id) && self.by_id[id].is_replaced_in(sessions))
             .collect();
         for id in replaced {
             self.close_if_unused(id, actions);
@@ -182,11 +183,41 @@ impl Proxies {
         }
     }
 
+    /// Like [`Self::sync`], but the roster counts until the next call for its origin, so it need not be repeated.
+    pub fn follow(
+        &mut self,
+        origin: &str,
+        sessions: &[Peer],
+        actions: &mut impl ProxyActions,
+        now: Now,
+    ) {
+        let present: BTreeSet<_> = sessions.iter().map(|peer| &peer.id).collect();
+        for id in self.of_origin(origin).collect::<Vec<_>>() {
+            if let Some(proxy) = self.by_id.get_mut(&id)
+                && !present.contains(&proxy.key.remote_id)
+                && self.expiring.insert(id)
+            {
+                proxy.needed_at = now.steady;
+            }
+        }
+        self.sync(origin, sessions, actions, now);
+        for peer in sessions {
+            if let Some(id) = self.by_key.get(&Key::listed(origin, &peer.id)) {
+                self.expiring.remove(id);
+            }
+        }
+    }
+
+    /// The origins whose rosters must be handed to [`Self::follow`] again.
+    pub fn take_incomplete(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.incomplete)
+    }
+
     /// Closes the proxy sessions that neither a roster nor a message has needed lately.
     pub fn close_unneeded(&mut self, actions: &mut impl ProxyActions, now: Now) {
         let unneeded: Vec<_> = self
-            .by_key
-            .values()
+            .expiring
+            .iter()
             .copied()
             .filter(|id| now.steady > self.by_id[id].kept_until())
             .collect();
@@ -207,6 +238,7 @@ impl Proxies {
             return;
         };
         if result.is_err() {
+            self.handle_closed(id);
             self.remove(id);
         } else if let Some(proxy) = self.by_id.get_mut(&id) {
             proxy.state = State::Open;
@@ -224,7 +256,15 @@ impl Proxies {
     pub fn handle_closed(&mut self, id: ProxyId) {
         if let Some(proxy) = self.by_id.get_mut(&id) {
             proxy.state = State::Lost;
+            self.incomplete.insert(proxy.key.origin.clone());
         }
+    }
+
+    fn of_origin(&self, origin: &str) -> impl Iterator<Item = ProxyId> {
+        self.by_key
+            .range(Key::listed(origin, "")..)
+            .take_while(move |(key, _)| key.origin == origin)
+            .map(|(_, &id)| id)
     }
 
     fn ensure(
@@ -250,6 +290,7 @@ impl Proxies {
             self.remove(id);
         }
         if self.by_id.len() >= MAX_PROXIES {
+            self.incomplete.insert(key.origin);
             let limit = format!("At most {MAX_PROXIES} sessions of other brokers can be shown");
             return Err(Code::TooLarge.error(limit));
         }
@@ -265,6 +306,7 @@ impl Proxies {
         };
         self.by_id.insert(id, proxy);
         self.by_key.insert(key, id);
+        self.expiring.insert(id);
         self.waiting.push_back(id);
         self.open_next(actions);
         Ok(id)
@@ -300,6 +342,7 @@ impl Proxies {
     fn remove(&mut self, id: ProxyId) {
         if let Some(proxy) = self.by_id.remove(&id) {
             self.by_key.remove(&proxy.key);
+            self.expiring.remove(&id);
         }
     }
 }

@@ -2,27 +2,46 @@
 //!
 //! Every bridge has all waits from the rosters, and they agree on which ask to end: the one with the greatest message
 //! id among those that cross. Rosters lag, so a cycle counts only once each machine in it has confirmed it afresh.
+//!
+//! The broker does not report a change of waits. So a bridge lists its sessions each second while one of them waits for
+//! another machine, as one does on every machine of a cycle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::action::Action;
 use super::format::Edge;
 use super::local::LocalSessions;
-use super::machines::Machines;
+use super::machines::{LinkKind, Machines};
 use crate::cycle::shortest_chain;
 use crate::error::Code;
 use crate::time::{Millis, Now};
 
 #[derive(Default)]
 pub struct Cycles {
-    /// When each cycle of the latest check was first seen, by its message ids.
-    suspects: BTreeMap<Vec<String>, Millis>,
+    /// The cycles of the latest check, by their message ids.
+    suspects: BTreeMap<Vec<String>, Suspect>,
+}
+
+struct Suspect {
+    /// When it was first seen.
+    since: Millis,
+    machines: Vec<String>,
 }
 
 impl Cycles {
+    /// The machines to ask for their rosters. A released link sends its own unasked.
+    pub fn witnesses(&self, machines: &Machines) -> BTreeSet<String> {
+        self.suspects
+            .values()
+            .flat_map(|suspect| &suspect.machines)
+            .filter(|machine| machines.link_kind(machine) == Some(LinkKind::Current))
+            .cloned()
+            .collect()
+    }
+
     /// Ends the local asks that close a confirmed cycle.
     pub fn check(&mut self, local: &LocalSessions, machines: &Machines, now: Now) -> Vec<Action> {
-        let earlier = std::mem::take(&mut self.suspects);
+        let mut earlier = std::mem::take(&mut self.suspects);
         let own = local.edges();
         if !own.iter().any(crosses) {
             return Vec::new();
@@ -33,15 +52,33 @@ impl Cycles {
         let mut actions = Vec::new();
         for cycle in own.iter().filter_map(|edge| graph.cycle_ended_by(edge)) {
             let ids: Vec<_> = cycle.iter().map(|edge| edge.message_id.clone()).collect();
-            match earlier.get(&ids) {
-                Some(&since) if is_confirmed(&cycle, since, machines) => {
+            match earlier.remove(&ids) {
+                Some(suspect) if suspect.is_confirmed(machines) => {
                     actions.push(end_first_ask(&cycle, local, machines));
                 }
-                Some(&since) => _ = self.suspects.insert(ids, since),
-                None => _ = self.suspects.insert(ids, now.steady),
+                Some(suspect) => _ = self.suspects.insert(ids, suspect),
+                None => _ = self.suspects.insert(ids, Suspect::new(&cycle, now)),
             }
         }
         actions
+    }
+}
+
+impl Suspect {
+    fn new(cycle: &[&Edge], now: Now) -> Self {
+        let waiters = cycle.iter().map(|edge| GlobalId::parse(&edge.from));
+        Self {
+            since: now.steady,
+            machines: waiters.map(|waiter| waiter.machine.into()).collect(),
+        }
+    }
+
+    /// Whether every other machine in the cycle has sent its whole roster since.
+    fn is_confirmed(&self, machines: &Machines) -> bool {
+        self.machines
+            .iter()
+            .filter_map(|machine| machines.listed_at(machine))
+            .all(|listed_at| listed_at > self.since)
     }
 }
 
@@ -81,14 +118,6 @@ fn crosses(edge: &Edge) -> bool {
 
 fn ranks_below(edge: &Edge, other: &Edge) -> bool {
     (&edge.message_id, &edge.from) < (&other.message_id, &other.from)
-}
-
-/// Whether every other machine in the cycle has sent a roster after `since`.
-fn is_confirmed(cycle: &[&Edge], since: Millis, machines: &Machines) -> bool {
-    cycle
-        .iter()
-        .filter_map(|edge| machines.heard_at(GlobalId::parse(&edge.from).machine))
-        .all(|heard_at| heard_at > since)
 }
 
 fn end_first_ask(cycle: &[&Edge], local: &LocalSessions, machines: &Machines) -> Action {
@@ -135,7 +164,7 @@ impl<'a> GlobalId<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bridge::format::Roster;
+    use crate::bridge::format::{Roster, Update};
     use crate::bridge::tests::fixtures::{blocking_ask, session};
     use crate::testing::at;
 
@@ -188,12 +217,19 @@ mod tests {
             waits: vec![edge("bob-id@box", "alice-id@laptop", "a")],
             ..Roster::default()
         };
+        let sign_of_life = Update {
+            version: Some(1),
+            ..Update::default()
+        };
+        let roster = sign_of_life.clone().with_roster(&roster);
         let mut machines = Machines::default();
-        machines.insert("box", roster.clone(), at(0));
+        machines.apply("box", roster.clone(), at(0));
         let mut cycles = Cycles::default();
         assert!(cycles.check(&local, &machines, at(100)).is_empty());
+        assert_eq!(cycles.witnesses(&machines), ["box".to_owned()].into());
+        machines.apply("box", sign_of_life, at(200));
         assert!(cycles.check(&local, &machines, at(1100)).is_empty());
-        machines.insert("box", roster, at(1200));
+        machines.apply("box", roster, at(1200));
         assert_eq!(cycles.check(&local, &machines, at(2100)).len(), 1);
     }
 }

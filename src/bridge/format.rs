@@ -1,13 +1,16 @@
 //! What bridges send each other. Only the fields that are named here leave a machine.
 
+mod presence;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+#[cfg(test)]
+pub use self::presence::Changes;
+pub use self::presence::{Edge, MAX_SESSIONS, Roster, Update};
 use crate::error::{Code, Error};
 use crate::proxies::Peer;
 
-/// How many sessions a roster has at most.
-pub const MAX_SESSIONS: usize = 1000;
 const MAX_REASON_BYTES: usize = 4096;
 
 /// One run of `intercom link`, written as a pair. Of two with one machine name, the lesser stays.
@@ -51,47 +54,6 @@ impl From<(String, u64)> for Stamp {
 impl From<Stamp> for (String, u64) {
     fn from(stamp: Stamp) -> Self {
         (stamp.bridge, stamp.number)
-    }
-}
-
-/// A session that answers nothing until another has answered it. Both are `id@machine`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Edge {
-    pub from: String,
-    pub to: String,
-    pub message_id: String,
-}
-
-/// One machine's part of a group.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Roster {
-    pub instance: Instance,
-    pub sessions: Vec<Peer>,
-    pub waits: Vec<Edge>,
-    /// Whether the instance is ending.
-    #[serde(default)]
-    pub gone: bool,
-}
-
-impl Roster {
-    /// The roster with no more sessions, and none larger, than a bridge may publish.
-    pub fn bounded(mut self) -> Self {
-        let sessions = self.sessions.into_iter().take(MAX_SESSIONS);
-        self.sessions = sessions.map(Peer::bounded).collect();
-        self
-    }
-
-    /// Encodes the roster, without the sessions and waits that would take it past `max_bytes`.
-    pub fn encode_within(mut self, max_bytes: usize) -> Vec<u8> {
-        loop {
-            let payload = encode(&self);
-            if payload.len() <= max_bytes || (self.sessions.is_empty() && self.waits.is_empty()) {
-                return payload;
-            }
-            self.sessions.truncate(self.sessions.len() * 3 / 4);
-            self.waits.truncate(self.waits.len() / 2);
-        }
     }
 }
 
@@ -147,30 +109,12 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bridge::tests::fixtures::{RELEASED_BATCH, RELEASED_ROSTER, session};
+    use crate::bridge::tests::fixtures::RELEASED_BATCH;
 
     #[test]
     fn a_released_batch_is_read_and_written_unchanged() {
         let batch: Batch = serde_json::from_str(RELEASED_BATCH).unwrap();
         assert_eq!(encode(&batch), RELEASED_BATCH.as_bytes());
-    }
-
-    #[test]
-    fn a_released_roster_is_read_and_written_unchanged() {
-        let roster: Roster = serde_json::from_str(RELEASED_ROSTER).unwrap();
-        assert_eq!(encode(&roster), RELEASED_ROSTER.as_bytes());
-    }
-
-    #[test]
-    fn a_roster_is_cut_to_what_the_server_takes() {
-        let roster = Roster {
-            sessions: vec![session("alice").peer; 100],
-            ..Roster::default()
-        };
-        let payload = roster.clone().encode_within(1000);
-        let cut: Roster = serde_json::from_slice(&payload).unwrap();
-        assert!(payload.len() <= 1000 && !cut.sessions.is_empty());
-        assert_eq!(roster.encode_within(0), encode(&Roster::default()));
     }
 
     #[test]

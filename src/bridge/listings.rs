@@ -3,27 +3,29 @@
 use std::collections::VecDeque;
 
 use super::format::Instance;
-use super::interval::Interval;
 use crate::time::{Millis, Now};
 
-const BEAT_MS: Millis = 1000;
+/// The broker reports each change, so a listing at rest only shows that it still answers.
+const REST_MS: Millis = 30_000;
 /// Changes that follow each other this closely share a roster.
 const GATHER_MS: Millis = 20;
 
+/// Whatever its purpose, each listing is announced.
 #[derive(Debug, PartialEq)]
 pub enum Purpose {
-    /// To publish the roster as a sign of life, and to look for silent machines, cycles and unneeded proxy sessions.
-    Beat,
-    /// To publish the roster, because a local session has changed.
+    /// To look for silent machines and for cycles.
+    Check,
+    /// To publish that a local session has changed.
     Change,
-    /// To publish the roster for a machine that has just come up.
+    /// To send the roster to a machine that needs it.
     Greeting,
     /// To end the asks to a machine whose bridge has stopped.
     Goodbye { machine: String, instance: Instance },
 }
 
+#[derive(Default)]
 pub struct Listings {
-    beat: Interval,
+    finished_at: Millis,
     /// The purpose of the listing that the broker has.
     current: Option<Purpose>,
     /// No purpose is in here twice.
@@ -34,27 +36,15 @@ pub struct Listings {
 }
 
 impl Listings {
-    pub fn new(now: Now) -> Self {
-        Self {
-            beat: Interval::new(BEAT_MS, now),
-            current: None,
-            waiting: VecDeque::new(),
-            has_changed: false,
-            gathers_until: None,
-        }
+    pub fn deadline(&self) -> Option<Millis> {
+        self.gathers_until
     }
 
-    pub fn deadline(&self) -> Millis {
-        match self.gathers_until {
-            Some(end) => end.min(self.beat.deadline()),
-            None => self.beat.deadline(),
-        }
+    pub fn is_overdue(&self, now: Now) -> bool {
+        now.steady >= self.finished_at + REST_MS
     }
 
     pub fn handle_timeout(&mut self, now: Now) {
-        if self.beat.tick(now) {
-            self.request(Purpose::Beat);
-        }
         if self.gathers_until.is_some_and(|end| end <= now.steady) {
             self.gathers_until = None;
             if std::mem::take(&mut self.has_changed) {
@@ -91,6 +81,7 @@ impl Listings {
         if self.current == Some(Purpose::Change) {
             self.gathers_until = Some(now.steady + GATHER_MS);
         }
+        self.finished_at = now.steady;
         self.current.take()
     }
 }
@@ -112,39 +103,38 @@ mod tests {
 
     #[test]
     fn the_first_change_is_listed_at_once_and_those_after_it_together() {
-        let mut listings = Listings::new(at(0));
-        assert_eq!(run(&mut listings, 0), [Purpose::Beat]);
+        let mut listings = Listings::default();
         listings.handle_change();
         assert_eq!(run(&mut listings, 100), [Purpose::Change]);
         listings.handle_change();
         listings.handle_change();
         assert_eq!(run(&mut listings, 119), []);
-        assert_eq!(listings.deadline(), 120);
+        assert_eq!(listings.deadline(), Some(120));
         assert_eq!(run(&mut listings, 120), [Purpose::Change]);
         assert_eq!(run(&mut listings, 140), []);
-        assert_eq!(listings.deadline(), 1000);
+        assert_eq!(listings.deadline(), None);
     }
 
     #[test]
     fn a_change_during_its_listing_gets_another() {
-        let mut listings = Listings::new(at(0));
+        let mut listings = Listings::default();
         listings.handle_change();
         assert!(listings.start_next());
         listings.handle_change();
         listings.finish(at(0));
-        assert_eq!(run(&mut listings, 20), [Purpose::Beat, Purpose::Change]);
+        assert_eq!(run(&mut listings, 20), [Purpose::Change]);
     }
 
     #[test]
-    fn beats_do_not_pile_up_behind_a_slow_broker() {
-        let mut listings = Listings::new(at(0));
-        listings.handle_timeout(at(0));
+    fn checks_do_not_pile_up_behind_a_slow_broker() {
+        let mut listings = Listings::default();
+        listings.request(Purpose::Check);
         assert!(listings.start_next());
-        for time in [1000, 2000, 3000] {
-            listings.handle_timeout(at(time));
+        for _ in 0..3 {
+            listings.request(Purpose::Check);
             assert!(!listings.start_next());
         }
         listings.finish(at(3500));
-        assert_eq!(run(&mut listings, 3500), [Purpose::Beat]);
+        assert_eq!(run(&mut listings, 3500), [Purpose::Check]);
     }
 }

@@ -57,10 +57,13 @@ impl LocalSessions {
         }
     }
 
-    /// The waits that could be part of a cycle.
+    /// The waits that could be part of a cycle across machines: none, unless a session waits for another machine.
     pub fn edges(&self) -> Vec<Edge> {
-        self.asks()
-            .filter(|(_, ask)| ask.is_blocking)
+        let blocking = || self.asks().filter(|(_, ask)| ask.is_blocking);
+        if !blocking().any(|(_, ask)| Target::of_proxy(&ask.asked_id).is_some()) {
+            return Vec::new();
+        }
+        blocking()
             .map(|(asker, ask)| Edge {
                 from: self.global_id(&asker.id),
                 to: self.global_id(&ask.asked_id),

@@ -100,6 +100,15 @@ impl Subjects {
         format!("intercom.roster.{}.*", self.group)
     }
 
+    pub fn roster_for(&self, machine: &str) -> String {
+        let to = token(machine);
+        format!("intercom.roster.{}.{to}.{}", self.group, self.machine)
+    }
+
+    pub fn rosters_for_this_machine(&self) -> String {
+        format!("intercom.roster.{}.{}.*", self.group, self.machine)
+    }
+
     pub fn live_to(&self, machine: &str) -> String {
         let to = token(machine);
         format!("intercom.live.{}.{to}.{}", self.group, self.machine)

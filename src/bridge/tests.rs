@@ -1,6 +1,7 @@
 //! Whole conversations between bridges, on a fake clock.
 
 pub mod fixtures;
+mod fleet;
 mod messages;
 mod presence;
 mod world;

@@ -1,4 +1,4 @@
-use super::{Peer, Proxies, ProxyAction, Visibility};
+use super::{Peer, Proxies, ProxyAction, ProxyId, Visibility};
 use crate::testing::at;
 
 fn peer(name: &str) -> Peer {
@@ -58,5 +58,24 @@ fn one_that_is_lost_is_replaced_and_one_in_use_stays() {
     proxies.close_unneeded(actions, at(5000));
     assert!(run(proxies, actions).is_empty());
     proxies.close_unneeded(actions, at(5001));
+    assert_eq!(run(proxies, actions), ["close"]);
+}
+
+#[test]
+fn a_followed_roster_counts_until_the_next_and_a_loss_asks_for_it_again() {
+    let actions = &mut Vec::new();
+    let proxies = &mut Proxies::default();
+    let peers = [peer("bob"), peer("carol")];
+    proxies.follow("box", &peers, actions, at(0));
+    proxies.close_unneeded(actions, at(60_000));
+    assert_eq!(run(proxies, actions), ["open", "open"]);
+    assert!(proxies.take_incomplete().is_empty());
+
+    proxies.handle_closed(ProxyId(1));
+    assert_eq!(proxies.take_incomplete(), ["box".to_owned()].into());
+    proxies.follow("box", &peers[..1], actions, at(60_000));
+    proxies.close_unneeded(actions, at(60_500));
+    assert_eq!(run(proxies, actions), ["open"]);
+    proxies.close_unneeded(actions, at(60_501));
     assert_eq!(run(proxies, actions), ["close"]);
 }

@@ -32,8 +32,13 @@ pub struct GroupDriver<'a> {
 }
 
 pub struct Subscriptions {
-    rosters: Subscriber,
+    rosters: Rosters,
     batches: Subscriber,
+}
+
+struct Rosters {
+    for_this_machine: Subscriber,
+    for_all: Subscriber,
 }
 
 type Tasks<'a> = FuturesUnordered<LocalBoxFuture<'a, Event>>;
@@ -69,8 +74,12 @@ impl<'a> GroupDriver<'a> {
     }
 
     pub async fn subscribe(&self) -> Result<Subscriptions, Error> {
+        let own = self.subjects.rosters_for_this_machine();
         Ok(Subscriptions {
-            rosters: self.nats.subscribe(self.subjects.rosters()).await?,
+            rosters: Rosters {
+                for_this_machine: self.nats.subscribe(own).await?,
+                for_all: self.nats.subscribe(self.subjects.rosters()).await?,
+            },
             batches: self.nats.subscribe(self.subjects.live_from_any()).await?,
         })
     }
@@ -235,11 +244,12 @@ impl<'a> GroupDriver<'a> {
     }
 }
 
-/// Rosters come first, as [`Bridge::handle_listing`] requires.
-async fn roster_or_listing(rosters: &mut Subscriber, listing: &mut Tasks<'_>) -> Option<Event> {
+/// Rosters come first, as [`Bridge::handle_listing`] requires. A whole one comes before the changes that follow it.
+async fn roster_or_listing(rosters: &mut Rosters, listing: &mut Tasks<'_>) -> Option<Event> {
     tokio::select! {
         biased;
-        Some(roster) = rosters.next() => Some(Event::Roster(roster)),
+        Some(roster) = rosters.for_this_machine.next() => Some(Event::Roster(roster)),
+        Some(roster) = rosters.for_all.next() => Some(Event::Roster(roster)),
         Some(listed) = listing.next() => Some(listed),
         else => None,
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::fixtures::{CONNECTED, config, session};
 use crate::bridge::Bridge;
 use crate::bridge::action::{Action, ProxyPresence};
+use crate::bridge::format::Update;
 use crate::bridge::input::{HeldBatch, JetStreamError, NoAnswer, Relay, SendOutcome, Unavailable};
 use crate::bridge::local::LocalSession;
 use crate::bridge::names::Subjects;
@@ -27,6 +28,8 @@ pub struct World {
     pub is_stream_unreadable: bool,
     /// How many of the next answers to live batches never arrive.
     pub answers_to_lose: usize,
+    /// All that has been published about presence.
+    pub rosters: Vec<Update>,
     held_ids: BTreeSet<String>,
     /// The open requests, by the subject for their answer.
     requests: BTreeMap<String, Request>,
@@ -57,6 +60,7 @@ pub struct Host {
     pub outcomes: BTreeMap<String, Option<Error>>,
     pub ended_asks: Vec<Error>,
     pub status: String,
+    pub listings: usize,
     pub failure: Option<Error>,
     name: String,
     proxies: BTreeMap<ProxyId, ProxyPresence>,
@@ -82,6 +86,12 @@ impl Host {
             Some(None) => "DELIVERED",
             None => "PENDING",
         }
+    }
+
+    fn hears(&self, subject: &str) -> bool {
+        let subjects = Subjects::new("default", &self.name);
+        let pattern = format!("{}.*", subject.rsplit_once('.').unwrap().0);
+        pattern == subjects.rosters() || pattern == subjects.rosters_for_this_machine()
     }
 
     fn deliver(&mut self, to: &str, message: &str) -> SendOutcome {
@@ -115,6 +125,7 @@ impl World {
             outcomes: BTreeMap::new(),
             ended_asks: Vec::new(),
             status: String::new(),
+            listings: 0,
             failure: None,
             name: machine.into(),
             proxies: BTreeMap::new(),
@@ -246,7 +257,10 @@ impl World {
                     .retain(|held| held.subject != subject || held.sequence > sequence);
                 host.bridge.handle_released(Ok(()), now);
             }
-            Action::List => host.bridge.handle_listing(Some(host.sessions.clone()), now),
+            Action::List => {
+                host.listings += 1;
+                host.bridge.handle_listing(Some(host.sessions.clone()), now);
+            }
             Action::SetStatus(status) => host.status = status,
             Action::Settle(reports) => {
                 for report in reports {
@@ -288,13 +302,11 @@ impl World {
         }
     }
 
-    fn publish(&mut self, subject: &str, payload: &[u8]) {
-        if subject.starts_with(Subjects::new("default", "").rosters().trim_end_matches('*')) {
-            for host in self
-                .hosts
-                .iter_mut()
-                .filter(|host| host.power != Power::Off)
-            {
+    pub fn publish(&mut self, subject: &str, payload: &[u8]) {
+        if subject.starts_with("intercom.roster.") {
+            self.rosters.push(serde_json::from_slice(payload).unwrap());
+            let hosts = self.hosts.iter_mut();
+            for host in hosts.filter(|host| host.power != Power::Off && host.hears(subject)) {
                 host.unread.push_back(Packet {
                     subject: subject.into(),
                     payload: payload.into(),
