@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect } from "vitest";
+import { describe, expect } from "vitest";
 import { eventually } from "./support/assertions.mjs";
-import { startCluster, startLink, startNats } from "./support/nats.mjs";
+import { RELEASED, startCluster, startLink, startNats } from "./support/nats.mjs";
 import { test } from "./support/sandbox.mjs";
 
 const MESSAGES = Number(process.env.STORM_MESSAGES ?? 10_000);
@@ -69,13 +69,14 @@ class Storm {
 const isAccepted = (outcome) => outcome === "delivered" || outcome === "held";
 
 /** Links two machines, each through its own URL at first, and starts a storm from `a` to `b`. */
-async function startStorm(sandbox, url, firstUrls = [url, url]) {
+async function startStorm(sandbox, executables, url, firstUrls = [url, url]) {
   const [a, b] = await Promise.all(
     ["a", "b"].map(async (name, index) => {
       const home = sandbox.another();
       await home.startBroker();
       const client = await home.connect("agent");
-      let link = await startLink(home, firstUrls[index], name);
+      const options = { executable: executables[index] };
+      let link = await startLink(home, firstUrls[index], name, options);
       return {
         client,
         killBroker: () => home.replaceBroker(),
@@ -84,7 +85,7 @@ async function startStorm(sandbox, url, firstUrls = [url, url]) {
           expect(link.kill("SIGKILL"), link.printed.stderr).toBe(true);
           await link.exited;
           await outage?.();
-          link = await startLink(home, url, name);
+          link = await startLink(home, url, name, options);
         },
       };
     }),
@@ -136,34 +137,41 @@ function machineFaults({ a, b, storm }) {
   ];
 }
 
-test(
-  `${MESSAGES} messages cross once and in order while the server, each link and each broker are killed`,
-  LIMIT,
-  async ({ sandbox }) => {
-    const server = await startNats(sandbox);
-    const world = await startStorm(sandbox, server.url);
-    const { b, storm } = world;
-    await weather(world, [
-      () => server.restart(),
-      ...machineFaults(world),
-      // What is held outlives the server.
-      () => b.killLink(() => storm.sees("held", SHARE).then(() => server.restart())),
-    ]);
-  },
-);
+const MIXED = [
+  { links: "from a released link", executables: [RELEASED, undefined] },
+  { links: "to a released link", executables: [undefined, RELEASED] },
+];
 
-test(
-  `${MESSAGES} messages cross a cluster once and in order while a node, each link and each broker are killed`,
-  LIMIT,
-  async ({ sandbox }) => {
-    const { nodes, url } = await startCluster(sandbox);
-    // The sender's link starts on the node that dies, and knows of the others only from it.
-    const world = await startStorm(sandbox, url, [nodes[0].url, nodes[1].url]);
-    const { b, storm } = world;
-    await weather(world, [
-      // The node stays down. It dies with messages held, and with more on their way into the stream.
-      () => b.killLink(() => storm.sees("held", SHARE).then(() => nodes[0].kill())),
-      ...machineFaults(world),
-    ]);
-  },
-);
+describe.for(RELEASED ? MIXED : [{ links: "between two links", executables: [] }])("$links", ({ executables }) => {
+  test(
+    `${MESSAGES} messages cross once and in order while the server, each link and each broker are killed`,
+    LIMIT,
+    async ({ sandbox }) => {
+      const server = await startNats(sandbox);
+      const world = await startStorm(sandbox, executables, server.url);
+      const { b, storm } = world;
+      await weather(world, [
+        () => server.restart(),
+        ...machineFaults(world),
+        // What is held outlives the server.
+        () => b.killLink(() => storm.sees("held", SHARE).then(() => server.restart())),
+      ]);
+    },
+  );
+
+  test(
+    `${MESSAGES} messages cross a cluster once and in order while a node, each link and each broker are killed`,
+    LIMIT,
+    async ({ sandbox }) => {
+      const { nodes, url } = await startCluster(sandbox);
+      // The sender's link starts on the node that dies, and knows of the others only from it.
+      const world = await startStorm(sandbox, executables, url, [nodes[0].url, nodes[1].url]);
+      const { b, storm } = world;
+      await weather(world, [
+        // The node stays down. It dies with messages held, and with more on their way into the stream.
+        () => b.killLink(() => storm.sees("held", SHARE).then(() => nodes[0].kill())),
+        ...machineFaults(world),
+      ]);
+    },
+  );
+});

@@ -1,7 +1,7 @@
 // Makes sure of the programs that the tests of links need. Run by itself, it installs Debian's packages of missing ones.
 import { spawnSync } from "node:child_process";
 import { accessSync, constants, realpathSync } from "node:fs";
-import { delimiter, join } from "node:path";
+import { delimiter, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 
 /** Each has a package of the same name, in Debian and in Homebrew. */
@@ -21,6 +21,8 @@ function isExecutable(path) {
 
 /** @param {string} name */
 export function findProgram(name) {
+  // This chooses another version for the tests and the benchmarks.
+  if (name === "nats-server" && process.env.TEST_NATS_SERVER) return resolve(process.env.TEST_NATS_SERVER);
   const dirs = [...(process.env.PATH ?? "").split(delimiter).filter(Boolean), SYSTEM_DIR];
   return dirs.map((dir) => join(dir, process.platform === "win32" ? `${name}.exe` : name)).find(isExecutable);
 }

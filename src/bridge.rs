@@ -31,16 +31,14 @@ use self::cycles::Cycles;
 pub use self::driver::run;
 use self::format::{Instance, Update};
 use self::inbound::Inbound;
-use self::input::{
-    HeldBatch, JetStreamError, NoAnswer, Relay, SendOutcome, ServerState, Unavailable,
-};
+use self::input::{JetStreamError, NoAnswer, Oldest, Relay, SendOutcome, ServerState, Unavailable};
 use self::interval::Interval;
 use self::listings::{Listings, Purpose};
 use self::local::{LocalSession, LocalSessions};
 use self::machines::{Applied, Machines};
 pub use self::names::machine_name;
 use self::names::{Subjects, name_in_use};
-pub use self::nats::Access;
+pub use self::nats::{Access, StreamOptions};
 use self::outbound::Outbound;
 use crate::error::Error;
 use crate::proxies::{Proxies, ProxyId};
@@ -116,7 +114,7 @@ impl Bridge {
 
     /// False while a live batch waits for its turn. Further ones are then best left with NATS, which bounds them.
     fn wants_batch(&self) -> bool {
-        !self.inbound.has_waiting_batch()
+        !self.inbound.is_full()
     }
 
     fn handle_timeout(&mut self, now: Now) {
@@ -129,7 +127,7 @@ impl Bridge {
         self.start_listing();
         self.outbound
             .handle_timeout(&self.machines, &mut self.context, now);
-        self.inbound.handle_timeout(now);
+        self.inbound.handle_timeout(&self.context, now);
         self.advance_inbound(now);
     }
 
@@ -237,8 +235,6 @@ impl Bridge {
 
     /// An open proxy session has ended.
     fn handle_proxy_closed(&mut self, proxy: ProxyId) {
-        // The broker may have been replaced, and not all of its sessions come back.
-        self.may_have_changed = true;
         self.proxies.handle_closed(proxy);
     }
 
@@ -252,6 +248,8 @@ impl Bridge {
             self.listings.request(Purpose::Check);
         }
         for machine in self.proxies.take_incomplete() {
+            // The broker may have been replaced, and not all of its sessions come back.
+            self.listings.request(Purpose::Check);
             self.follow_roster(&machine, now);
         }
         self.proxies.close_unneeded(&mut self.context, now);
@@ -350,20 +348,25 @@ impl Bridge {
     /// A request on [`Subjects::live_from_any`], which is answered on the subject `reply`.
     fn handle_batch(&mut self, subject: &str, payload: &[u8], reply: Option<String>, now: Now) {
         self.inbound
-            .handle_batch(subject, payload, reply, &self.context);
+            .handle_batch(subject, payload, reply, &self.context, now);
         self.advance_inbound(now);
     }
 
     /// The result of [`Action::FetchHeld`].
-    fn handle_fetched(&mut self, oldest: Result<Option<HeldBatch>, Unavailable>, now: Now) {
+    fn handle_fetched(&mut self, oldest: Result<Oldest, Unavailable>, now: Now) {
         self.inbound.handle_fetched(oldest, &mut self.context, now);
         self.advance_inbound(now);
     }
 
     /// The result of [`Action::ReleaseHeld`].
     fn handle_released(&mut self, result: Result<(), Unavailable>, now: Now) {
-        self.inbound.handle_released(result, &mut self.context);
+        self.inbound.handle_released(result, &mut self.context, now);
         self.advance_inbound(now);
+    }
+
+    /// The result of [`Action::AwaitHeld`].
+    fn handle_awaited(&mut self, result: Result<(), Unavailable>, now: Now) {
+        self.inbound.handle_awaited(result, now);
     }
 
     /// The result of [`Action::Send`].

@@ -1,9 +1,11 @@
 import { mkdtempSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
-import { join } from "node:path";
+import { dirname, join, resolve as resolvePath } from "node:path";
 import { expect } from "vitest";
+import { findProgram } from "../../scripts/nats-server.mjs";
 import { eventually } from "./assertions.mjs";
-import { start, startProgram } from "./cli.mjs";
+import { startProgram } from "./cli.mjs";
+import { EXECUTABLE } from "./sandbox.mjs";
 
 // The developer's own server and credentials must not leak into the suite.
 for (const name of Object.keys(process.env)) if (name.startsWith("NATS_")) delete process.env[name];
@@ -36,29 +38,47 @@ function printed(child, stream, pattern) {
   });
 }
 
+const NATS_SERVER = findProgram("nats-server") ?? "nats-server";
 /** Debian installs the server in /usr/sbin, which a user's PATH lacks. */
-export const NATS_PATH = `${process.env.PATH}:/usr/sbin`;
+export const NATS_PATH = `${dirname(NATS_SERVER)}:${process.env.PATH}`;
+
+/** The executable of release 0.1.0, if the tests of mixed links are to run. */
+export const RELEASED = process.env.RELEASED_INTERCOM && resolvePath(process.env.RELEASED_INTERCOM);
 
 /** A real `nats-server` that ends with its sandbox. It keeps its port and its store over restarts. */
 class NatsServer {
   #sandbox;
   #args;
+  #monitorPort;
 
-  constructor(sandbox, port, { jetstream = true, config = "", args = [] }) {
+  constructor(sandbox, [port, monitorPort], { jetstream = true, config = "", args = [] }) {
     const directory = mkdtempSync(join(sandbox.home, "nats-"));
     const configPath = join(directory, "server.conf");
     writeFileSync(configPath, `${config}\n`);
     this.#sandbox = sandbox;
-    this.#args = ["-c", configPath, "-a", "127.0.0.1", "-p", String(port), ...args];
+    this.#args = ["-c", configPath, "-a", "127.0.0.1", "-p", String(port), "-m", String(monitorPort), ...args];
     if (jetstream) this.#args.push("-js", "-sd", directory);
+    this.#monitorPort = monitorPort;
+    this.storage = join(directory, "jetstream");
     this.port = port;
     this.url = `nats://127.0.0.1:${port}`;
   }
 
   async start() {
-    this.process = startProgram(this.#sandbox, "nats-server", this.#args, { env: { PATH: NATS_PATH } });
+    this.process = startProgram(this.#sandbox, NATS_SERVER, this.#args);
     await printed(this.process, "stderr", /Server is ready/);
     return this;
+  }
+
+  /** What the server's monitoring says at this path. */
+  async report(path) {
+    return (await fetch(`http://127.0.0.1:${this.#monitorPort}/${path}`)).json();
+  }
+
+  /** The streams on this server, each with its `config` and `state`. */
+  async streams() {
+    const { account_details: accounts = [] } = await this.report("jsz?streams=true&config=true");
+    return accounts.flatMap((account) => account.stream_detail ?? []);
   }
 
   async stop(signal = "SIGTERM") {
@@ -78,19 +98,34 @@ class NatsServer {
 
 /** Starts a server. Options: `jetstream` (true by default), `config` (the text of its file) and `args`. */
 export async function startNats(sandbox, options = {}) {
-  const [port] = await freePorts(1);
-  return new NatsServer(sandbox, port, options).start();
+  return new NatsServer(sandbox, await freePorts(2), options).start();
+}
+
+/** Starts a hub and a leaf node that is connected to it, each with options as for `startNats`. */
+export async function startLeafAndHub(sandbox, leafOptions = {}, hubOptions = {}) {
+  const [port, ...ports] = await freePorts(5);
+  const start = (options, leafnodes) => {
+    const config = `leafnodes { ${leafnodes} }\n${options.config ?? ""}`;
+    return new NatsServer(sandbox, ports.splice(0, 2), { ...options, config }).start();
+  };
+  const hub = await start(hubOptions, `listen: "127.0.0.1:${port}"`);
+  const leaf = await start(leafOptions, `remotes: [{ url: "nats://127.0.0.1:${port}" }]`);
+  await eventually(async () => expect((await hub.report("leafz")).leafnodes).toBe(1));
+  return { leaf, hub };
 }
 
 /** Starts three servers and waits until JetStream has a leader. `url` names them all. */
-export async function startCluster(sandbox, { config = "" } = {}) {
-  const ports = await freePorts(6);
+export async function startCluster(sandbox, { config = "", advertises = true } = {}) {
+  const ports = await freePorts(9);
+  const monitorPorts = ports.splice(6);
   const routes = ports.splice(3).map((port) => `127.0.0.1:${port}`);
   const nodes = await Promise.all(
     ports.map((port, index) => {
       const others = routes.filter((_, other) => other !== index).map((route) => `"nats://${route}"`);
-      const cluster = `cluster { name: test, listen: "${routes[index]}", routes: [${others}] }`;
-      return new NatsServer(sandbox, port, { config: `server_name: node${index}\n${cluster}\n${config}` }).start();
+      const cluster = `cluster { name: test, listen: "${routes[index]}", routes: [${others}], no_advertise: ${!advertises} }`;
+      return new NatsServer(sandbox, [port, monitorPorts[index]], {
+        config: `server_name: node${index}\n${cluster}\n${config}`,
+      }).start();
     }),
   );
   await Promise.any(nodes.map((node) => printed(node.process, "stderr", /JetStream cluster (new )?metadata leader/)));
@@ -98,9 +133,14 @@ export async function startCluster(sandbox, { config = "" } = {}) {
 }
 
 /** Starts `intercom link` without waiting. Without a `url`, `env` has to name the server. */
-export function spawnLink(sandbox, url, machine, { groups = ["default"], args = [], env } = {}) {
+export function spawnLink(
+  sandbox,
+  url,
+  machine,
+  { groups = ["default"], args = [], env, executable = EXECUTABLE } = {},
+) {
   const options = [...(url ? ["--nats", url] : []), `--machine=${machine}`, ...groups.map((name) => `--group=${name}`)];
-  return start(sandbox, ["link", ...options, ...args], { env });
+  return startProgram(sandbox, executable, ["link", ...options, ...args], { env });
 }
 
 /** Starts `intercom link`, and resolves to its process once it has linked. */

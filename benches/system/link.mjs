@@ -1,7 +1,10 @@
 // Measures links on one nats-server: an ask between two machines beside a bare NATS request, and a fleet at rest.
 //
-//   link.mjs [--machines 20] [--sessions 20]    on Linux
-import { once } from "node:events";
+//   link.mjs [--machines 20] [--sessions 20] [--joins 0]    on Linux
+//
+// With --joins, that many sessions then join the fleet in turn, and each is timed until every machine has seen it.
+import { on, once, setMaxListeners } from "node:events";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
@@ -21,7 +24,8 @@ const ROUNDS = 5;
 const ROUND_MS = 600;
 const SETTLE_MS = 3000;
 const IDLE_MS = 8000;
-const MEETING_LIMIT_MS = 20_000;
+const MEETING_LIMIT_MS = 300_000;
+const JOIN_LIMIT_MS = 60_000;
 
 /**
  * @typedef {import("./server.mjs").Server} Server
@@ -203,10 +207,15 @@ async function roundTrips(nats, [here, there]) {
   );
 }
 
-/** The payload bytes that the server has passed so far. @param {Nats} nats */
+/** The messages and their payload bytes that the server has passed so far. @param {Nats} nats */
 async function payloadBytes({ monitorPort }) {
   const response = await fetch(`http://${HOST}:${monitorPort}/varz`);
-  return /** @type {{ in_bytes: number, out_bytes: number }} */ (await response.json());
+  return /** @type {{ in_bytes: number, out_bytes: number, out_msgs: number }} */ (await response.json());
+}
+
+/** All that the server has written so far. At rest, that is what it sends. @param {Nats} nats */
+function writtenBytes({ pid }) {
+  return Number(readFileSync(`/proc/${pid}/io`, "utf8").match(/^wchar: (\d+)/m)?.[1]);
 }
 
 /** @param {Nats} nats @param {Machine[]} machines @param {Server[]} links @param {number} meetingMs */
@@ -220,8 +229,10 @@ async function atRest(nats, machines, links, meetingMs) {
     "Each broker": machines.map(({ broker }) => broker),
     "nats-server": [nats],
   }).map(([label, servers]) => ({ label, processes: servers.map(({ pid }) => ({ pid, cpu: cpuMeter(pid) })) }));
+  const writtenBefore = writtenBytes(nats);
   const startedAt = performance.now();
   await sleep(IDLE_MS);
+  const written = writtenBytes(nats) - writtenBefore;
   const seconds = (performance.now() - startedAt) / 1000;
   const rows = kinds.map(({ label, processes }) => [
     label,
@@ -236,15 +247,52 @@ async function atRest(nats, machines, links, meetingMs) {
   const rate = (field) => rounded((after[field] - before[field]) / KiB / seconds);
   return `${table(["At rest, median", "Resident MiB", "Descriptors", "CPU, % of a core"], rows)}
 
-The server takes in ${rate("in_bytes")} KiB/s of payload, and sends out ${rate("out_bytes")} KiB/s.
+The server takes in ${rate("in_bytes")} KiB/s of payload, and sends out ${rate("out_bytes")} KiB/s in ${rounded((after.out_msgs - before.out_msgs) / seconds)} messages a second.
+With NATS's framing, it writes ${rounded(written / KiB / seconds)} KiB/s.
 From starting the links until everyone sees everyone: ${rounded(meetingMs)} ms.`;
 }
 
+/**
+ * The milliseconds from the start of a session's connection until a client on each other machine has been told of it.
+ * @param {Machine[]} machines
+ * @param {Machine} home
+ * @param {string} name
+ */
+async function timeJoin(machines, home, name) {
+  const others = machines.filter((machine) => machine !== home);
+  const signal = AbortSignal.timeout(JOIN_LIMIT_MS);
+  setMaxListeners(0, signal);
+  const told = others.map(async ({ client }) => {
+    for await (const [session] of on(client, "session_joined", { signal })) {
+      if (session.name === `${name}@${home.name}`) return;
+    }
+  });
+  const startedAt = performance.now();
+  const [client] = await Promise.all([connect({ name, group: GROUP, agentDir: home.dir }), ...told]);
+  const elapsed = performance.now() - startedAt;
+  await client.disconnect();
+  return elapsed;
+}
+
+/** @param {Machine[]} machines @param {number} count */
+async function joins(machines, count) {
+  const times = [];
+  for (let at = 0; at < count; at++) {
+    const home = /** @type {Machine} */ (machines[at % machines.length]);
+    times.push(await timeJoin(machines, home, `newcomer-${at}`));
+  }
+  return `Until a new session is seen on every machine: ${rounded(median(times))} ms in the median of ${count}, and ${rounded(Math.max(...times))} ms at most.`;
+}
+
 const twenty = /** @type {const} */ ({ type: "string", default: "20" });
-const { values } = parseArgs({ options: { machines: twenty, sessions: twenty } });
+const { values } = parseArgs({
+  options: { machines: twenty, sessions: twenty, joins: { type: "string", default: "0" } },
+});
 const [count, sessions] = [Number(values.machines), Number(values.sessions)];
 if (!Number.isInteger(count) || count < 2) refuse("--machines takes a whole number from 2.");
 if (!Number.isInteger(sessions) || sessions < 1) refuse("--sessions takes a whole number from 1.");
+const joinCount = Number(values.joins);
+if (!Number.isInteger(joinCount) || joinCount < 0) refuse("--joins takes a whole number.");
 
 // The links must not take a user's credentials or TLS settings to this server.
 for (const name of Object.keys(process.env)) if (name.startsWith("NATS_")) delete process.env[name];
@@ -258,7 +306,10 @@ console.log(`\n${count} machines of ${sessions} sessions, in one group:\n`);
 console.log(
   await withNats((nats) =>
     withMachines(count, sessions, (fleet) =>
-      withLinks(nats, fleet, sessions, (links, meetingMs) => atRest(nats, fleet, links, meetingMs)),
+      withLinks(nats, fleet, sessions, async (links, meetingMs) => {
+        const rest = await atRest(nats, fleet, links, meetingMs);
+        return joinCount > 0 ? `${rest}\n${await joins(fleet, joinCount)}` : rest;
+      }),
     ),
   ),
 );

@@ -26,8 +26,10 @@ pub enum Action {
         id: String,
         payload: Vec<u8>,
     },
-    /// Read the oldest batch on these subjects from JetStream, then `handle_fetched`.
-    FetchHeld { subjects: String },
+    /// Read this machine's oldest batch from JetStream, then `handle_fetched`.
+    FetchHeld,
+    /// Wait until JetStream may have a batch for this machine, then `handle_awaited`.
+    AwaitHeld,
     /// Delete a subject's batches up to this one from JetStream, then `handle_released`.
     ReleaseHeld { subject: String, sequence: u64 },
 

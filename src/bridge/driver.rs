@@ -7,14 +7,14 @@ use std::pin::pin;
 
 use async_nats::Subscriber;
 use futures_util::StreamExt as _;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use uuid::Uuid;
 
 use self::group::GroupDriver;
 use super::Config;
 use super::format::Instance;
 use super::names::{Subjects, name_in_use};
-use super::nats::{Access, Nats};
+use super::nats::{Access, Nats, StreamOptions};
 use crate::error::Error;
 use crate::os::clock;
 use crate::os::environment::Environment;
@@ -23,6 +23,7 @@ use crate::os::environment::Environment;
 pub async fn run(
     env: &Environment,
     access: &Access,
+    stream: &StreamOptions,
     machine: &str,
     groups: &[String],
     on_linked: impl FnOnce(&str),
@@ -42,7 +43,7 @@ pub async fn run(
     let mut stop = pin!(stop);
 
     let (nats, inquiries) = tokio::select! {
-        claimed = claim_name(access, machine) => claimed?,
+        claimed = claim_name(access, stream, machine) => claimed?,
         _ = &mut stop => return Ok(()),
     };
     let mut until_stopped = pin!(defend_name(&nats, inquiries, stop));
@@ -72,8 +73,12 @@ pub async fn run(
 }
 
 /// Connects. The subscription brings the inquiries of later processes that want the same name.
-async fn claim_name(access: &Access, machine: &str) -> Result<(Nats, Subscriber), Error> {
-    let nats = Nats::connect(access, machine).await?;
+async fn claim_name(
+    access: &Access,
+    stream: &StreamOptions,
+    machine: &str,
+) -> Result<(Nats, Subscriber), Error> {
+    let nats = Nats::connect(access, stream, machine).await?;
     if nats.is_answered(Subjects::name(machine)).await {
         return Err(name_in_use(machine));
     }
@@ -97,9 +102,12 @@ async fn serve(
     drivers: &mut [GroupDriver<'_>],
     on_linked: impl FnOnce(&str),
 ) -> Result<(), Error> {
+    nats.configure_stream().await;
     let subscriptions = try_join_all(drivers.iter().map(GroupDriver::subscribe)).await?;
     // The server answers in order, so the subscriptions are in force after this.
-    nats.is_answered(Subjects::NOBODY.into()).await;
+    let subscribed = nats.is_answered(Subjects::NOBODY.into());
+    let searched = join_all(drivers.iter().map(GroupDriver::search_stream));
+    tokio::join!(subscribed, searched);
     on_linked(nats.address());
     let serving = drivers
         .iter_mut()

@@ -74,6 +74,10 @@ pub struct Envelope {
 pub struct Batch<E = Envelope> {
     /// Whether earlier batches may wait in JetStream.
     pub check: bool,
+    /// With `check`, the number of the newest of them, or 0 if only an earlier bridge can have left any. A released link
+    /// does not say.
+    #[serde(rename = "lastHeld", skip_serializing_if = "Option::is_none")]
+    pub last_held: Option<u64>,
     /// The same each time that the batch, or a part of it, is sent.
     pub stamp: Option<Stamp>,
     #[serde(rename = "parcels")]

@@ -1,79 +1,64 @@
-//! Messages from other machines. They are taken one batch at a time, and a live batch follows those in JetStream.
+//! Messages from other machines. They are taken one batch at a time, and a live batch follows those that its sender has
+//! in JetStream.
 
+mod backlog;
 mod bounce;
 mod delivery;
 mod stamps;
 
 use std::collections::VecDeque;
 
+use self::backlog::{Backlog, Verdicts};
 pub use self::bounce::Bounce;
 use self::delivery::{Delivery, Source};
 use self::stamps::Stamps;
 use super::action::Action;
 use super::context::Context;
 use super::format::{Batch, Refusal, encode};
-use super::input::{HeldBatch, SendOutcome, Unavailable};
-use super::interval::Interval;
+use super::input::{HeldBatch, Oldest, SendOutcome, Unavailable};
 use super::names::Subjects;
 use crate::error::{Code, Error};
 use crate::proxies::{Proxies, ProxyId};
 use crate::time::{Millis, Now};
 
-/// How often JetStream is looked at, besides whenever a sender says so.
-const HELD_POLL_MS: Millis = 2000;
+/// How many live batches may wait for JetStream to be emptied.
+const MAX_BEHIND_HELD: usize = 64;
 
 pub struct Inbound {
-    polls: Interval,
-    /// What waits for `step` to be idle. It has at most one poll.
-    jobs: VecDeque<Job>,
-    step: Step,
-    /// The live batch for whose sake JetStream is being emptied.
-    behind_held: Option<LiveBatch>,
+    /// The live batches that wait only for `delivery` to end.
+    ready: VecDeque<LiveBatch>,
+    delivery: Option<Delivery>,
+    backlog: Backlog,
     stamps: Stamps,
 }
 
-enum Job {
-    PollHeld,
-    Live(LiveBatch),
-}
-
-struct LiveBatch {
+pub struct LiveBatch {
     machine: String,
     batch: Batch,
     /// The subject for the answer.
     reply: Option<String>,
 }
 
-enum Step {
-    Idle,
-    Fetching,
-    Delivering(Delivery),
-    Releasing,
-}
-
 impl Inbound {
     pub fn new(now: Now) -> Self {
         Self {
-            polls: Interval::new(HELD_POLL_MS, now),
-            jobs: VecDeque::new(),
-            step: Step::Idle,
-            behind_held: None,
+            ready: VecDeque::new(),
+            delivery: None,
+            backlog: Backlog::new(now),
             stamps: Stamps::default(),
         }
     }
 
     pub fn deadline(&self) -> Millis {
-        self.polls.deadline()
+        self.backlog.deadline()
     }
 
-    pub fn has_waiting_batch(&self) -> bool {
-        self.jobs.iter().any(|job| matches!(job, Job::Live(_)))
+    pub fn is_full(&self) -> bool {
+        !self.ready.is_empty() || self.backlog.live_batches() >= MAX_BEHIND_HELD
     }
 
-    pub fn handle_timeout(&mut self, now: Now) {
-        if self.polls.tick(now) && !self.jobs.iter().any(|job| matches!(job, Job::PollHeld)) {
-            self.jobs.push_back(Job::PollHeld);
-        }
+    pub fn handle_timeout(&mut self, context: &Context, now: Now) {
+        self.backlog.handle_timeout(context, now);
     }
 
     pub fn handle_batch(
@@ -82,41 +67,42 @@ impl Inbound {
         payload: &[u8],
         reply: Option<String>,
         context: &Context,
+        now: Now,
     ) {
         if let Some(machine) = other_machine(subject, context)
             && let Ok(batch) = serde_json::from_slice(payload)
         {
-            self.jobs.push_back(Job::Live(LiveBatch {
+            let live = LiveBatch {
                 machine,
                 batch,
                 reply,
-            }));
+            };
+            self.ready.extend(self.backlog.admit(live, now));
         }
     }
 
     pub fn handle_fetched(
         &mut self,
-        oldest: Result<Option<HeldBatch>, Unavailable>,
+        oldest: Result<Oldest, Unavailable>,
         context: &mut Context,
         now: Now,
     ) {
-        match oldest {
-            Ok(Some(held)) => self.start_held(held, context, now),
-            Ok(None) => {
-                self.step = Step::Idle;
-                if let Some(live) = self.behind_held.take() {
-                    self.start_live(live, context, now);
-                }
-            }
-            Err(Unavailable) => self.abandon_held(context),
-        }
+        let verdicts = self.backlog.handle_fetched(oldest, context, now);
+        self.carry_out(verdicts, context);
     }
 
-    pub fn handle_released(&mut self, result: Result<(), Unavailable>, context: &mut Context) {
-        match result {
-            Ok(()) => self.fetch(context),
-            Err(Unavailable) => self.abandon_held(context),
-        }
+    pub fn handle_released(
+        &mut self,
+        result: Result<(), Unavailable>,
+        context: &mut Context,
+        now: Now,
+    ) {
+        let verdicts = self.backlog.handle_released(result, now);
+        self.carry_out(verdicts, context);
+    }
+
+    pub fn handle_awaited(&mut self, result: Result<(), Unavailable>, now: Now) {
+        self.backlog.handle_awaited(result, now);
     }
 
     pub fn handle_proxy_opened(
@@ -125,13 +111,13 @@ impl Inbound {
         result: Result<(), Error>,
         context: &mut Context,
     ) {
-        if let Step::Delivering(delivery) = &mut self.step {
+        if let Some(delivery) = &mut self.delivery {
             delivery.handle_proxy_opened(proxy, result, context);
         }
     }
 
     pub fn handle_sent(&mut self, index: usize, outcome: SendOutcome, proxies: &mut Proxies) {
-        if let Step::Delivering(delivery) = &mut self.step {
+        if let Some(delivery) = &mut self.delivery {
             delivery.handle_sent(index, outcome, proxies);
         }
     }
@@ -143,39 +129,22 @@ impl Inbound {
         context: &mut Context,
         now: Now,
     ) -> Vec<Bounce> {
+        self.backlog.start_fetch_if_due(context);
         let mut bounces = Vec::new();
         loop {
-            match &mut self.step {
-                Step::Fetching | Step::Releasing => return bounces,
-                Step::Idle => match self.jobs.pop_front() {
-                    Some(job) => self.start(job, context, now),
-                    None => return bounces,
-                },
-                Step::Delivering(delivery) => {
-                    delivery.advance(proxies, context, now);
-                    if !delivery.is_done() {
-                        return bounces;
-                    }
-                    if let Step::Delivering(done) = std::mem::replace(&mut self.step, Step::Idle) {
-                        bounces.extend(self.finish(&done, context));
-                    }
-                }
+            if let Some(delivery) = &mut self.delivery {
+                delivery.advance(proxies, context, now);
+                let Some(done) = self.delivery.take_if(|delivery| delivery.is_done()) else {
+                    return bounces;
+                };
+                bounces.extend(self.finish(&done, context, now));
+            } else if let Some(held) = self.backlog.take_fetched() {
+                self.start_held(held, context, now);
+            } else if let Some(live) = self.ready.pop_front() {
+                self.start_live(live, context, now);
+            } else {
+                return bounces;
             }
-        }
-    }
-
-    fn start(&mut self, job: Job, context: &mut Context, now: Now) {
-        match job {
-            Job::PollHeld => {
-                if context.is_connected() {
-                    self.fetch(context);
-                }
-            }
-            Job::Live(live) if live.batch.check => {
-                self.behind_held = Some(live);
-                self.fetch(context);
-            }
-            Job::Live(live) => self.start_live(live, context, now),
         }
     }
 
@@ -186,25 +155,28 @@ impl Inbound {
             return decline(live, context);
         }
         let source = Source::Live { reply: live.reply };
-        self.step = Step::Delivering(Delivery::new(live.machine, live.batch.envelopes, source));
+        self.delivery = Some(Delivery::new(live.machine, live.batch.envelopes, source));
     }
 
     fn start_held(&mut self, held: HeldBatch, context: &mut Context, now: Now) {
         if let Some(machine) = other_machine(&held.subject, context)
             && let Ok(batch) = serde_json::from_slice::<Batch>(&held.payload)
+            && !(batch.stamp.as_ref()).is_some_and(|stamp| self.backlog.was_delivered(stamp, now))
         {
             self.stamps.record(batch.stamp.as_ref(), now);
+            self.backlog.note_sender(&machine);
             let source = Source::Held {
                 subject: held.subject,
                 sequence: held.sequence,
+                stamp: batch.stamp,
             };
-            self.step = Step::Delivering(Delivery::new(machine, batch.envelopes, source));
+            self.delivery = Some(Delivery::new(machine, batch.envelopes, source));
         } else {
-            self.release(held.subject, held.sequence, context);
+            self.backlog.release(held.subject, held.sequence, context);
         }
     }
 
-    fn finish(&mut self, delivery: &Delivery, context: &mut Context) -> Vec<Bounce> {
+    fn finish(&mut self, delivery: &Delivery, context: &mut Context, now: Now) -> Vec<Bounce> {
         match delivery.source() {
             Source::Live { reply } => {
                 let refusals: Vec<_> = delivery
@@ -214,34 +186,30 @@ impl Inbound {
                 answer(reply.clone(), &refusals, context);
                 Vec::new()
             }
-            Source::Held { subject, sequence } => {
+            Source::Held {
+                subject,
+                sequence,
+                stamp,
+            } => {
                 // A batch is deleted only once the broker has answered for all of it.
                 let mut refusals = delivery.refusals().flatten();
                 if refusals.any(|why| why.code == Code::Unconfirmed) {
-                    self.abandon_held(context);
+                    let verdicts = self.backlog.abandon(now);
+                    self.carry_out(verdicts, context);
                     return Vec::new();
                 }
-                self.release(subject.clone(), *sequence, context);
+                if let Some(stamp) = stamp {
+                    self.backlog.note_delivered(stamp, now);
+                }
+                self.backlog.release(subject.clone(), *sequence, context);
                 delivery.bounces()
             }
         }
     }
 
-    fn fetch(&mut self, context: &mut Context) {
-        self.step = Step::Fetching;
-        let subjects = context.subjects().held_from_any();
-        context.push(Action::FetchHeld { subjects });
-    }
-
-    fn release(&mut self, subject: String, sequence: u64, context: &mut Context) {
-        self.step = Step::Releasing;
-        context.push(Action::ReleaseHeld { subject, sequence });
-    }
-
-    /// Leaves what is in JetStream for a later try. No live batch may pass it.
-    fn abandon_held(&mut self, context: &mut Context) {
-        self.step = Step::Idle;
-        if let Some(live) = self.behind_held.take() {
+    fn carry_out(&mut self, verdicts: Verdicts, context: &mut Context) {
+        self.ready.extend(verdicts.passed);
+        for live in verdicts.declined {
             decline(live, context);
         }
     }

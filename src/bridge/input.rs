@@ -37,19 +37,31 @@ pub enum NoAnswer {
 }
 
 /// Why JetStream did not store a batch.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum JetStreamError {
     /// JetStream is not enabled.
+    #[error("JetStream is not enabled")]
     Absent,
     /// JetStream said no.
+    #[error("{0}")]
     Refused(String),
     /// JetStream did not answer, and may have stored the batch all the same.
+    #[error("{0}")]
     Silent(String),
 }
 
 /// JetStream could not be read or changed, so batches may still wait there.
 #[derive(Debug, Clone, Copy)]
 pub struct Unavailable;
+
+/// What JetStream has for this machine.
+#[derive(Debug, Clone)]
+pub enum Oldest {
+    Batch(HeldBatch),
+    Nothing,
+    /// There is no stream, as far as this machine can see.
+    NoStream,
+}
 
 /// A batch as JetStream has it.
 #[derive(Debug, Clone)]

@@ -70,6 +70,7 @@ fn without_nonce(local: &str) -> Option<&str> {
 }
 
 /// One group's subjects, as one machine uses them. Names are encoded, so none can add a token or a wildcard.
+#[derive(Clone)]
 pub struct Subjects {
     group: String,
     machine: String,
@@ -125,6 +126,18 @@ impl Subjects {
 
     pub fn held_from_any(&self) -> String {
         format!("intercom.held.{}.{}.*", self.group, self.machine)
+    }
+
+    pub fn all_held_for(&self, machine: &str) -> String {
+        format!("intercom.held.{}.{}.*", self.group, token(machine))
+    }
+
+    pub fn own_fetch(&self) -> String {
+        format!("intercom.fetch.{}.{}", self.group, self.machine)
+    }
+
+    pub fn fetches(&self) -> String {
+        format!("intercom.fetch.{}.*", self.group)
     }
 
     /// The machine that a subject says its message is from.

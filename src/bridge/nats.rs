@@ -1,6 +1,7 @@
 //! The connection to NATS. No message here holds a secret: a server is named by its host and port alone.
 
 mod access;
+mod held;
 mod jetstream;
 
 use std::time::Duration;
@@ -12,13 +13,15 @@ use async_nats::{
 };
 
 pub use self::access::Access;
+pub use self::held::HeldMail;
+use self::jetstream::JetStream;
+pub use self::jetstream::StreamOptions;
 use super::input::{NoAnswer, ServerState};
 use crate::error::{Code, Error};
 use crate::time::Millis;
 
 /// A server that has missed two pings is given up, so that the next in a cluster can take over.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
-const JETSTREAM_TIMEOUT: Duration = Duration::from_millis(1500);
 const MAX_RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 /// How long another process has to say that it has a machine's name.
 const INQUIRY_MS: Millis = 1000;
@@ -26,12 +29,16 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Nats {
     client: Client,
-    context: async_nats::jetstream::Context,
+    jetstream: JetStream,
     address: String,
 }
 
 impl Nats {
-    pub async fn connect(access: &Access, machine: &str) -> Result<Self, Error> {
+    pub async fn connect(
+        access: &Access,
+        stream: &StreamOptions,
+        machine: &str,
+    ) -> Result<Self, Error> {
         let servers = access.servers()?;
         let hosts: Vec<_> = servers
             .iter()
@@ -50,13 +57,19 @@ impl Nats {
             .connect(servers)
             .await
             .map_err(|error| connect_error(&address, &error))?;
-        let mut context = async_nats::jetstream::new(client.clone());
-        context.set_timeout(JETSTREAM_TIMEOUT);
+        let jetstream = JetStream::new(client.clone(), stream.clone());
         Ok(Self {
             client,
-            context,
+            jetstream,
             address,
         })
+    }
+
+    /// Applies the options to a stream that exists. Live messages need none, so a failure is only logged.
+    pub async fn configure_stream(&self) {
+        if let Err(cause) = self.jetstream.configure_stream().await {
+            tracing::warn!("The stream keeps its size and replicas: {cause}");
+        }
     }
 
     pub fn address(&self) -> &str {

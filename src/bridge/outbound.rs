@@ -3,7 +3,7 @@
 mod flight;
 mod peer_queue;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use self::flight::{Flight, Order, QUIET_ANSWER_MS, Route, Status};
 use self::peer_queue::{BATCH_OVERHEAD_BYTES, Item, Patience, PeerQueue};
@@ -21,8 +21,8 @@ pub struct Outbound {
     /// What waits behind the batch in flight. Between calls, `queues` and `flights` have the same machines.
     queues: BTreeMap<String, PeerQueue>,
     flights: BTreeMap<String, Flight>,
-    /// The machines for which nothing of ours waits in JetStream, as of their last finished batch.
-    in_step: BTreeSet<String>,
+    /// By machine, as of its last finished batch. [`Order::Unknown`] is left out.
+    orders: BTreeMap<String, Order>,
     last_stamp: Stamp,
 }
 
@@ -31,7 +31,7 @@ impl Outbound {
         Self {
             queues: BTreeMap::new(),
             flights: BTreeMap::new(),
-            in_step: BTreeSet::new(),
+            orders: BTreeMap::new(),
             last_stamp: Stamp {
                 bridge: bridge_id,
                 number: 0,
@@ -143,8 +143,8 @@ impl Outbound {
         while latest != Some(Status::InFlight) {
             if let Some(finished) = self.flights.remove(machine) {
                 match finished.order() {
-                    Order::InStep => self.in_step.insert(machine.into()),
-                    Order::MayFollowHeld => self.in_step.remove(machine),
+                    Order::Unknown => self.orders.remove(machine),
+                    order => self.orders.insert(machine.into(), order),
                 };
             }
             let Some(mut flight) = self.next_flight(machine, latest, context, now) else {
@@ -175,11 +175,7 @@ impl Outbound {
         } else {
             Route::LiveFirst
         };
-        let order = if self.in_step.contains(machine) {
-            Order::InStep
-        } else {
-            Order::MayFollowHeld
-        };
+        let order = self.orders.get(machine).copied().unwrap_or(Order::Unknown);
         self.last_stamp.number += 1;
         let stamp = self.last_stamp.clone();
         Some(Flight::new(machine, stamp, items, since, route, order))

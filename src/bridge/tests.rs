@@ -2,6 +2,7 @@
 
 pub mod fixtures;
 mod fleet;
+mod held;
 mod messages;
 mod presence;
 mod world;

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::common::failure::Outcome;
 use super::common::options::Context;
 use super::common::{signals, terminal};
-use crate::bridge::{self, Access, machine_name};
+use crate::bridge::{self, Access, StreamOptions, machine_name};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -17,6 +17,8 @@ pub struct Args {
     machine: String,
     #[command(flatten)]
     access: Access,
+    #[command(flatten)]
+    stream: StreamOptions,
 }
 
 pub async fn run(args: &Args, context: &Context) -> Outcome {
@@ -37,6 +39,7 @@ pub async fn run(args: &Args, context: &Context) -> Outcome {
     Ok(bridge::run(
         &context.env,
         &args.access,
+        &args.stream,
         machine,
         &groups,
         announce,

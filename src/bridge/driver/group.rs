@@ -1,6 +1,7 @@
 //! Runs one [`Bridge`]: carries out its actions, and tells it what happens. No rule is decided here.
 
 use std::pin::pin;
+use std::rc::Rc;
 
 use async_nats::{Message, Subscriber};
 use futures_util::StreamExt as _;
@@ -11,10 +12,10 @@ use uuid::Uuid;
 
 use super::sessions::{PendingSend, ProxySession, Sessions};
 use crate::bridge::action::Action;
-use crate::bridge::input::{HeldBatch, JetStreamError, NoAnswer, Relay, SendOutcome, Unavailable};
+use crate::bridge::input::{JetStreamError, NoAnswer, Oldest, Relay, SendOutcome, Unavailable};
 use crate::bridge::local::LocalSession;
 use crate::bridge::names::Subjects;
-use crate::bridge::nats::Nats;
+use crate::bridge::nats::{HeldMail, Nats};
 use crate::bridge::{Bridge, Config};
 use crate::error::Error;
 use crate::os::clock;
@@ -25,6 +26,7 @@ pub struct GroupDriver<'a> {
     bridge: Bridge,
     nats: &'a Nats,
     subjects: Subjects,
+    held: Rc<HeldMail<'a>>,
     sessions: Sessions,
     /// The actions that are under way, but for a listing.
     tasks: Tasks<'a>,
@@ -52,7 +54,8 @@ enum Event {
     Answer(String, Result<Message, NoAnswer>),
     Held(String, Result<(), JetStreamError>),
     Batch(Message),
-    Fetched(Result<Option<HeldBatch>, Unavailable>),
+    Fetched(Result<Oldest, Unavailable>),
+    Awaited(Result<(), Unavailable>),
     Released(Result<(), Unavailable>),
     ProxyOpened(ProxyId, Result<ProxySession, Error>),
     ProxyClosed(ProxyId),
@@ -63,9 +66,11 @@ enum Event {
 
 impl<'a> GroupDriver<'a> {
     pub async fn open(nats: &'a Nats, env: &Environment, config: Config) -> Result<Self, Error> {
+        let subjects = Subjects::new(&config.group, &config.machine);
         Ok(Self {
             nats,
-            subjects: Subjects::new(&config.group, &config.machine),
+            held: Rc::new(HeldMail::new(nats, subjects.clone())),
+            subjects,
             sessions: Sessions::open(env, &config).await?,
             bridge: Bridge::new(config, nats.state(), Box::new(Uuid::new_v4), clock::now()),
             tasks: Tasks::new(),
@@ -84,12 +89,21 @@ impl<'a> GroupDriver<'a> {
         })
     }
 
+    /// Must come before [`Self::serve`], or the first live batches could pass held ones.
+    pub async fn search_stream(&self) {
+        self.held.search().await;
+    }
+
     /// Ends only with an error.
     pub async fn serve(&mut self, subscriptions: Subscriptions) -> Result<(), Error> {
         let Subscriptions {
             mut rosters,
             mut batches,
         } = subscriptions;
+        self.spawn_with_held(async |held| {
+            held.serve().await;
+            Event::Done
+        });
         let mut timer = pin!(sleep_until(clock::instant(0)));
         loop {
             let deadline = clock::instant(self.bridge.poll_timeout());
@@ -137,6 +151,7 @@ impl<'a> GroupDriver<'a> {
                 bridge.handle_batch(&batch.subject, &batch.payload, reply, now);
             }
             Event::Fetched(oldest) => bridge.handle_fetched(oldest, now),
+            Event::Awaited(result) => bridge.handle_awaited(result, now),
             Event::Released(result) => bridge.handle_released(result, now),
             Event::ProxyOpened(proxy, Ok(session)) => {
                 bridge.handle_proxy_opened(proxy, Ok(()), now);
@@ -198,16 +213,17 @@ impl<'a> GroupDriver<'a> {
                 subject,
                 id,
                 payload,
-            } => self.spawn(async move {
-                let result = nats.hold(subject, &id, payload).await;
-                Event::Held(machine, result)
+            } => self.spawn_with_held(async move |held| {
+                Event::Held(machine, held.hold(&subject, &id, &payload).await)
             }),
-            Action::FetchHeld { subjects } => {
-                self.spawn(async move { Event::Fetched(nats.oldest_held(&subjects).await) });
+            Action::FetchHeld => {
+                self.spawn_with_held(async |held| Event::Fetched(held.oldest().await));
             }
-            Action::ReleaseHeld { subject, sequence } => self.spawn(async move {
-                let result = nats.release_held(&subject, sequence).await;
-                Event::Released(result)
+            Action::AwaitHeld => {
+                self.spawn_with_held(async |held| Event::Awaited(held.await_batch().await));
+            }
+            Action::ReleaseHeld { subject, sequence } => self.spawn_with_held(async move |held| {
+                Event::Released(held.release(&subject, sequence).await)
             }),
             Action::List => {
                 let listing = self.sessions.list();
@@ -237,6 +253,11 @@ impl<'a> GroupDriver<'a> {
                 message,
             } => sends.push((index, self.sessions.send(proxy, &to, &message))),
         }
+    }
+
+    fn spawn_with_held(&self, task: impl AsyncFnOnce(&HeldMail<'a>) -> Event + 'a) {
+        let held = Rc::clone(&self.held);
+        self.spawn(async move { task(&held).await });
     }
 
     fn spawn(&self, task: impl Future<Output = Event> + 'a) {

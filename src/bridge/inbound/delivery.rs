@@ -3,7 +3,7 @@
 use super::bounce::Bounce;
 use crate::bridge::action::Action;
 use crate::bridge::context::Context;
-use crate::bridge::format::Envelope;
+use crate::bridge::format::{Envelope, Stamp};
 use crate::bridge::input::SendOutcome;
 use crate::error::{Code, Error};
 use crate::proxies::{Proxies, ProxyId, Visibility};
@@ -19,8 +19,14 @@ pub struct Delivery {
 
 /// How a batch has come.
 pub enum Source {
-    Live { reply: Option<String> },
-    Held { subject: String, sequence: u64 },
+    Live {
+        reply: Option<String>,
+    },
+    Held {
+        subject: String,
+        sequence: u64,
+        stamp: Option<Stamp>,
+    },
 }
 
 enum State {

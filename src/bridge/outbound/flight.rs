@@ -48,7 +48,10 @@ pub enum Route {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
     InStep,
-    MayFollowHeld,
+    /// This bridge has held nothing for the machine, but an earlier one may have.
+    Unknown,
+    /// The batch with this number is in JetStream, or may be.
+    Behind(u64),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -147,6 +150,15 @@ impl Flight {
         context: &mut Context,
         now: Now,
     ) -> Status {
+        match result {
+            Ok(()) | Err(JetStreamError::Silent(_)) => {
+                self.order = Order::Behind(self.stamp.number)
+            }
+            Err(JetStreamError::Absent) if self.order != Order::InStep => {
+                self.order = Order::Unknown
+            }
+            Err(_) => {}
+        }
         let Err(error) = result else {
             let held = Code::Queued.error(format!(
                 "The machine \"{}\" does not answer. The message is held in JetStream for up to 7 days, and \
@@ -181,7 +193,6 @@ impl Flight {
         if self.items.is_empty() {
             return Status::Unanswered;
         }
-        self.order = Order::MayFollowHeld;
         context.push(Action::Hold {
             machine: self.machine.clone(),
             subject: context.subjects().held_for(&self.machine),
@@ -240,7 +251,7 @@ impl Flight {
                     format!("{silent}, and JetStream could not hold the message: {cause}")
                 }
                 Some(JetStreamError::Absent) | None => {
-                    format!("{silent}, and the NATS server has no JetStream to hold the message")
+                    format!("{silent}, and the NATS server has no JetStream to hold the message. On a leaf node, start `intercom link` with --stream-domain")
                 }
             }),
         }
@@ -248,7 +259,12 @@ impl Flight {
 
     fn encode(&self, order: Order) -> Vec<u8> {
         encode(&Batch {
-            check: order == Order::MayFollowHeld,
+            check: order != Order::InStep,
+            last_held: match order {
+                Order::InStep => None,
+                Order::Unknown => Some(0),
+                Order::Behind(number) => Some(number),
+            },
             stamp: Some(self.stamp.clone()),
             envelopes: self.items.iter().map(|item| &item.envelope).collect(),
         })

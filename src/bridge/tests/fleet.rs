@@ -325,7 +325,7 @@ impl Host {
                 (Action::List, Link::Whole(bridge, _)) => {
                     bridge.handle_listing(Some(self.sessions.clone()), now);
                 }
-                (Action::FetchHeld { .. }, Link::Whole(bridge, _)) => {
+                (Action::FetchHeld, Link::Whole(bridge, _)) => {
                     bridge.handle_fetched(Err(Unavailable), now);
                 }
                 (

@@ -6,7 +6,9 @@ use super::fixtures::{CONNECTED, config, session};
 use crate::bridge::Bridge;
 use crate::bridge::action::{Action, ProxyPresence};
 use crate::bridge::format::Update;
-use crate::bridge::input::{HeldBatch, JetStreamError, NoAnswer, Relay, SendOutcome, Unavailable};
+use crate::bridge::input::{
+    HeldBatch, JetStreamError, NoAnswer, Oldest, Relay, SendOutcome, Unavailable,
+};
 use crate::bridge::local::LocalSession;
 use crate::bridge::names::Subjects;
 use crate::error::{Code, Error};
@@ -26,6 +28,11 @@ pub struct World {
     /// What each attempt to store a batch gets.
     pub hold_error: Option<JetStreamError>,
     pub is_stream_unreadable: bool,
+    pub is_stream_read_only: bool,
+    /// Whether a bridge that looks for its batches is told that there is no stream.
+    pub is_stream_out_of_sight: bool,
+    /// Without consumers, a bridge must poll.
+    pub has_consumers: bool,
     /// How many of the next answers to live batches never arrive.
     pub answers_to_lose: usize,
     /// All that has been published about presence.
@@ -61,8 +68,10 @@ pub struct Host {
     pub ended_asks: Vec<Error>,
     pub status: String,
     pub listings: usize,
+    pub fetches: usize,
     pub failure: Option<Error>,
     name: String,
+    is_awaiting: bool,
     proxies: BTreeMap<ProxyId, ProxyPresence>,
     unread: VecDeque<Packet>,
 }
@@ -86,6 +95,12 @@ impl Host {
             Some(None) => "DELIVERED",
             None => "PENDING",
         }
+    }
+
+    fn oldest<'a>(&self, stream: &'a [HeldBatch]) -> Option<&'a HeldBatch> {
+        let subjects = Subjects::new("default", &self.name).held_from_any();
+        let prefix = subjects.trim_end_matches('*');
+        stream.iter().find(|held| held.subject.starts_with(prefix))
     }
 
     fn hears(&self, subject: &str) -> bool {
@@ -126,6 +141,8 @@ impl World {
             ended_asks: Vec::new(),
             status: String::new(),
             listings: 0,
+            fetches: 0,
+            is_awaiting: false,
             failure: None,
             name: machine.into(),
             proxies: BTreeMap::new(),
@@ -174,6 +191,9 @@ impl World {
                     host.failure = Some(why);
                     host.power = Power::Off;
                 }
+            } else if host.is_awaiting && host.oldest(&self.stream).is_some() {
+                host.is_awaiting = false;
+                host.bridge.handle_awaited(Ok(()), now);
             } else if host.bridge.poll_timeout() <= now.steady {
                 host.bridge.handle_timeout(now);
             } else {
@@ -241,16 +261,22 @@ impl World {
                 }
                 host.bridge.handle_held(&machine, Ok(()), now);
             }
-            Action::FetchHeld { .. } if self.is_stream_unreadable => {
+            Action::FetchHeld if self.is_stream_unreadable => {
                 host.bridge.handle_fetched(Err(Unavailable), now);
             }
-            Action::FetchHeld { subjects } => {
-                let prefix = subjects.trim_end_matches('*');
-                let oldest = self
-                    .stream
-                    .iter()
-                    .find(|held| held.subject.starts_with(prefix));
-                host.bridge.handle_fetched(Ok(oldest.cloned()), now);
+            Action::FetchHeld => {
+                host.fetches += 1;
+                let oldest = match host.oldest(&self.stream) {
+                    _ if self.is_stream_out_of_sight => Oldest::NoStream,
+                    Some(held) => Oldest::Batch(held.clone()),
+                    None => Oldest::Nothing,
+                };
+                host.bridge.handle_fetched(Ok(oldest), now);
+            }
+            Action::AwaitHeld if self.has_consumers => host.is_awaiting = true,
+            Action::AwaitHeld => host.bridge.handle_awaited(Err(Unavailable), now),
+            Action::ReleaseHeld { .. } if self.is_stream_read_only => {
+                host.bridge.handle_released(Err(Unavailable), now);
             }
             Action::ReleaseHeld { subject, sequence } => {
                 self.stream
