@@ -21,6 +21,11 @@ pub struct Address {
 }
 
 impl Address {
+    /// Whether this is `name@machine`, which stands for whoever has that name there.
+    pub fn is_remote_name(&self) -> bool {
+        self.name.as_ref() == Some(&self.id) && self.id.as_bytes().contains(&b'@')
+    }
+
     /// The address in a registered session's record.
     pub fn of(session: &Session<'_>) -> Self {
         let owned = |field: Str<'_>| field.text().owned();

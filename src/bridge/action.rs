@@ -3,10 +3,12 @@
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
+use super::format::Outcome;
 use super::names::proxy_session_id;
 use crate::error::Error;
 use crate::proxies::{Peer, ProxyId, Visibility};
 use crate::time::Millis;
+use crate::wire::frames::RelayCall;
 
 #[derive(Debug)]
 pub enum Action {
@@ -58,12 +60,13 @@ pub enum Action {
     },
     /// End an open proxy session.
     CloseProxy(ProxyId),
-    /// Send a message from an open proxy session, then `handle_sent` with `index`.
+    /// Send a message, or make its call, from an open proxy session, then `handle_sent` with `index`.
     Send {
         proxy: ProxyId,
         index: usize,
         to: String,
         message: Box<RawValue>,
+        call: Option<RelayCall>,
     },
 }
 
@@ -71,8 +74,7 @@ pub enum Action {
 #[derive(Debug)]
 pub struct Report {
     pub ticket: String,
-    /// `None` if the message was delivered.
-    pub refusal: Option<Error>,
+    pub outcome: Outcome,
 }
 
 #[derive(Debug)]

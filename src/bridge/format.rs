@@ -10,6 +10,7 @@ pub use self::presence::Changes;
 pub use self::presence::{Edge, MAX_SESSIONS, Roster, Update};
 use crate::error::{Code, Error};
 use crate::proxies::Peer;
+use crate::wire::frames::RelayCall;
 
 const MAX_REASON_BYTES: usize = 4096;
 
@@ -67,6 +68,9 @@ pub struct Envelope {
     pub to: String,
     /// The message as its sender wrote it. The receiving side validates it like any other.
     pub message: Box<RawValue>,
+    /// Present unless it is a message for one recipient.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<RelayCall>,
 }
 
 /// Envelopes for one machine, in order. A sender has them encoded already.
@@ -84,25 +88,43 @@ pub struct Batch<E = Envelope> {
     pub envelopes: Vec<E>,
 }
 
-/// Why an envelope was not delivered. The answer to a batch is one of these, or `null`, for each envelope.
+/// What has become of an envelope: an error, a delivery, or the value of its call.
+pub type Outcome = Result<Option<Box<RawValue>>, Error>;
+
+/// An [`Outcome`] other than a delivery. The answer to a batch is one of these, or `null`, for each envelope.
 #[derive(Serialize, Deserialize)]
-pub struct Refusal {
+pub struct Answer {
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     code: String,
+    #[serde(default)]
     reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<Box<RawValue>>,
 }
 
-impl Refusal {
-    pub fn of(error: &Error) -> Self {
-        Self {
-            code: error.code.name().into(),
-            reason: error.to_string(),
-        }
+impl Answer {
+    pub fn of(outcome: &Outcome) -> Option<Self> {
+        Some(match outcome {
+            Ok(value) => Self {
+                code: String::new(),
+                reason: String::new(),
+                value: Some(value.clone()?),
+            },
+            Err(why) => Self {
+                code: why.code.name().into(),
+                reason: why.to_string(),
+                value: None,
+            },
+        })
     }
 
-    pub fn into_error(self, machine: &str) -> Error {
+    pub fn into_outcome(self, machine: &str) -> Outcome {
+        if self.value.is_some() {
+            return Ok(self.value);
+        }
         let reason = &self.reason[..self.reason.floor_char_boundary(MAX_REASON_BYTES)];
         let code = self.code.parse().unwrap_or(Code::Refused);
-        code.error(format!("On {machine}: {reason}"))
+        Err(code.error(format!("On {machine}: {reason}")))
     }
 }
 

@@ -14,7 +14,7 @@ use self::delivery::{Delivery, Source};
 use self::stamps::Stamps;
 use super::action::Action;
 use super::context::Context;
-use super::format::{Batch, Refusal, encode};
+use super::format::{Answer, Batch, encode};
 use super::input::{HeldBatch, Oldest, SendOutcome, Unavailable};
 use super::names::Subjects;
 use crate::error::{Code, Error};
@@ -179,11 +179,8 @@ impl Inbound {
     fn finish(&mut self, delivery: &Delivery, context: &mut Context, now: Now) -> Vec<Bounce> {
         match delivery.source() {
             Source::Live { reply } => {
-                let refusals: Vec<_> = delivery
-                    .refusals()
-                    .map(|refusal| refusal.map(Refusal::of))
-                    .collect();
-                answer(reply.clone(), &refusals, context);
+                let answers: Vec<_> = delivery.outcomes().map(Answer::of).collect();
+                answer(reply.clone(), &answers, context);
                 Vec::new()
             }
             Source::Held {
@@ -192,7 +189,7 @@ impl Inbound {
                 stamp,
             } => {
                 // A batch is deleted only once the broker has answered for all of it.
-                let mut refusals = delivery.refusals().flatten();
+                let mut refusals = delivery.outcomes().filter_map(|it| it.as_ref().err());
                 if refusals.any(|why| why.code == Code::Unconfirmed) {
                     let verdicts = self.backlog.abandon(now);
                     self.carry_out(verdicts, context);
@@ -224,9 +221,9 @@ fn decline(live: LiveBatch, context: &mut Context) {
     answer(live.reply, &[], context);
 }
 
-fn answer(reply: Option<String>, refusals: &[Option<Refusal>], context: &mut Context) {
+fn answer(reply: Option<String>, answers: &[Option<Answer>], context: &mut Context) {
     if let Some(subject) = reply {
-        let payload = encode(&refusals);
+        let payload = encode(&answers);
         context.push(Action::Publish { subject, payload });
     }
 }

@@ -4,6 +4,7 @@ use serde_json::value::RawValue;
 
 use crate::error::Error;
 use crate::proxies::Peer;
+use crate::wire::frames::RelayCall;
 
 /// The connection to NATS.
 #[derive(Debug, Clone, Copy)]
@@ -17,6 +18,7 @@ pub struct ServerState {
 pub struct Relay {
     /// Present if the sender waits for the outcome.
     pub ticket: Option<String>,
+    pub call: Option<RelayCall>,
     pub from: Peer,
     pub is_sender_listed: bool,
     /// `name@machine`, or a proxy session's id.
@@ -73,7 +75,8 @@ pub struct HeldBatch {
 
 /// What became of a proxy session's send.
 pub enum SendOutcome {
-    Delivered,
+    /// With the value of a call.
+    Delivered(Option<Box<RawValue>>),
     /// The broker's answer, which is `QUEUED` for a message that it holds.
     Refused(Error),
     /// The call ended without an answer from the broker.

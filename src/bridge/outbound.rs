@@ -16,6 +16,7 @@ use super::names::Target;
 use crate::address::target::NOT_FOUND;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
+use crate::wire::frames::RelayCall;
 
 pub struct Outbound {
     /// What waits behind the batch in flight. Between calls, `queues` and `flights` have the same machines.
@@ -64,8 +65,8 @@ impl Outbound {
                 }
                 Err(why) => {
                     if let Some(ticket) = ticket {
-                        let refusal = Some(why);
-                        context.push(Action::Settle(vec![Report { ticket, refusal }]));
+                        let outcome = Err(why);
+                        context.push(Action::Settle(vec![Report { ticket, outcome }]));
                     }
                 }
             }
@@ -188,7 +189,9 @@ fn validate(relay: Relay, context: &Context, now: Now) -> Result<(String, Item),
         Some(target) if target.machine != context.machine() => target,
         _ => return Err(Code::NotFound.error(NOT_FOUND)),
     };
-    let patience = if relay.is_ask {
+    let patience = if relay.call == Some(RelayCall::Status) {
+        Patience::Status
+    } else if relay.is_ask {
         Patience::Ask
     } else if relay.is_known || target.is_proxy_id {
         Patience::CanBeHeld
@@ -200,6 +203,7 @@ fn validate(relay: Relay, context: &Context, now: Now) -> Result<(String, Item),
         listed: relay.is_sender_listed,
         to: target.local.into(),
         message: relay.message,
+        call: relay.call,
     };
     let item = Item::new(&envelope, patience, now);
     let limit = context.max_payload();

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::connections::ConnectionId;
 use super::messages::RecordId;
 use crate::address::target::Address;
+use crate::error::Error;
 use crate::time::Millis;
 use crate::wire::Text;
 use crate::wire::frames::OwnedSendIds;
@@ -31,10 +32,14 @@ pub struct PendingBroadcast {
     pub settled: usize,
 }
 
-pub struct PendingCancel {
+/// A `cancel`, or a `status` that another machine is asked for.
+pub struct PendingStatus {
     pub caller: ConnectionId,
     pub request_id: Text<'static>,
     pub id: RecordId,
+    pub is_cancel: bool,
+    /// Why no more is known of the copies that are on other machines.
+    pub remote_reasons: Vec<(RecordId, Error)>,
     /// When it is answered with whatever is known.
     pub deadline: Millis,
 }
@@ -44,7 +49,7 @@ pub struct Answers {
     /// Their batches ascend.
     sends: VecDeque<PendingSend>,
     broadcasts: Vec<PendingBroadcast>,
-    cancels: Vec<PendingCancel>,
+    statuses: Vec<PendingStatus>,
 }
 
 impl Answers {
@@ -85,27 +90,31 @@ impl Answers {
         self.sends.pop_front()
     }
 
-    pub fn add_cancel(&mut self, cancel: PendingCancel) {
-        self.cancels.push(cancel);
+    pub fn add_status(&mut self, status: PendingStatus) {
+        self.statuses.push(status);
     }
 
-    pub fn take_cancels(
+    pub fn note_remote_reason(&mut self, id: RecordId, why: &Error) {
+        for status in &mut self.statuses {
+            status.remote_reasons.push((id, why.clone()));
+        }
+    }
+
+    pub fn take_statuses(
         &mut self,
-        is_ready: impl Fn(&PendingCancel) -> bool,
-    ) -> Vec<PendingCancel> {
-        self.cancels
-            .extract_if(.., |cancel| is_ready(cancel))
-            .collect()
+        is_ready: impl Fn(&PendingStatus) -> bool,
+    ) -> Vec<PendingStatus> {
+        self.statuses.extract_if(.., |it| is_ready(it)).collect()
     }
 
     pub fn deadline(&self) -> Option<Millis> {
-        self.cancels.first().map(|cancel| cancel.deadline)
+        self.statuses.iter().map(|status| status.deadline).min()
     }
 
     /// A session has left. Its messages are committed all the same.
     pub fn forget(&mut self, connection: ConnectionId) {
         self.sends.retain(|send| send.sender != connection);
         self.broadcasts.retain(|it| it.sender != connection);
-        self.cancels.retain(|cancel| cancel.caller != connection);
+        self.statuses.retain(|status| status.caller != connection);
     }
 }

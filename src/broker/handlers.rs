@@ -18,6 +18,7 @@ mod everyone;
 mod fetch;
 mod follow;
 mod hold;
+mod inquiry;
 mod list;
 mod mail;
 mod mirror;

@@ -107,8 +107,8 @@ impl Messages {
         id
     }
 
-    /// Accepts a message that another machine has taken, and that cannot be followed there.
-    pub fn note_relayed(&mut self, mut record: Box<Record>, state: State, now: Now) {
+    /// Accepts a message that another machine has taken. Nothing more is done here to deliver it.
+    pub fn note_relayed(&mut self, mut record: Box<Record>, state: State, now: Now) -> RecordId {
         match state {
             State::Held => record.at.held = now.unix,
             _ => record.at.delivered = now.unix,
@@ -116,6 +116,32 @@ impl Messages {
         record.unread = None;
         let id = self.records.insert(record).id;
         self.finish(id, state, None, now);
+        id
+    }
+
+    /// The machine that has a message says that it has been in this state since `at`. That machine sends any notice.
+    pub fn note_remote(
+        &mut self,
+        id: RecordId,
+        state: State,
+        at: Millis,
+        why: Option<Error>,
+        now: Now,
+    ) {
+        let Some(record) = self.records.get_mut(id).filter(|it| it.state != state) else {
+            return;
+        };
+        match state {
+            State::Held => record.at.held = at,
+            State::Delivered => record.at.delivered = at,
+            State::Read => record.at.read = at,
+            _ => {}
+        }
+        let is_awaited = record.is_open_ask();
+        self.finish(id, state, why, now);
+        if let Some(transition) = self.transitions.back_mut() {
+            transition.is_sender_told = !is_awaited;
+        }
     }
 
     /// A waiting record is about to be sent to this session. Returns the batch that must be over before the session sees

@@ -1,4 +1,4 @@
-//! The sends that a bridge has, and whose senders wait for its report.
+//! The sends and the inquiries that a bridge has, and has yet to report on.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,8 @@ use uuid::Uuid;
 
 use super::connections::ConnectionId;
 use super::messages::{Record, RecordId};
-use crate::wire::frames::OwnedSendIds;
+use crate::address::target::Address;
+use crate::wire::frames::{OwnedSendIds, RelayCall};
 
 /// Names a relayed send between the broker and the bridge.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,30 +19,62 @@ pub struct PendingRelay {
     pub ids: OwnedSendIds,
     /// It is accepted once the bridge reports that the other machine has it.
     pub record: Box<Record>,
-    /// For an ask: the proxy session that its sender waits for.
-    pub asked: Option<Uuid>,
+    /// For an ask: whom its sender waits for.
+    pub asked: Option<Address>,
     pub replaces: Option<RecordId>,
 }
 
+/// A call to one machine about accepted messages, which are copies of one send.
+pub struct Inquiry {
+    pub bridge: ConnectionId,
+    pub call: RelayCall,
+    pub records: Vec<RecordId>,
+}
+
 #[derive(Default)]
-pub struct Relays(BTreeMap<Ticket, PendingRelay>);
+pub struct Relays {
+    sends: BTreeMap<Ticket, PendingRelay>,
+    inquiries: BTreeMap<Ticket, Inquiry>,
+}
 
 impl Relays {
     pub fn insert(&mut self, ticket: Ticket, relay: PendingRelay) {
-        self.0.insert(ticket, relay);
+        self.sends.insert(ticket, relay);
+    }
+
+    pub fn insert_inquiry(&mut self, ticket: Ticket, inquiry: Inquiry) {
+        self.inquiries.insert(ticket, inquiry);
+    }
+
+    /// Whether a record waits for the answer to this call, or to any.
+    pub fn has_inquiry(&self, id: RecordId, call: Option<RelayCall>) -> bool {
+        let mut inquiries = self.inquiries.values();
+        inquiries.any(|it| call.is_none_or(|call| call == it.call) && it.records.contains(&id))
     }
 
     /// Takes out a relay, if it is this bridge's.
     pub fn settle(&mut self, bridge: ConnectionId, ticket: Ticket) -> Option<PendingRelay> {
-        if self.0.get(&ticket)?.bridge != bridge {
+        if self.sends.get(&ticket)?.bridge != bridge {
             return None;
         }
-        self.0.remove(&ticket)
+        self.sends.remove(&ticket)
     }
 
-    /// Takes out all that a bridge has.
-    pub fn abandon(&mut self, bridge: ConnectionId) -> Vec<PendingRelay> {
-        let abandoned = self.0.extract_if(.., |_, relay| relay.bridge == bridge);
-        abandoned.map(|(_, relay)| relay).collect()
+    pub fn settle_inquiry(&mut self, bridge: ConnectionId, ticket: Ticket) -> Option<Inquiry> {
+        if self.inquiries.get(&ticket)?.bridge != bridge {
+            return None;
+        }
+        self.inquiries.remove(&ticket)
+    }
+
+    /// The tickets of all that a bridge has.
+    pub fn tickets_of(&self, bridge: ConnectionId) -> Vec<Ticket> {
+        let sends = self.sends.iter().map(|(&ticket, it)| (ticket, it.bridge));
+        let inquiries = self
+            .inquiries
+            .iter()
+            .map(|(&ticket, it)| (ticket, it.bridge));
+        let own = sends.chain(inquiries).filter(|&(_, its)| its == bridge);
+        own.map(|(ticket, _)| ticket).collect()
     }
 }

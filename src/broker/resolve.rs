@@ -49,6 +49,23 @@ pub struct Remote {
 }
 
 impl Remote {
+    fn known(mailbox: &Mailbox) -> Self {
+        Self {
+            target: mailbox.address().id.clone(),
+            proxy: None,
+            is_known: true,
+        }
+    }
+
+    /// Whether it is the person at that machine.
+    pub fn is_human(&self) -> bool {
+        let target = name_key(&self.target).to_string();
+        self.proxy.is_none()
+            && target
+                .rsplit_once('@')
+                .is_some_and(|(name, _)| name == HUMAN)
+    }
+
     /// Who it is to this sender.
     pub fn party(&self, sessions: &Sessions, sender: ConnectionId) -> Arc<Party> {
         let group = sessions[sender].group().clone();
@@ -56,7 +73,7 @@ impl Remote {
             Some(proxy) => sessions[proxy].address().clone(),
             None => Address {
                 id: self.target.clone(),
-                name: None,
+                name: Some(self.target.clone()),
             },
         };
         let mailbox = Mailbox::remote(address.label().clone(), group.clone());
@@ -87,10 +104,26 @@ impl Resolver<'_> {
             Ok(Recipient::Live(session)) if self.is_missed_by_reference(session) => {
                 Err(self.explain(&Unresolved::NotFound))
             }
-            Ok(Recipient::Mailbox(mailbox)) => self.by_audience(mailbox),
+            Ok(Recipient::Mailbox(mailbox))
+                if mailbox.is_human() || self.pools.is_pool(&mailbox) =>
+            {
+                self.by_audience(mailbox)
+            }
+            Ok(Recipient::Live(_) | Recipient::Mailbox(_)) if self.is_remote_ask_by_name() => {
+                Err(self.explain(&Unresolved::NotFound))
+            }
             Err(why) if why.message == *NOT_FOUND => Err(self.with_nearest_name(why)),
             outcome => outcome,
         }
+    }
+
+    /// Another machine sees a session leave only if it has that in its listing, and then it asks by the id.
+    fn is_remote_ask_by_name(&self) -> bool {
+        if !self.envelope.is_ask() || !self.sender().role().is_proxy() {
+            return false;
+        }
+        let to = self.envelope.to.text();
+        IdPrefix::of(&to).is_none() && self.sessions.find(&to).is_none()
     }
 
     fn by_audience(&self, mailbox: Arc<Mailbox>) -> Result<Recipient, Error> {
@@ -101,7 +134,7 @@ impl Resolver<'_> {
             }
             return Ok(Recipient::Shared(mailbox, Audience::Pool));
         }
-        if !mailbox.is_human() || self.sessions.listed_consumer(&mailbox).is_some() {
+        if self.sessions.listed_consumer(&mailbox).is_some() {
             return Ok(Recipient::Mailbox(mailbox));
         }
         if !self.settings.holds_mail() {
@@ -288,11 +321,28 @@ impl Resolver<'_> {
         {
             return self.by_role(consumer).map(Some);
         }
+        let is_remote = match &found {
+            Ok(Some(mailbox)) => matches!(mailbox.id(), MailboxId::Remote { .. }),
+            Ok(None) => to.as_bytes().contains(&b'@'),
+            Err(_) => false,
+        };
+        if is_remote && self.sessions.bridge(sender.group()).is_some() {
+            let mut remote = match found? {
+                Some(mailbox) => Remote::known(&mailbox),
+                None => Remote {
+                    target: to.trim().owned(),
+                    proxy: None,
+                    is_known: false,
+                },
+            };
+            remote.is_known |= remote.is_human();
+            return Ok(Some(Recipient::Remote(remote)));
+        }
         if self.envelope.is_ask() {
             let Ok(Some(mailbox)) = found else {
                 return Ok(None);
             };
-            if let MailboxId::Remote { .. } = mailbox.id() {
+            if is_remote {
                 let problem = "has left, or its machine cannot be reached. Asks are not held";
                 return Err(mailbox.address().error(Code::Unreachable, problem));
             }
@@ -305,22 +355,10 @@ impl Resolver<'_> {
             return Err(mailbox.address().error(Code::NotFound, problem));
         }
         let Some(mailbox) = found? else {
-            if !to.as_bytes().contains(&b'@') || self.sessions.bridge(sender.group()).is_none() {
-                return Ok(None);
-            }
-            return Ok(Some(Recipient::Remote(Remote {
-                target: to.owned(),
-                proxy: None,
-                is_known: false,
-            })));
+            return Ok(None);
         };
-        if let MailboxId::Remote { .. } = mailbox.id() {
-            let target = mailbox.address().id.clone();
-            return Ok(Some(Recipient::Remote(Remote {
-                target,
-                proxy: None,
-                is_known: true,
-            })));
+        if is_remote {
+            return Ok(Some(Recipient::Remote(Remote::known(&mailbox))));
         }
         match self.sessions.agent_of(&mailbox) {
             Some(agent) => self.by_role(agent).map(Some),

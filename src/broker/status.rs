@@ -1,10 +1,11 @@
 //! Finding the message that a session asks after, and what it is told. This reads several parts, and changes none.
 
+use super::answers::PendingStatus;
 use super::messages::{Audience, Messages, Record};
 use super::sessions::{Role, Session, Sessions};
 use crate::address::presence;
 use crate::address::target::EVERYONE;
-use crate::broker::mailbox::{MailboxId, Party};
+use crate::broker::mailbox::Party;
 use crate::error::{Code, Error};
 use crate::wire::Text;
 use crate::wire::frames::{State, Status, StatusParty};
@@ -178,13 +179,20 @@ pub fn describe_send<'a>(
     whole
 }
 
-/// [`describe`], as the answer to a cancellation.
-pub fn describe_cancelled<'a>(
+/// [`describe`], as the answer to a call that has waited.
+pub fn describe_awaited<'a>(
     record: &'a Record,
+    call: &PendingStatus,
     sessions: &Sessions,
     messages: &Messages,
 ) -> Status<'a> {
     let mut status = describe(record, sessions, messages);
+    let remote = call.remote_reasons.iter().rfind(|(id, _)| *id == record.id);
+    let remote = remote.map(|(_, why)| why.clone());
+    if !call.is_cancel {
+        status.reason = status.reason.or(remote.map(|why| why.message));
+        return status;
+    }
     status.cancelled = Some(record.state.is_unread_end());
     if record.state.is_unread_end() {
         return status;
@@ -194,6 +202,8 @@ pub fn describe_cancelled<'a>(
             Code::TooLate,
             "has already read the message: it is too late",
         )
+    } else if record.is_unread_elsewhere() {
+        remote.unwrap_or_else(|| Code::Unconfirmed.error("Its machine has not answered yet"))
     } else if record.unread.is_none() {
         Code::TooLate.error(Text::concat(&[
             &"It is too late. ",
@@ -212,11 +222,8 @@ fn reason(record: &Record, messages: &Messages) -> Option<Text<'static>> {
         return Some(why.message.clone());
     }
     let Some(unread) = &record.unread else {
-        return match (record.state, record.to.mailbox.id()) {
-            (State::Held | State::Delivered, MailboxId::Remote { .. }) => {
-                Some("It has gone to another machine, which does not say whether it is read".into())
-            }
-            (State::Delivered, _) => Some(
+        return match record.state {
+            State::Delivered if !record.is_unread_elsewhere() => Some(
                 "The recipient has an old client or another broker, which does not say whether it reads a message"
                     .into(),
             ),

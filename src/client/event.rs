@@ -64,6 +64,8 @@ pub enum Event {
 pub struct Relay {
     /// Names the message in `Client::settle_relay`. Absent if nobody waits for the outcome.
     pub ticket: Option<String>,
+    /// Present unless it is a message for one recipient.
+    pub call: Option<frames::RelayCall>,
     /// The sender's session record.
     pub from: Json,
     /// Whether the sender is listed.
@@ -84,6 +86,7 @@ impl Relay {
         let is_ask = json::fields(&message, ["expectsReply"]).is_ok_and(|[it]| it.is_true());
         Self {
             ticket: frame.ticket.as_ref().map(Text::to_string),
+            call: frame.call,
             from: frame.from,
             is_listed: frame.is_listed,
             to: frame.to.to_string(),

@@ -43,7 +43,7 @@ pub use self::register::{
     About, Claim, ErrorFrame, Hello, HelloRecord, Register, RegisterFrame, Registered,
     RegistrationFailed, SessionInfo, Unregister,
 };
-pub use self::relay::{EndAsk, GroupChanged, Refusal, Relay, RelayFrame, Relayed};
+pub use self::relay::{EndAsk, GroupChanged, Refusal, Relay, RelayCall, RelayFrame, Relayed};
 pub use self::report::{AskEnded, Progress, Received, Report, Withdraw};
 pub use self::resume::{
     CaughtUp, Grant, OpenAsk, Ping, Replay, ReplayFrame, ReplayWanted, Resume, ResumeRecord,

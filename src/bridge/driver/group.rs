@@ -251,7 +251,8 @@ impl<'a> GroupDriver<'a> {
                 index,
                 to,
                 message,
-            } => sends.push((index, self.sessions.send(proxy, &to, &message))),
+                call,
+            } => sends.push((index, self.sessions.send(proxy, &to, &message, call))),
         }
     }
 

@@ -19,6 +19,8 @@ use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::os::environment::Environment;
 use crate::proxies::{Peer, ProxyId, Visibility};
+use crate::wire::frames::RelayCall;
+use crate::wire::write::Json;
 
 pub struct Sessions {
     group: String,
@@ -34,7 +36,7 @@ pub struct ProxySession(Arc<AsyncClient>);
 
 /// A send whose outcome has not been read.
 pub enum PendingSend {
-    Started(ProxySession, CallId),
+    Started(ProxySession, CallId, Option<RelayCall>),
     Failed(Error),
 }
 
@@ -87,9 +89,12 @@ impl Sessions {
     }
 
     pub fn settle(&self, reports: &[Report]) {
-        let reports = reports
-            .iter()
-            .map(|report| (report.ticket.as_str(), report.refusal.clone()));
+        let reports = reports.iter().map(|Report { ticket, outcome }| {
+            let outcome = outcome
+                .as_ref()
+                .map(|value| value.as_deref().map(|it| Json::serialized(&it)));
+            (ticket.as_str(), outcome)
+        });
         self.bridge.settle_relays(reports);
     }
 
@@ -147,12 +152,18 @@ impl Sessions {
         }
     }
 
-    pub fn send(&self, proxy: ProxyId, to: &str, message: &RawValue) -> PendingSend {
+    pub fn send(
+        &self,
+        proxy: ProxyId,
+        to: &str,
+        message: &RawValue,
+        call: Option<RelayCall>,
+    ) -> PendingSend {
         let Some(session) = self.proxies.get(&proxy) else {
             return PendingSend::Failed(Code::NotConnected.error("Not connected"));
         };
-        match session.0.forward(to, message.get()) {
-            Ok(call) => PendingSend::Started(session.clone(), call),
+        match session.0.forward(to, message.get(), call) {
+            Ok(number) => PendingSend::Started(session.clone(), number, call),
             Err(cause) => PendingSend::Failed(cause),
         }
     }
@@ -168,15 +179,30 @@ impl ProxySession {
 
 impl PendingSend {
     pub async fn outcome(self) -> SendOutcome {
-        let answer = match self {
-            Self::Started(session, call) => session.0.result(call).await,
-            Self::Failed(cause) => Err(cause),
+        let (answer, call) = match self {
+            Self::Started(session, number, call) => (session.0.result(number).await, call),
+            Self::Failed(cause) => return SendOutcome::Failed(cause),
         };
+        let with_value =
+            |value: Json| SendOutcome::Delivered(RawValue::from_string(value.into_string()).ok());
         match answer {
             Ok(Answer::Sent(SendResult {
                 refusal: Some(why), ..
             })) => SendOutcome::Refused(why),
-            Ok(_) => SendOutcome::Delivered,
+            Ok(Answer::Sent(sent)) if call.is_some() => with_value(Json::of(&sent.recipients[..])),
+            Ok(Answer::Statuses(mut statuses)) if !statuses.is_empty() => {
+                with_value(statuses.remove(0))
+            }
+            Ok(_) => SendOutcome::Delivered(None),
+            // These are the broker's answers to a status or a cancellation.
+            Err(why)
+                if matches!(
+                    why.code,
+                    Code::NotFound | Code::NotAuthorized | Code::Ambiguous | Code::MailFailed
+                ) =>
+            {
+                SendOutcome::Refused(why)
+            }
             Err(cause) => SendOutcome::Failed(cause),
         }
     }
@@ -185,6 +211,7 @@ impl PendingSend {
 fn read_relay(relay: client::Relay) -> Option<Relay> {
     Some(Relay {
         ticket: relay.ticket,
+        call: relay.call,
         from: Peer::of(Row::read(&relay.from)?),
         is_sender_listed: relay.is_listed,
         to: relay.to,

@@ -54,6 +54,7 @@ impl Bounce {
             listed: false,
             to: refused.from.id.clone(),
             message: to_raw_value(&reply).ok()?,
+            call: None,
         };
         Some(Self {
             machine: machine.into(),

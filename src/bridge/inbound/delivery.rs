@@ -3,7 +3,7 @@
 use super::bounce::Bounce;
 use crate::bridge::action::Action;
 use crate::bridge::context::Context;
-use crate::bridge::format::{Envelope, Stamp};
+use crate::bridge::format::{Envelope, Outcome, Stamp};
 use crate::bridge::input::SendOutcome;
 use crate::error::{Code, Error};
 use crate::proxies::{Proxies, ProxyId, Visibility};
@@ -32,8 +32,7 @@ pub enum Source {
 enum State {
     AwaitsProxy(ProxyId),
     Sent(ProxyId),
-    Delivered,
-    Refused(Error),
+    Done(Outcome),
 }
 
 impl Delivery {
@@ -93,8 +92,8 @@ impl Delivery {
         };
         proxies.release(proxy);
         self.states[index] = match outcome {
-            SendOutcome::Delivered => State::Delivered,
-            SendOutcome::Refused(why) => State::Refused(why),
+            SendOutcome::Delivered(value) => State::Done(Ok(value)),
+            SendOutcome::Refused(why) => State::Done(Err(why)),
             SendOutcome::Failed(cause) => failed(cause),
         };
     }
@@ -104,13 +103,13 @@ impl Delivery {
         // Outcomes tend to come in order, so the last state mostly decides.
         let mut states = self.states.iter().rev();
         self.states.len() == self.envelopes.len()
-            && states.all(|state| matches!(state, State::Delivered | State::Refused(_)))
+            && states.all(|state| matches!(state, State::Done(_)))
     }
 
-    /// Each message's refusal, if it has one.
-    pub fn refusals(&self) -> impl Iterator<Item = Option<&Error>> {
-        self.states.iter().map(|state| match state {
-            State::Refused(why) => Some(why),
+    /// One for each message, once it is done.
+    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        self.states.iter().filter_map(|state| match state {
+            State::Done(outcome) => Some(outcome),
             _ => None,
         })
     }
@@ -118,8 +117,8 @@ impl Delivery {
     /// The replies that tell the senders of refused messages why.
     pub fn bounces(&self) -> Vec<Bounce> {
         let mut bounces = Vec::new();
-        for (envelope, refusal) in self.envelopes.iter().zip(self.refusals()) {
-            if let Some(why) = refusal {
+        for (envelope, outcome) in self.envelopes.iter().zip(self.outcomes()) {
+            if let Err(why) = outcome {
                 bounces.extend(Bounce::of(&self.machine, envelope, why));
             }
         }
@@ -133,14 +132,15 @@ fn send(proxy: ProxyId, index: usize, envelope: &Envelope, context: &mut Context
         index,
         to: envelope.to.clone(),
         message: envelope.message.clone(),
+        call: envelope.call,
     });
     State::Sent(proxy)
 }
 
 /// A message that is at fault itself is refused for good. After any other failure, it may have arrived.
 fn failed(cause: Error) -> State {
-    State::Refused(match cause.code {
+    State::Done(Err(match cause.code {
         Code::InvalidArgument | Code::IdConflict | Code::TooLarge => cause,
         _ => Code::Unconfirmed.error(format!("The broker did not answer: {cause}")),
-    })
+    }))
 }

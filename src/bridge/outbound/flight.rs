@@ -4,7 +4,7 @@ use super::peer_queue::{Item, Patience};
 use crate::address::target::NOT_FOUND;
 use crate::bridge::action::{Action, Report};
 use crate::bridge::context::Context;
-use crate::bridge::format::{Batch, Refusal, Stamp, encode};
+use crate::bridge::format::{Answer, Batch, Outcome, Stamp, encode};
 use crate::bridge::input::{JetStreamError, NoAnswer};
 use crate::bridge::machines::Machines;
 use crate::error::{Code, Error};
@@ -131,13 +131,13 @@ impl Flight {
         }
         // A receiver that cannot take the batch in order answers with no outcomes.
         if let Ok(payload) = answer
-            && let Ok(refusals) = serde_json::from_slice::<Vec<Option<Refusal>>>(payload)
-            && refusals.len() == self.items.len()
+            && let Ok(answers) = serde_json::from_slice::<Vec<Option<Answer>>>(payload)
+            && answers.len() == self.items.len()
         {
             self.order = Order::InStep;
-            let outcomes = refusals
+            let outcomes = answers
                 .into_iter()
-                .map(|refusal| refusal.map(|refusal| refusal.into_error(&self.machine)));
+                .map(|answer| answer.map_or(Ok(None), |it| it.into_outcome(&self.machine)));
             settle(std::mem::take(&mut self.items), outcomes, context);
             return Status::Answered;
         }
@@ -165,7 +165,7 @@ impl Flight {
                  will be delivered when it returns. Do not send it again.",
                 self.machine
             ));
-            let outcomes = std::iter::repeat(Some(held));
+            let outcomes = std::iter::repeat(Err(held));
             settle(std::mem::take(&mut self.items), outcomes, context);
             return Status::Unanswered;
         };
@@ -220,14 +220,14 @@ impl Flight {
     fn refuse(&self, items: Vec<Item>, context: &mut Context) {
         let outcomes: Vec<_> = items
             .iter()
-            .map(|item| Some(self.refusal(item, context)))
+            .map(|item| Err(self.refusal(item, context)))
             .collect();
         settle(items, outcomes, context);
     }
 
     fn refusal(&self, item: &Item, context: &Context) -> Error {
         let cause = self.cause_of_refusal(item, context);
-        if self.is_in_doubt {
+        if self.is_in_doubt && item.patience != Patience::Status {
             return Code::Unconfirmed.error(format!(
                 "{cause}. The message may have arrived all the same"
             ));
@@ -242,6 +242,7 @@ impl Flight {
         }
         let silent = format!("The machine \"{}\" does not answer", self.machine);
         match item.patience {
+            Patience::Status => Code::Unreachable.error(silent),
             Patience::Ask => Code::Unreachable.error(format!("{silent}, and asks are not held")),
             Patience::UnknownRecipient => Code::NotFound.error(format!(
                 "{NOT_FOUND}. {silent}, and that name has not been seen there"
@@ -271,16 +272,12 @@ impl Flight {
     }
 }
 
-/// Reports each item's refusal, or that it was delivered, if its sender waits for that.
-fn settle(
-    items: Vec<Item>,
-    refusals: impl IntoIterator<Item = Option<Error>>,
-    context: &mut Context,
-) {
+/// Reports each item's outcome, if its sender waits for that.
+fn settle(items: Vec<Item>, outcomes: impl IntoIterator<Item = Outcome>, context: &mut Context) {
     let mut reports = Vec::with_capacity(items.len());
-    for (item, refusal) in items.into_iter().zip(refusals) {
+    for (item, outcome) in items.into_iter().zip(outcomes) {
         if let Some(ticket) = item.ticket {
-            reports.push(Report { ticket, refusal });
+            reports.push(Report { ticket, outcome });
         }
     }
     if !reports.is_empty() {

@@ -27,6 +27,8 @@ pub struct Item {
 pub enum Patience {
     CanBeHeld,
     Ask,
+    /// It only asks after a message.
+    Status,
     UnknownRecipient,
 }
 

@@ -57,6 +57,7 @@ pub fn blocking_ask(asked_id: &str, message_id: &str) -> OpenAsk {
 pub fn envelope(from: &str, to: &str, text: &str) -> Envelope {
     let id = &text[..text.len().min(16)];
     Envelope {
+        call: None,
         from: session(from).peer,
         listed: true,
         to: to.into(),
@@ -68,6 +69,7 @@ pub fn envelope(from: &str, to: &str, text: &str) -> Envelope {
 pub fn relay(to: &str, text: &str) -> Relay {
     let Envelope { from, message, .. } = envelope("alice", to, text);
     Relay {
+        call: None,
         ticket: Some(text.into()),
         from,
         is_sender_listed: true,

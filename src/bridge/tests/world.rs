@@ -116,7 +116,7 @@ impl Host {
         }
         let message: serde_json::Value = serde_json::from_str(message).unwrap();
         self.received.push(message["id"].as_str().unwrap().into());
-        SendOutcome::Delivered
+        SendOutcome::Delivered(None)
     }
 }
 
@@ -290,7 +290,7 @@ impl World {
             Action::SetStatus(status) => host.status = status,
             Action::Settle(reports) => {
                 for report in reports {
-                    let earlier = host.outcomes.insert(report.ticket, report.refusal);
+                    let earlier = host.outcomes.insert(report.ticket, report.outcome.err());
                     assert!(earlier.is_none(), "a message has two outcomes");
                 }
             }
@@ -320,6 +320,7 @@ impl World {
                 index,
                 to,
                 message,
+                call: _,
             } => {
                 assert!(host.proxies.contains_key(&proxy));
                 let outcome = host.deliver(&to, message.get());

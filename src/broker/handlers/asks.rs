@@ -15,7 +15,7 @@ use crate::broker::waits::{Ask, AskId, STOPPED_WAITING};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
-use crate::wire::frames::{AskEnded, CancelAsk, State, Wait};
+use crate::wire::frames::{AskEnded, CancelAsk, RelayCall, State, Wait};
 use crate::wire::record::placeholder_session;
 
 impl Broker {
@@ -37,7 +37,7 @@ impl Broker {
         if wait.each {
             sent = sent.of_copy(&to.id);
         }
-        let mailbox = self.standing_mailbox(&to.id, asker);
+        let mailbox = self.standing_mailbox(&to, asker);
         let is_to_mailbox = mailbox.is_some();
         let to = mailbox.map_or(to, |it| it.address().clone());
         let mut ask = Ask::new(sent, to, wait, now);
@@ -64,17 +64,24 @@ impl Broker {
             && let Some(record) = self.messages.find(ask.sent())
             && record.audience == Audience::Human
         {
-            self.end_unread(record.id, State::Withdrawn, why.clone(), now);
+            let id = record.id;
+            self.end_unread(id, State::Withdrawn, why.clone(), now);
+            self.inquire(id, RelayCall::Cancel, now);
         }
         self.waits.close(asker, &cancel.message_id, Some(why));
     }
 
-    /// The pool, or the asker's human, that has this very id. An ask to it needs no session.
-    fn standing_mailbox(&self, id: &Text<'_>, asker: ConnectionId) -> Option<Arc<Mailbox>> {
+    /// The pool or the human, here or on another machine, that has this very id. An ask to it needs no session.
+    fn standing_mailbox(&self, to: &Address, asker: ConnectionId) -> Option<Arc<Mailbox>> {
+        let id = &to.id;
         if self.sessions.find(id).is_some() {
             return None;
         }
-        let human = || Mailbox::human(self.sessions[asker].group().clone());
+        let group = self.sessions[asker].group();
+        if to.is_remote_name() {
+            return Some(Mailbox::remote(id.clone(), group.clone()));
+        }
+        let human = || Mailbox::human(group.clone());
         let mailbox = self.pools.with_id(id).cloned().unwrap_or_else(human);
         Some(mailbox).filter(|it| it.address().id == *id)
     }
@@ -116,6 +123,9 @@ impl Broker {
         let to = Arc::clone(&record.to);
         self.messages.set_asker(id, Asker::HasStopped);
         if is_read {
+            if !is_for_human {
+                self.inquire(id, RelayCall::Cancel, now);
+            }
             return self.tell_ask_ended(id, now);
         }
         if is_for_human {
@@ -243,7 +253,7 @@ impl Broker {
 
     /// When to look at an ask again, or why it ends.
     fn judge(&self, asker: ConnectionId, ask: &Ask, now: Now) -> Result<Millis, Error> {
-        if self.standing_mailbox(&ask.to().id, asker).is_some() && !self.is_job_abandoned(ask) {
+        if self.standing_mailbox(ask.to(), asker).is_some() && !self.is_job_abandoned(ask) {
             return Ok(ask.next_review());
         }
         let Some(asked) = self.sessions.with_id(&ask.to().id) else {

@@ -1,6 +1,6 @@
 //! Answering `status` and `cancel`.
 
-use crate::broker::answers::PendingCancel;
+use crate::broker::answers::PendingStatus;
 use crate::broker::connections::{ConnectionId, Flow};
 use crate::broker::messages::{Kind, Record, RecordId};
 use crate::broker::waits::AskId;
@@ -8,15 +8,31 @@ use crate::broker::{Broker, status};
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
-use crate::wire::frames::{Cancel, MessageControl, Query, State, StatusRequest, Statuses};
+use crate::wire::frames::{
+    Cancel, MessageControl, Query, RelayCall, State, StatusRequest, Statuses,
+};
 use crate::wire::write::Json;
 
 /// How long a cancellation waits for the message's holder. It is longer than a session takes to resume.
 const CANCEL_MS: Millis = 4000;
+/// That of another machine holds up what comes behind it.
+const REMOTE_CANCEL_MS: Millis = 1000;
 
 impl Broker {
     pub(super) fn status(&mut self, caller: ConnectionId, request: StatusRequest<'_>, now: Now) {
         let session = self.sessions.acted_for(caller);
+        if let Query::One(id) = &request.query
+            && let Ok(record) = status::find(&self.messages, session, id)
+            && self
+                .messages
+                .copies_of(record)
+                .into_iter()
+                .any(Record::is_unread_elsewhere)
+        {
+            let id = record.id;
+            self.await_status(caller, &request.request_id, id, false, now);
+            return self.inquire(id, RelayCall::Status, now);
+        }
         let found = match &request.query {
             Query::One(id) => status::find(&self.messages, session, id).map(|record| vec![record]),
             Query::Received(id) => Ok(status::matching(&self.messages, id, |record| {
@@ -62,15 +78,32 @@ impl Broker {
                 return Flow::Next;
             }
         };
+        self.await_status(caller, &cancel.request_id, id, true, now);
         self.withdraw(id, Code::Withdrawn.error("The message was cancelled"), now);
-        let request_id = cancel.request_id.owned();
-        self.answers.add_cancel(PendingCancel {
-            caller,
-            request_id,
-            id,
-            deadline: now.steady + CANCEL_MS,
-        });
         Flow::Next
+    }
+
+    fn await_status(
+        &mut self,
+        caller: ConnectionId,
+        request_id: &Text<'_>,
+        id: RecordId,
+        is_cancel: bool,
+        now: Now,
+    ) {
+        let limit = if self.sessions[caller].role().is_proxy() {
+            REMOTE_CANCEL_MS
+        } else {
+            CANCEL_MS
+        };
+        self.answers.add_status(PendingStatus {
+            caller,
+            request_id: request_id.owned(),
+            id,
+            is_cancel,
+            remote_reasons: Vec::new(),
+            deadline: now.steady + limit,
+        });
     }
 
     /// Takes a message back, if it is not too late. An ask ends in any case.
@@ -84,6 +117,7 @@ impl Broker {
         {
             self.withdraw_one(id, why.clone(), now);
         }
+        self.inquire(id, RelayCall::Cancel, now);
     }
 
     fn withdraw_one(&mut self, id: RecordId, why: Error, now: Now) {
@@ -150,33 +184,36 @@ impl Broker {
         }
     }
 
-    /// Answers the cancellations whose outcome is known and stored, or that can wait no longer.
-    pub(super) fn answer_cancels(&mut self, now: Now) {
-        let is_ready = |cancel: &PendingCancel| {
-            let Some(record) = self.messages.get(cancel.id) else {
+    /// Answers the calls whose outcome is known and stored, or that can wait no longer.
+    pub(super) fn answer_pending_statuses(&mut self, now: Now) {
+        let is_ready = |call: &PendingStatus| {
+            let Some(record) = self.messages.get(call.id) else {
                 return true;
             };
             let is_settled = |record: &Record| {
                 let will_hear = record
                     .connection()
                     .is_none_or(|holder| self.connections.knows_states(holder));
-                let is_decided = record.unread.is_none() || record.is_last_try();
-                (is_decided || !will_hear) && !self.messages.is_being_saved(record)
+                let is_decided = record.unread.is_none() || record.is_last_try() || !will_hear;
+                let is_stored = !self.messages.is_being_saved(record);
+                (!call.is_cancel || (is_decided && is_stored))
+                    && !self.relays.has_inquiry(record.id, None)
             };
-            cancel.deadline <= now.steady
+            call.deadline <= now.steady
                 || self.messages.copies_of(record).into_iter().all(is_settled)
         };
-        for cancel in self.answers.take_cancels(is_ready) {
-            let outcome = match (self.messages.get(cancel.id), self.messages.store_problem()) {
+        for call in self.answers.take_statuses(is_ready) {
+            let outcome = match (self.messages.get(call.id), self.messages.store_problem()) {
                 (None, _) => Err(Code::NotFound.error("The message is no longer known")),
                 (Some(record), Some(problem))
-                    if record.is_committed() && record.state.is_unread_end() =>
+                    if call.is_cancel && record.is_committed() && record.state.is_unread_end() =>
                 {
                     let risk = "The message is withdrawn, but a broker that starts before the store works again will deliver it";
                     Err(problem.code.error(format!("{risk}. {problem}")))
                 }
                 (Some(record), _) => {
-                    let one = |it| status::describe_cancelled(it, &self.sessions, &self.messages);
+                    let one =
+                        |it| status::describe_awaited(it, &call, &self.sessions, &self.messages);
                     Ok(vec![Json::of(status::describe_send(
                         record,
                         &self.messages,
@@ -184,7 +221,7 @@ impl Broker {
                     ))])
                 }
             };
-            self.answer_statuses(cancel.caller, &cancel.request_id, outcome, now);
+            self.answer_statuses(call.caller, &call.request_id, outcome, now);
         }
     }
 

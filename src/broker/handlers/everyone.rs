@@ -14,11 +14,10 @@ use crate::broker::keys::DedupKey;
 use crate::broker::mailbox::{Mailbox, Party};
 use crate::broker::messages::{Holder, Record, RecordId};
 use crate::broker::outcome::Outcome;
-use crate::broker::sessions::Role;
 use crate::broker::waits::STOPPED_WAITING;
 use crate::error::{Code, Error};
 use crate::time::Now;
-use crate::wire::frames::{Delivered, Reached, State};
+use crate::wire::frames::{Delivered, Reached, RelayCall, State};
 use crate::wire::{LimitError, MIB, Text};
 
 const MAX_RECIPIENTS: usize = 2000;
@@ -44,10 +43,19 @@ impl Broker {
         self.replace(replaces, &original.message_id, now);
 
         let mut copies = Vec::with_capacity(members.len());
+        let mut remote = Vec::new();
         for member in members {
             let id = self.send_copy_to(envelope, &original, member, now);
             copies.push((id, self.sessions[member].address().clone()));
+            if self
+                .messages
+                .get(id)
+                .is_some_and(Record::is_unread_elsewhere)
+            {
+                remote.push(id);
+            }
         }
+        self.call_machines(RelayCall::Everyone, &remote, envelope.message.json, now);
         self.answers.add_broadcast(PendingBroadcast {
             sender: envelope.sender,
             ids: envelope.ids.owned(),
@@ -62,6 +70,7 @@ impl Broker {
         while let Some(broadcast) = self.answers.poll_broadcast(|id| {
             let record = self.messages.get(id);
             record.is_none_or(|it| it.unread.is_none() || !self.messages.awaits_first_commit(it))
+                && !self.relays.has_inquiry(id, Some(RelayCall::Everyone))
         }) {
             for &(id, _) in &broadcast.copies {
                 self.fail_if_unstored(id, broadcast.sender, now);
@@ -82,7 +91,9 @@ impl Broker {
         if envelope.message.body.reply_to.is_some() {
             return invalid("A reply goes to one session, not to \"*\"");
         }
-        let takes_all_replies = envelope.wait().is_some_and(|wait| wait.each);
+        let sender = &self.sessions[envelope.sender];
+        let is_remote = sender.role().is_proxy();
+        let takes_all_replies = is_remote || envelope.wait().is_some_and(|wait| wait.each);
         if envelope.is_ask() && !takes_all_replies && !self.is_over(envelope) {
             return invalid("This ask takes one reply. Send \"*\" a plain message, or use askAll");
         }
@@ -94,11 +105,12 @@ impl Broker {
             }
         }
 
-        let sender = &self.sessions[envelope.sender];
         let is_other = |&member: &ConnectionId| {
             let is_own_mailbox = sender.role().named_mailbox().is_some()
                 && self.sessions[member].party().is_same_as(sender.party());
-            member != envelope.sender && !is_own_mailbox
+            // The sender's own broker reaches the other machines.
+            let is_elsewhere = is_remote && self.sessions[member].role().is_proxy();
+            member != envelope.sender && !is_own_mailbox && !is_elsewhere
         };
         let members: Vec<_> = self
             .sessions
@@ -181,6 +193,9 @@ impl Broker {
             self.fail_copy(id, why, envelope.sender, now);
             return id;
         }
+        if self.sessions[member].role().is_proxy() {
+            return self.messages.note_relayed(copy, State::Delivered, now);
+        }
         self.count_for_brake(envelope.sender, member, &copy, now);
         if copy.is_braked() {
             let from = self.sessions[envelope.sender].labels();
@@ -215,17 +230,15 @@ impl Broker {
         now: Now,
     ) -> Result<(), Error> {
         let to = &copy.to.address;
-        if let Role::Proxy { .. } = self.sessions[member].role() {
-            let problem = "is on another machine, which \"*\" does not reach";
-            return Err(to.error(Code::Unreachable, problem));
-        }
         self.check_ask(envelope, member, now)?;
         if is_held {
             let full =
                 |limit| to.error(Code::MailFull, &format!("cannot take the message: {limit}"));
             return self.messages.check_room(copy).map_err(full);
         }
-        if self.is_over(envelope) && !self.connections.knows_states(member) {
+        let can_withdraw =
+            self.connections.knows_states(member) && !self.sessions[member].role().is_proxy();
+        if self.is_over(envelope) && !can_withdraw {
             return Err(Code::Withdrawn.error(STOPPED_WAITING));
         }
         self.check_fits(envelope, member)?;
@@ -251,7 +264,7 @@ impl Broker {
     }
 
     /// Our client has it in the send's result. Any other gets a notice.
-    fn fail_copy(&mut self, id: RecordId, why: Error, sender: ConnectionId, now: Now) {
+    pub(super) fn fail_copy(&mut self, id: RecordId, why: Error, sender: ConnectionId, now: Now) {
         let is_awaited = self.messages.get(id).is_some_and(Record::is_open_ask);
         if self.connections.knows_states(sender) && !is_awaited {
             self.messages.decline(id, why, now);

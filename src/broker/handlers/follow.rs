@@ -49,7 +49,7 @@ impl Broker {
         for mailbox in emptier {
             self.tell_consumers(&mailbox, None, now);
         }
-        self.answer_cancels(now);
+        self.answer_pending_statuses(now);
         self.messages.forget_oldest();
     }
 

@@ -171,6 +171,7 @@ impl Broker {
                 };
                 let relay = RelayFrame {
                     ticket: None,
+                    call: None,
                     from,
                     is_listed: false,
                     to: target,

@@ -4,13 +4,12 @@
 //! its presence and sends in its name. What is sent to a proxy, or to any other `target@machine`, goes to the bridge
 //! session. The sender gets its answer when that reports the outcome.
 
-use super::answer::SendKind;
 use crate::address::target::{Address, NOT_FOUND};
 use crate::broker::Broker;
 use crate::broker::connections::{ConnectionId, Room};
 use crate::broker::envelope::Envelope;
 use crate::broker::journal::Labels;
-use crate::broker::messages::{Record, RecordId, Route};
+use crate::broker::messages::{Audience, Record, RecordId};
 use crate::broker::outcome::Outcome;
 use crate::broker::relays::{PendingRelay, Ticket};
 use crate::broker::resolve::Remote;
@@ -19,7 +18,9 @@ use crate::broker::waits::STOPPED_WAITING;
 use crate::error::{Code, Error};
 use crate::time::Now;
 use crate::wire::Text;
-use crate::wire::frames::{EndAsk, GroupChanged, RelayFrame, Relayed, State};
+use crate::wire::frames::{
+    Delivered, DeliveredTo, EndAsk, GroupChanged, RelayFrame, Relayed, State,
+};
 use crate::wire::json::Str;
 use crate::wire::write::Json;
 
@@ -35,7 +36,7 @@ impl Broker {
     pub(super) fn relay(
         &mut self,
         envelope: &Envelope<'_>,
-        record: Box<Record>,
+        mut record: Box<Record>,
         remote: Remote,
         replaces: Option<RecordId>,
         now: Now,
@@ -73,6 +74,7 @@ impl Broker {
         let author = self.sessions.with_id(&record.from.address.id);
         let frame = RelayFrame {
             ticket: Some(ticket.0.to_string().into()),
+            call: None,
             from: &record.unread.as_ref().expect("a new record is unread").from,
             is_listed: author.is_some_and(Session::is_listed),
             to: &remote.target,
@@ -81,6 +83,9 @@ impl Broker {
         };
         self.connections.push(bridge, frame, now);
 
+        if remote.is_human() {
+            record.audience = Audience::Human;
+        }
         let to = record.to.address.clone();
         self.journal.message(
             sender.labels(),
@@ -96,10 +101,8 @@ impl Broker {
             asked: None,
             replaces,
         };
-        if let Some(proxy) = remote.proxy
-            && envelope.is_ask()
-        {
-            pending.asked = Some(self.sessions[proxy].uuid());
+        if envelope.is_ask() {
+            pending.asked = Some(to.clone());
             self.expect_reply(envelope, to, now);
         }
         self.relays.insert(ticket, pending);
@@ -107,18 +110,20 @@ impl Broker {
     }
 
     pub(super) fn relayed(&mut self, bridge: ConnectionId, report: Relayed<'_>, now: Now) {
-        if let Some(ticket) = report.ticket.parse()
-            && let Some(relay) = self.relays.settle(bridge, Ticket(ticket))
-        {
-            self.answer_relay(relay, report.refusal.map(Error::from), now);
+        if let Some(ticket) = report.ticket.parse() {
+            let outcome = match report.refusal {
+                Some(refusal) => Err(refusal.into()),
+                None => Ok(report.value),
+            };
+            self.settle_ticket(bridge, Ticket(ticket), outcome, now);
         }
     }
 
     pub(super) fn abandon_relays(&mut self, bridge: ConnectionId, now: Now) {
-        for relay in self.relays.abandon(bridge) {
+        for ticket in self.relays.tickets_of(bridge) {
             let why = Code::Unconfirmed
                 .error("The link ended before it knew whether the message had arrived");
-            self.answer_relay(relay, Some(why), now);
+            self.settle_ticket(bridge, ticket, Err(why), now);
         }
     }
 
@@ -132,8 +137,23 @@ impl Broker {
         }
     }
 
+    fn settle_ticket(
+        &mut self,
+        bridge: ConnectionId,
+        ticket: Ticket,
+        outcome: Result<Option<Json>, Error>,
+        now: Now,
+    ) {
+        if let Some(relay) = self.relays.settle(bridge, ticket) {
+            self.answer_relay(relay, outcome.err(), now);
+        } else if let Some(inquiry) = self.relays.settle_inquiry(bridge, ticket) {
+            self.answer_inquiry(inquiry, outcome, now);
+        }
+    }
+
     fn answer_relay(&mut self, relay: PendingRelay, refusal: Option<Error>, now: Now) {
         let message_id = relay.record.message_id.clone();
+        let sent = relay.record.dedup_key.sent_id();
         let target = Json::of(relay.record.to.address.label()).into_string();
         match &refusal {
             None => self.accept_relayed(relay.record, State::Delivered, relay.replaces, now),
@@ -143,22 +163,32 @@ impl Broker {
             Some(_) => {}
         }
 
-        let Some(sender) = self.sessions.find_uuid(relay.sender) else {
-            return;
-        };
+        let sender = self.sessions.find_uuid(relay.sender);
+        // The ask has ended, or has had its reply, on its way.
+        if relay.asked.is_some()
+            && sender.is_none_or(|it| self.waits.get(it, &message_id).is_none())
+            && let Some(ask) = self.messages.find(sent)
+        {
+            self.withdraw_ask(ask.id, Code::Withdrawn.error(STOPPED_WAITING), now);
+        }
+        let Some(sender) = sender else { return };
         let ids = relay.ids.borrowed();
         let Some(why) = refusal else {
             self.note_asker(sender, &message_id, now);
-            let route = match relay.asked {
-                Some(to) if self.connections.is_native(sender) => Some(Route {
-                    sender: relay.sender,
-                    seq: 0,
-                    to,
+            let to = match &relay.asked {
+                Some(asked) if self.connections.is_native(sender) => Some(DeliveredTo {
+                    id: &asked.id,
+                    name: asked.name.as_ref(),
                     is_numbered: false,
                 }),
                 _ => None,
             };
-            return self.answer_delivered(sender, ids, route, SendKind::Ask, now);
+            let answer = Delivered {
+                ids,
+                to,
+                recipients: &[],
+            };
+            return self.connections.answer(sender, answer, now);
         };
         if relay.asked.is_some() {
             self.waits.close(sender, &message_id, None);

@@ -142,10 +142,10 @@ impl Broker {
     ) -> Box<Record> {
         let author = &self.sessions[envelope.author(&self.sessions)];
         let lifetime = self.settings.mail_lifetime(&to.mailbox);
-        let (from, from_record) = match self.mailbox_answered(envelope) {
+        let (from, from_record) = match self.mailbox_answered(envelope, now) {
             Some(mailbox) => (
-                Party::of(Arc::clone(mailbox)),
-                Arc::new(record_for(mailbox, author)),
+                Party::of(Arc::clone(&mailbox)),
+                Arc::new(record_for(&mailbox, author)),
             ),
             None => (Arc::clone(author.party()), author.shared_record()),
         };

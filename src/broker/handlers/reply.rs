@@ -12,7 +12,7 @@ use crate::broker::sessions::Session;
 use crate::error::Code;
 use crate::time::Now;
 use crate::wire::Text;
-use crate::wire::frames::State;
+use crate::wire::frames::{RelayCall, State};
 use crate::wire::record::placeholder_session;
 use crate::wire::write::{Json, object};
 
@@ -20,7 +20,7 @@ use crate::wire::write::{Json, object};
 pub(super) fn record_for(mailbox: &Mailbox, replier: &Session) -> Json {
     let Address { id, name } = mailbox.address();
     let record = placeholder_session(id, name.as_ref(), replier.cwd(), mailbox.group());
-    if mailbox.is_human() {
+    if mailbox.is_human() || !mailbox.is_named() {
         return record;
     }
     let member = replier.name_in_pool(mailbox);
@@ -29,9 +29,17 @@ pub(super) fn record_for(mailbox: &Mailbox, replier: &Session) -> Json {
 
 impl Broker {
     /// The pool or the human's mailbox whose message this answers. An asker takes a reply only from whom it has asked.
-    pub(super) fn mailbox_answered(&self, envelope: &Envelope<'_>) -> Option<&Arc<Mailbox>> {
+    pub(super) fn mailbox_answered(
+        &self,
+        envelope: &Envelope<'_>,
+        now: Now,
+    ) -> Option<Arc<Mailbox>> {
         let id = envelope.message.body.reply_to?.text();
         let replier = &self.sessions[envelope.sender];
+        if replier.role().is_proxy() {
+            let name = self.remote_mailbox_asked(envelope.sender, &id, now)?;
+            return Some(Mailbox::remote(name.clone(), replier.group().clone()));
+        }
         let own_pool = self.pools.of_member(envelope.sender);
         let is_its = |record: &&Record| {
             record.audience.is_mailbox()
@@ -39,7 +47,8 @@ impl Broker {
                     || record.to.is_same_as(replier.party())
                     || own_pool.is_some_and(|pool| pool.key() == record.to.mailbox.key()))
         };
-        Some(&self.messages.with_id(&id).find(is_its)?.to.mailbox)
+        let answered = self.messages.with_id(&id).find(is_its)?;
+        Some(Arc::clone(&answered.to.mailbox))
     }
 
     /// `asker` has been sent a reply to its message `id`, by the session `replier`.
@@ -67,6 +76,10 @@ impl Broker {
         match &reply.error {
             _ if record.state == State::Answered => {}
             Some(_) if record.state.is_unread_end() => {}
+            // It may be that machine's notice of a message that was never read.
+            Some(_) if record.is_unread_elsewhere() => {
+                self.inquire(record.id, RelayCall::Status, now)
+            }
             Some(reason) if record.is_kept_unread() => {
                 let why = Code::Refused.error(reason.borrowed());
                 self.messages.decline(id, why, now);

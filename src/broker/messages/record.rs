@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::broker::connections::ConnectionId;
 use crate::broker::keys::{DedupKey, MessageKey};
-use crate::broker::mailbox::Party;
+use crate::broker::mailbox::{MailboxId, Party};
 use crate::error::Error;
 use crate::time::{Millis, Now};
 use crate::wire::Text;
@@ -286,6 +286,11 @@ impl Record {
                 unread.message = record::braked(&unread.message).into();
             }
         }
+    }
+
+    /// Whether another machine has it, and is not known to have finished with it.
+    pub fn is_unread_elsewhere(&self) -> bool {
+        self.state < State::Read && matches!(self.to.mailbox.id(), MailboxId::Remote { .. })
     }
 
     pub fn is_braked(&self) -> bool {

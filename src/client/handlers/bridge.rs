@@ -4,6 +4,7 @@
 use crate::client::Client;
 use crate::error::Error;
 use crate::wire::frames::{EndAsk, Relayed, Synced};
+use crate::wire::write::Json;
 
 impl Client {
     /// Says that every group in the mirror's last listing is up to date.
@@ -11,11 +12,12 @@ impl Client {
         self.tell_broker(Synced);
     }
 
-    /// Says what became of a relayed message.
-    pub fn settle_relay(&mut self, ticket: &str, why_not: Option<&Error>) {
+    /// Says what became of a relayed message, or gives the value of a relayed call.
+    pub fn settle_relay(&mut self, ticket: &str, outcome: Result<Option<Json>, &Error>) {
         self.tell_broker(Relayed {
             ticket: ticket.into(),
-            refusal: why_not.map(Error::refusal),
+            refusal: outcome.as_ref().err().map(|why| why.refusal()),
+            value: outcome.unwrap_or_default(),
         });
     }
 

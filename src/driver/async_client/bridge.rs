@@ -5,8 +5,11 @@ use std::sync::Arc;
 use super::{AsyncClient, Identity, SessionInfo, until};
 use crate::client::{CallId, Registration, Relay, Role, SendOptions};
 use crate::driver::Destination;
-use crate::error::Error;
+use crate::error::{Code, Error};
 use crate::os::environment::Environment;
+use crate::wire::frames::{Query, RelayCall};
+use crate::wire::json;
+use crate::wire::write::Json;
 
 /// The `model` of a bridge session.
 pub const BRIDGE_MODEL: &str = "intercom link";
@@ -46,10 +49,31 @@ impl AsyncClient {
         Self::connect(destination, registration, Identity::of(session)).await
     }
 
-    /// Starts to send a message record from another machine, which is validated like any other.
-    /// [`Self::result`] gives its `Answer::Sent`.
-    pub fn forward(&self, to: &str, message: &str) -> Result<CallId, Error> {
-        self.start_send(to, message, None, SendOptions::default())
+    /// Starts to send a message record from another machine, which is validated like any other, or to ask after or cancel
+    /// the message with its id. [`Self::result`] gives the answer.
+    pub fn forward(
+        &self,
+        to: &str,
+        message: &str,
+        call: Option<RelayCall>,
+    ) -> Result<CallId, Error> {
+        let id = || {
+            let id = json::fields(message, ["id"])
+                .ok()
+                .and_then(|[id]| id.text());
+            id.ok_or_else(|| Code::InvalidArgument.error("Invalid message id"))
+        };
+        match call {
+            None | Some(RelayCall::Everyone) => {
+                self.start_send(to, message, None, SendOptions::default())
+            }
+            Some(RelayCall::Status) => self
+                .connection
+                .call(|client, now| client.status(Query::One(id()?), now)),
+            Some(RelayCall::Cancel) => self
+                .connection
+                .call(|client, now| client.cancel(id()?, now)),
+        }
     }
 
     /// Waits for messages to other machines.
@@ -71,11 +95,14 @@ impl AsyncClient {
         .await
     }
 
-    /// Reports each ticket's refusal, or that it was delivered.
-    pub fn settle_relays<'a>(&self, reports: impl IntoIterator<Item = (&'a str, Option<Error>)>) {
+    /// Reports each ticket's refusal, its call's value, or that it was delivered.
+    pub fn settle_relays<'a>(
+        &self,
+        reports: impl IntoIterator<Item = (&'a str, Result<Option<Json>, &'a Error>)>,
+    ) {
         self.connection.call(|client, _| {
-            for (ticket, refusal) in reports {
-                client.settle_relay(ticket, refusal.as_ref());
+            for (ticket, outcome) in reports {
+                client.settle_relay(ticket, outcome);
             }
         });
     }

@@ -35,7 +35,11 @@ impl AsyncClient {
         if let Some(earlier) = &draft.timing.replaces {
             sent.replaced = self.cancel(earlier).await.ok();
         }
-        if let Ok(status) = self.status(&id).await {
+        // Another machine would have to be asked.
+        if !draft.to.contains('@')
+            && !draft.is_for_everyone()
+            && let Ok(status) = self.status(&id).await
+        {
             sent.note = note_on_short_id(&draft.to, &status.to).or(status.note);
         }
         Ok(sent)

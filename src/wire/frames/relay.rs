@@ -4,9 +4,33 @@ use super::Value;
 use crate::wire::Text;
 use crate::wire::write::{Fields, Json, ToJson, write_frame};
 
+/// What a relay is, if it is no message for one recipient. The answer to each has a value.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum RelayCall {
+    /// Asks after the sender's message with this id. The value is its status.
+    Status,
+    /// Withdraws that message. The value is its status.
+    Cancel,
+    /// Sends the message to every session of the machine. The value is the recipients.
+    Everyone,
+}
+
 /// `relay`, as the broker writes it. The fields are those of [`Relay`].
 pub struct RelayFrame<'a, M> {
     pub ticket: Option<Text<'a>>,
+    pub call: Option<RelayCall>,
     pub from: &'a Json,
     pub is_listed: bool,
     pub to: &'a Text<'a>,
@@ -19,6 +43,7 @@ impl<M: ToJson> ToJson for RelayFrame<'_, M> {
         write_frame(out, "relay", |frame| {
             frame
                 .add("ticket", &self.ticket)
+                .add("call", self.call.map(<&str>::from))
                 .add("from", self.from)
                 .add("listed", self.is_listed);
             frame
@@ -34,6 +59,7 @@ impl<M: ToJson> ToJson for RelayFrame<'_, M> {
 pub struct Relay {
     /// Comes back in [`Relayed`]. The broker's own notices have none, as nobody waits for their outcome.
     pub ticket: Option<Text<'static>>,
+    pub call: Option<RelayCall>,
     /// The sender's record.
     pub from: Json,
     /// Whether the sender is listed.
@@ -47,13 +73,14 @@ pub struct Relay {
 
 impl Relay {
     pub(in crate::wire) fn read(frame: Value<'_>) -> Option<Self> {
-        let [ticket, from, listed, to, known, message] =
-            frame.fields(["ticket", "from", "listed", "to", "known", "message"]);
+        let [ticket, call, from, listed, to, known, message] =
+            frame.fields(["ticket", "call", "from", "listed", "to", "known", "message"]);
         if from.is_absent() || message.is_absent() {
             return None;
         }
         Some(Self {
             ticket: ticket.text().as_ref().map(Text::owned),
+            call: call.text().as_ref().and_then(Text::parse),
             from: Json::of(from),
             is_listed: listed.is_true(),
             to: to.text()?.owned(),
@@ -89,14 +116,17 @@ impl<'a> Refusal<'a> {
 pub struct Relayed<'a> {
     pub ticket: Text<'a>,
     pub refusal: Option<Refusal<'a>>,
+    /// The result of a [`RelayCall`].
+    pub value: Option<Json>,
 }
 
 impl<'a> Relayed<'a> {
     pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
-        let [ticket] = frame.fields(["ticket"]);
+        let [ticket, value] = frame.fields(["ticket", "value"]);
         Some(Self {
             ticket: ticket.text()?,
             refusal: Refusal::read(frame),
+            value: (!value.is_absent()).then(|| Json::of(value)),
         })
     }
 }
@@ -104,7 +134,7 @@ impl<'a> Relayed<'a> {
 impl ToJson for Relayed<'_> {
     fn write_json(&self, out: &mut Vec<u8>) {
         write_frame(out, "relayed", |frame| {
-            frame.add("ticket", &self.ticket);
+            frame.add("ticket", &self.ticket).add("value", &self.value);
             if let Some(refusal) = &self.refusal {
                 refusal.write(frame);
             }

@@ -213,6 +213,10 @@ pub struct Reached<'a> {
 }
 
 impl<'a> Reached<'a> {
+    pub fn read_all(recipients: Value<'a>) -> Option<Vec<Self>> {
+        items(recipients, Self::read)
+    }
+
     fn read(recipient: Value<'a>) -> Option<Self> {
         let [id, name] = recipient.fields(["id", "name"]);
         Some(Self {
@@ -341,7 +345,7 @@ impl<'a> DeliveryFields<'a> {
     }
 
     pub fn delivered(&self) -> Option<Delivery<'a>> {
-        let recipients = self.recipients.optional(|all| items(all, Reached::read));
+        let recipients = self.recipients.optional(Reached::read_all);
         Some(Delivery {
             recipients: recipients.flatten().unwrap_or_default(),
             message_id: self.message_id.text()?,
