@@ -73,6 +73,24 @@ describe.concurrent("a message on another machine", () => {
     expect(await alice.takeTexts()).toEqual([]);
   });
 
+  test("keeps its time through JetStream", async ({ server, box, alice, busy }) => {
+    await stopLink(box, alice);
+    await busy.client.disconnect();
+    const brief = await alice.send("busy@box", { text: "brief", expiresInMs: 1 });
+    expect((await alice.send("busy@box", { text: "an hour", expiresInMs: 3_600_000 })).reason).toContain("60 minutes");
+    const lasting = await alice.send("busy@box", { text: "a week" });
+    expect(lasting.reason).toContain("7 days");
+    await startLink(box, server.url, "box");
+    expect(await alice.awaitMessages(1)).toMatchObject([
+      { body: { replyTo: brief.id, replyError: expect.stringContaining("expired") } },
+    ]);
+
+    const minutes = (await (await box.connect("busy")).awaitMessages(2)).map(
+      ({ body }) => Math.ceil(body.expiresInMs / 600_000) * 10,
+    );
+    expect(minutes).toEqual([60, 7 * 24 * 60]);
+  });
+
   test("is withdrawn when its machine returns", async ({ server, box, alice, busy }) => {
     const sent = await alice.send("busy@box", { text: "deploy" });
     await busy.awaitQueued(1);

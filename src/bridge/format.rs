@@ -10,7 +10,9 @@ pub use self::presence::Changes;
 pub use self::presence::{Edge, MAX_SESSIONS, Roster, Update};
 use crate::error::{Code, Error};
 use crate::proxies::Peer;
+use crate::time::{Millis, WEEK_MS};
 use crate::wire::frames::RelayCall;
+use crate::wire::json;
 
 const MAX_REASON_BYTES: usize = 4096;
 
@@ -73,6 +75,14 @@ pub struct Envelope {
     pub call: Option<RelayCall>,
 }
 
+impl Envelope {
+    /// How long the message may wait for a machine that is down, and then for its recipient.
+    pub fn lifetime(&self) -> Millis {
+        let own = json::fields(self.message.get(), ["expiresInMs"]).ok();
+        own.and_then(|[time]| time.count()).unwrap_or(WEEK_MS)
+    }
+}
+
 /// Envelopes for one machine, in order. A sender has them encoded already.
 #[derive(Serialize, Deserialize)]
 pub struct Batch<E = Envelope> {
@@ -82,6 +92,9 @@ pub struct Batch<E = Envelope> {
     /// does not say.
     #[serde(rename = "lastHeld", skip_serializing_if = "Option::is_none")]
     pub last_held: Option<u64>,
+    /// When it went into JetStream, by its sender's wall clock. A released link does not say.
+    #[serde(rename = "heldAt", skip_serializing_if = "Option::is_none")]
+    pub held_at: Option<Millis>,
     /// The same each time that the batch, or a part of it, is sent.
     pub stamp: Option<Stamp>,
     #[serde(rename = "parcels")]

@@ -4,6 +4,7 @@
 mod backlog;
 mod bounce;
 mod delivery;
+mod expiry;
 mod stamps;
 
 use std::collections::VecDeque;
@@ -169,6 +170,7 @@ impl Inbound {
                 subject: held.subject,
                 sequence: held.sequence,
                 stamp: batch.stamp,
+                waited: batch.held_at.map(|time| now.unix.saturating_sub(time)),
             };
             self.delivery = Some(Delivery::new(machine, batch.envelopes, source));
         } else {
@@ -187,6 +189,7 @@ impl Inbound {
                 subject,
                 sequence,
                 stamp,
+                ..
             } => {
                 // A batch is deleted only once the broker has answered for all of it.
                 let mut refusals = delivery.outcomes().filter_map(|it| it.as_ref().err());

@@ -1,13 +1,14 @@
 //! One batch on its way into the local broker. Each message is sent by its sender's proxy session, in order.
 
 use super::bounce::Bounce;
+use super::expiry;
 use crate::bridge::action::Action;
 use crate::bridge::context::Context;
 use crate::bridge::format::{Envelope, Outcome, Stamp};
 use crate::bridge::input::SendOutcome;
 use crate::error::{Code, Error};
 use crate::proxies::{Proxies, ProxyId, Visibility};
-use crate::time::Now;
+use crate::time::{Millis, Now};
 
 pub struct Delivery {
     machine: String,
@@ -26,6 +27,8 @@ pub enum Source {
         subject: String,
         sequence: u64,
         stamp: Option<Stamp>,
+        /// For how long, if its sender has said when it was held.
+        waited: Option<Millis>,
     },
 }
 
@@ -53,9 +56,22 @@ impl Delivery {
     pub fn advance(&mut self, proxies: &mut Proxies, context: &mut Context, now: Now) {
         while !matches!(self.states.last(), Some(State::AwaitsProxy(_))) {
             let index = self.states.len();
-            let Some(envelope) = self.envelopes.get(index) else {
+            let Some(envelope) = self.envelopes.get_mut(index) else {
                 return;
             };
+            if let Source::Held {
+                waited: Some(waited),
+                ..
+            } = self.source
+            {
+                match expiry::after_waiting(envelope, waited) {
+                    Ok(message) => envelope.message = message,
+                    Err(why) => {
+                        self.states.push(State::Done(Err(why)));
+                        continue;
+                    }
+                }
+            }
             // The sender of a held message may have left long ago.
             let visibility = match self.source {
                 Source::Live { .. } if envelope.listed => Visibility::Listed,

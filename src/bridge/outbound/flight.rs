@@ -8,7 +8,7 @@ use crate::bridge::format::{Answer, Batch, Outcome, Stamp, encode};
 use crate::bridge::input::{JetStreamError, NoAnswer};
 use crate::bridge::machines::Machines;
 use crate::error::{Code, Error};
-use crate::time::{Millis, Now};
+use crate::time::{Millis, Now, WEEK_MS, in_words};
 
 /// How long a message is tried for. Its sender gives up after 10 s.
 const GIVE_UP_MS: Millis = 6000;
@@ -113,7 +113,7 @@ impl Flight {
         context.push(Action::Request {
             machine: self.machine.clone(),
             subject: context.subjects().live_to(&self.machine),
-            payload: self.encode(self.order),
+            payload: self.encode(self.order, None),
             timeout,
         });
         Status::InFlight
@@ -160,12 +160,15 @@ impl Flight {
             Err(_) => {}
         }
         let Err(error) = result else {
-            let held = Code::Queued.error(format!(
-                "The machine \"{}\" does not answer. The message is held in JetStream for up to 7 days, and \
-                 will be delivered when it returns. Do not send it again.",
-                self.machine
-            ));
-            let outcomes = std::iter::repeat(Err(held));
+            let held = |item: &Item| {
+                Err(Code::Queued.error(format!(
+                    "The machine \"{}\" does not answer. The message is held in JetStream for up to {}, and \
+                     will be delivered when it returns. Do not send it again.",
+                    self.machine,
+                    in_words(item.lifetime.min(WEEK_MS))
+                )))
+            };
+            let outcomes: Vec<_> = self.items.iter().map(held).collect();
             settle(std::mem::take(&mut self.items), outcomes, context);
             return Status::Unanswered;
         };
@@ -198,7 +201,7 @@ impl Flight {
             subject: context.subjects().held_for(&self.machine),
             id: format!("{} {}", self.stamp.bridge, self.stamp.number),
             // JetStream keeps its batches in order by itself.
-            payload: self.encode(Order::InStep),
+            payload: self.encode(Order::InStep, Some(now.unix)),
         });
         Status::InFlight
     }
@@ -258,7 +261,7 @@ impl Flight {
         }
     }
 
-    fn encode(&self, order: Order) -> Vec<u8> {
+    fn encode(&self, order: Order, held_at: Option<Millis>) -> Vec<u8> {
         encode(&Batch {
             check: order != Order::InStep,
             last_held: match order {
@@ -266,6 +269,7 @@ impl Flight {
                 Order::Unknown => Some(0),
                 Order::Behind(number) => Some(number),
             },
+            held_at,
             stamp: Some(self.stamp.clone()),
             envelopes: self.items.iter().map(|item| &item.envelope).collect(),
         })

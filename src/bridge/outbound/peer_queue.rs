@@ -18,6 +18,7 @@ pub struct Item {
     pub ticket: Option<String>,
     pub envelope: Box<RawValue>,
     pub patience: Patience,
+    pub lifetime: Millis,
     /// When the bridge got the message.
     pub since: Millis,
 }
@@ -38,6 +39,7 @@ impl Item {
             ticket: None,
             envelope: to_raw_value(envelope).expect("an envelope is plain data"),
             patience,
+            lifetime: envelope.lifetime(),
             since: now.steady,
         }
     }
