@@ -26,18 +26,15 @@ impl SharedSocket {
         F: Future<Output = Result<Stream, Error>>,
     {
         let mut broker = self.0.lock().await;
-        match &mut *broker {
-            Some(Broker::Shares(channels)) => {
-                if let Some(channel) = channels.open() {
-                    return Ok(Some(channel));
-                }
-            }
-            Some(Broker::DoesNotShare(idle)) => {
-                if !has_ended(idle) {
-                    return Ok(None);
-                }
-            }
-            None => {}
+        if let Some(Broker::Shares(channels)) = &mut *broker
+            && let Some(channel) = channels.open()
+        {
+            return Ok(Some(channel));
+        }
+        if let Some(Broker::DoesNotShare(idle)) = &mut *broker
+            && !has_ended(idle)
+        {
+            return Ok(None);
         }
         // It is made first, so that a broker that dies during the greeting does not speak for the next.
         let idle = connect().await?;
