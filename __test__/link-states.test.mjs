@@ -2,6 +2,7 @@
 import { describe, expect } from "vitest";
 import { eventually, rejection } from "./support/assertions.mjs";
 import { answerAsks, inbox, json, output, start } from "./support/cli.mjs";
+import { connectOld } from "./support/clients.mjs";
 import { seen, startLink, startMachines, startNats } from "./support/nats.mjs";
 import { names, texts } from "./support/records.mjs";
 import { test as base } from "./support/sandbox.mjs";
@@ -104,6 +105,13 @@ describe.concurrent("a message on another machine", () => {
     await busy.awaitQueued(0);
     await expectStatus(alice, sent, "withdrawn");
   });
+});
+
+test("a session that dies with its broker leaves the other machine's listing", async ({ box, alice }) => {
+  await connectOld(box, "old");
+  await seen(alice, "old@box");
+  await box.replaceBroker();
+  await eventually(async () => expect(names(await alice.listSessions())).toEqual(["alice"]));
 });
 
 describe.concurrent("everyone", () => {

@@ -6,10 +6,11 @@ use crate::address::presence::Presence;
 use crate::address::target::Address;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
+use crate::broker::sessions::Role;
 use crate::error::Error;
 use crate::time::Now;
 use crate::wire::Text;
-use crate::wire::frames::{Replay, Resume};
+use crate::wire::frames::{GroupChanged, Replay, Resume};
 
 impl Broker {
     pub(super) fn resume(&mut self, connection: ConnectionId, resume: &Resume<'_>, now: Now) {
@@ -27,6 +28,11 @@ impl Broker {
             |member| was_missed || !unaware.contains(&member),
             now,
         );
+
+        // No departure is reported of a session that has died with the last broker.
+        if *self.sessions[connection].role() == Role::Bridge {
+            self.connections.notify(connection, GroupChanged, now);
+        }
 
         for grant in &resume.grants {
             self.restore_grant(connection, grant, now);

@@ -106,8 +106,10 @@ fn a_target_on_another_machine_is_known_only_if_it_has_been_seen() {
         let frame = relay(&mut rig, &ann, &bridge, &send(to, to));
         assert_eq!(json!([frame["to"], frame["known"]]), json!([to, is_known]));
     }
-    assert_eq!(rig.code(&ann, &ask("bob@box", "m")), "UNREACHABLE");
     assert_eq!(rig.code(&ann, &send("cy", "n")), "NOT_FOUND");
+    // The name may be a pool's there.
+    let frame = relay(&mut rig, &ann, &bridge, &ask("bob@box", "m"));
+    assert_eq!(frame["to"], "bob@box");
 }
 
 #[test]
