@@ -92,6 +92,31 @@ describe.concurrent("a message on another machine", () => {
     expect(minutes).toEqual([60, 7 * 24 * 60]);
   });
 
+  test("expires in JetStream with a notice, if its machine stays away", async ({ box, alice, busy: _ }) => {
+    await stopLink(box, alice);
+    const sent = await alice.send("busy@box", { text: "soon", expiresInMs: 500 });
+    expect(await alice.awaitMessages(1)).toMatchObject([
+      { body: { replyTo: sent.id, replyErrorCode: "MAIL_EXPIRED" } },
+    ]);
+    await expectStatus(alice, sent, "expired");
+  });
+
+  test("is taken back while it waits in JetStream, and the others keep their order", async ({ server, box, alice }) => {
+    const bob = await box.connect("bob");
+    await seen(alice, "bob@box");
+    await stopLink(box, alice);
+    const sent = await Promise.all(["one", "deploy", "two"].map((text) => alice.send("bob@box", { text })));
+    const old = await alice.send("bob@box", { text: "old" });
+    expect(await alice.cancel(sent[1].id)).toMatchObject({ cancelled: false, code: "UNCONFIRMED" });
+    await alice.send("bob@box", { text: "new", replaces: old.id });
+    await startLink(box, server.url, "box");
+    await alice.send("bob@box", { text: "live" });
+    expect(texts(await bob.awaitMessages(4))).toEqual(["one", "two", "new", "live"]);
+    await expectStatus(alice, sent[1], "withdrawn");
+    await expectStatus(alice, old, "withdrawn");
+    expect(await alice.takeTexts()).toEqual([]);
+  });
+
   test("is withdrawn when its machine returns", async ({ server, box, alice, busy }) => {
     const sent = await alice.send("busy@box", { text: "deploy" });
     await busy.awaitQueued(1);

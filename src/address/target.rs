@@ -21,6 +21,12 @@ pub struct Address {
 }
 
 impl Address {
+    /// What follows the last `@` of a remote session's id or name, in the form in which it is compared.
+    pub fn machine(&self) -> String {
+        let target = name_key(&self.id).to_string();
+        target.rsplit('@').next().unwrap_or_default().into()
+    }
+
     /// Whether this is `name@machine`, which stands for whoever has that name there.
     pub fn is_remote_name(&self) -> bool {
         self.name.as_ref() == Some(&self.id) && self.id.as_bytes().contains(&b'@')

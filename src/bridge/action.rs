@@ -75,6 +75,18 @@ pub enum Action {
 pub struct Report {
     pub ticket: String,
     pub outcome: Outcome,
+    /// How long it can wait in JetStream, if it has gone there.
+    pub held_for: Option<Millis>,
+}
+
+impl Report {
+    pub fn new(ticket: String, outcome: Outcome) -> Self {
+        Self {
+            ticket,
+            outcome,
+            held_for: None,
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -95,7 +95,7 @@ pub struct Batch<E = Envelope> {
     /// When it went into JetStream, by its sender's wall clock. A released link does not say.
     #[serde(rename = "heldAt", skip_serializing_if = "Option::is_none")]
     pub held_at: Option<Millis>,
-    /// The same each time that the batch, or a part of it, is sent.
+    /// The same each time that the batch, or a part of it, is sent. Held cancellations have none.
     pub stamp: Option<Stamp>,
     #[serde(rename = "parcels")]
     pub envelopes: Vec<E>,

@@ -120,16 +120,27 @@ impl Subjects {
         format!("intercom.held.{}.{to}.{}", self.group, self.machine)
     }
 
+    /// A released link does not read this subject.
+    pub fn held_cancel_for(&self, machine: &str) -> String {
+        let to = token(machine);
+        format!("intercom.held.{}.{to}.cancel.{}", self.group, self.machine)
+    }
+
     pub fn live_from_any(&self) -> String {
         format!("intercom.live.{}.{}.*", self.group, self.machine)
     }
 
     pub fn held_from_any(&self) -> String {
-        format!("intercom.held.{}.{}.*", self.group, self.machine)
+        format!("intercom.held.{}.{}.>", self.group, self.machine)
     }
 
     pub fn all_held_for(&self, machine: &str) -> String {
-        format!("intercom.held.{}.{}.*", self.group, token(machine))
+        format!("intercom.held.{}.{}.>", self.group, token(machine))
+    }
+
+    /// Those of a machine's held batches that withdraw messages.
+    pub fn cancels_among(held: &str) -> String {
+        held.replace('>', "cancel.*")
     }
 
     pub fn own_fetch(&self) -> String {

@@ -65,8 +65,7 @@ impl Outbound {
                 }
                 Err(why) => {
                     if let Some(ticket) = ticket {
-                        let outcome = Err(why);
-                        context.push(Action::Settle(vec![Report { ticket, outcome }]));
+                        context.push(Action::Settle(vec![Report::new(ticket, Err(why))]));
                     }
                 }
             }

@@ -19,6 +19,7 @@ mod fetch;
 mod follow;
 mod hold;
 mod inquiry;
+mod jetstream;
 mod list;
 mod mail;
 mod mirror;

@@ -7,6 +7,7 @@
 //! [`Messages::poll_transition`].
 
 mod format;
+mod jetstream;
 mod lookup;
 mod queues;
 mod record;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use uuid::Uuid;
 
+use self::jetstream::InJetStream;
 use self::queues::{Queues, Unacked};
 pub use self::record::{Ack, Asker, Audience, Kind, Record, RecordId, Reply, Route, Unread};
 use self::saving::Saving;
@@ -58,14 +60,17 @@ pub struct Transition {
     pub is_sender_told: bool,
 }
 
+/// When to look at a record again, by the steady clock.
+type Reviews = BTreeSet<(Millis, RecordId)>;
+
 pub struct Messages {
     settings: Settings,
     records: Table,
     queues: Queues,
     unacked: Unacked,
-    /// When to look at an unread record again, by the steady clock.
-    reviews: BTreeSet<(Millis, RecordId)>,
-    /// The finished records that are no open asks, in the order in which they are forgotten.
+    reviews: Reviews,
+    in_jetstream: InJetStream,
+    /// The finished records that are neither open asks nor in JetStream, in the order in which they are forgotten.
     retired: VecDeque<RecordId>,
     /// Retired records whose messages' ids are yet to be cut.
     long_ids: Vec<RecordId>,
@@ -329,6 +334,10 @@ impl Messages {
                 ended_at = ended_at.min(unread.expires).max(record.at.held);
             }
         }
+        if record.is_in_jetstream() {
+            jetstream::forget_review(&mut self.in_jetstream, &mut self.reviews, record);
+            record.jetstream_expires = 0;
+        }
         if matches!(state, State::Read | State::Answered) && record.at.read == 0 {
             record.at.read = now.unix;
         }
@@ -375,6 +384,9 @@ impl Messages {
             if let Some(time) = unread.review_at {
                 self.reviews.remove(&(time, id));
             }
+        }
+        if record.is_in_jetstream() {
+            jetstream::forget_review(&mut self.in_jetstream, &mut self.reviews, record);
         }
         self.saving.forget(record);
     }
@@ -443,6 +455,7 @@ impl Messages {
             && record.unread.is_none()
             && !record.is_retired
             && !record.is_open_ask()
+            && !record.is_in_jetstream()
         {
             record.is_retired = true;
             self.retired.push_back(id);

@@ -1,12 +1,15 @@
-//! The sends and the inquiries that a bridge has, and has yet to report on.
+//! The sends and the inquiries that a bridge has, and has yet to report on, and the cancellations that it has brought
+//! before their messages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Uuid;
 
 use super::connections::ConnectionId;
+use super::keys::MessageKey;
 use super::messages::{Record, RecordId};
 use crate::address::target::Address;
+use crate::time::{Now, Recent, WEEK_MS};
 use crate::wire::frames::{OwnedSendIds, RelayCall};
 
 /// Names a relayed send between the broker and the bridge.
@@ -31,10 +34,23 @@ pub struct Inquiry {
     pub records: Vec<RecordId>,
 }
 
-#[derive(Default)]
 pub struct Relays {
     sends: BTreeMap<Ticket, PendingRelay>,
     inquiries: BTreeMap<Ticket, Inquiry>,
+    /// The records of those inquiries.
+    awaiting: BTreeSet<(RecordId, Ticket)>,
+    early_cancels: Recent<MessageKey, ()>,
+}
+
+impl Default for Relays {
+    fn default() -> Self {
+        Self {
+            sends: BTreeMap::new(),
+            inquiries: BTreeMap::new(),
+            awaiting: BTreeSet::new(),
+            early_cancels: Recent::new(WEEK_MS),
+        }
+    }
 }
 
 impl Relays {
@@ -43,13 +59,25 @@ impl Relays {
     }
 
     pub fn insert_inquiry(&mut self, ticket: Ticket, inquiry: Inquiry) {
+        self.awaiting
+            .extend(inquiry.records.iter().map(|&id| (id, ticket)));
         self.inquiries.insert(ticket, inquiry);
     }
 
     /// Whether a record waits for the answer to this call, or to any.
     pub fn has_inquiry(&self, id: RecordId, call: Option<RelayCall>) -> bool {
-        let mut inquiries = self.inquiries.values();
-        inquiries.any(|it| call.is_none_or(|call| call == it.call) && it.records.contains(&id))
+        let mut own = self
+            .awaiting
+            .range((id, Ticket(0))..=(id, Ticket(u128::MAX)));
+        own.any(|(_, ticket)| call.is_none_or(|call| call == self.inquiries[ticket].call))
+    }
+
+    pub fn note_early_cancel(&mut self, message: MessageKey, now: Now) {
+        self.early_cancels.insert(message, (), now);
+    }
+
+    pub fn take_early_cancel(&mut self, message: MessageKey) -> bool {
+        self.early_cancels.remove(&message).is_some()
     }
 
     /// Takes out a relay, if it is this bridge's.
@@ -64,7 +92,11 @@ impl Relays {
         if self.inquiries.get(&ticket)?.bridge != bridge {
             return None;
         }
-        self.inquiries.remove(&ticket)
+        let inquiry = self.inquiries.remove(&ticket)?;
+        for &id in &inquiry.records {
+            self.awaiting.remove(&(id, ticket));
+        }
+        Some(inquiry)
     }
 
     /// The tickets of all that a bridge has.

@@ -7,6 +7,7 @@ mod companion;
 mod cycles;
 pub mod harness;
 mod history;
+mod jetstream;
 mod large_groups;
 mod limits;
 mod mail;

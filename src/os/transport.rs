@@ -14,7 +14,7 @@ pub use interprocess::local_socket::tokio::{Listener, Stream as PlainStream};
 use interprocess::local_socket::traits::tokio::Listener as _;
 use interprocess::local_socket::{ConnectOptions, ListenerOptions};
 
-pub use self::channels::{Carrier, Channel, Channels};
+pub use self::channels::{Carrier, Channel, Channels, State as ChannelsState};
 
 /// How long a probe waits to be let in.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);

@@ -19,7 +19,7 @@ use crate::error::{Code, Error};
 use crate::os::clock;
 use crate::os::environment::Environment;
 use crate::proxies::{Peer, ProxyId, Visibility};
-use crate::wire::frames::RelayCall;
+use crate::wire::frames::{RelayCall, Relayed};
 use crate::wire::write::Json;
 
 pub struct Sessions {
@@ -89,11 +89,14 @@ impl Sessions {
     }
 
     pub fn settle(&self, reports: &[Report]) {
-        let reports = reports.iter().map(|Report { ticket, outcome }| {
-            let outcome = outcome
-                .as_ref()
-                .map(|value| value.as_deref().map(|it| Json::serialized(&it)));
-            (ticket.as_str(), outcome)
+        let reports = reports.iter().map(|report| Relayed {
+            ticket: report.ticket.as_str().into(),
+            refusal: report.outcome.as_ref().err().map(Error::refusal),
+            value: match &report.outcome {
+                Ok(Some(value)) => Some(Json::serialized(value)),
+                _ => None,
+            },
+            held_for: report.held_for,
         });
         self.bridge.settle_relays(reports);
     }

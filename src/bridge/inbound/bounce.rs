@@ -29,10 +29,12 @@ struct Content<'a> {
 }
 
 impl Bounce {
-    /// `None` for a message that the broker holds, and for one that reports an error itself: no bounce is bounced.
+    /// `None` for a message that the broker holds, for one whose end its sender's broker knows of, and for one that
+    /// reports an error itself: no bounce is bounced.
     pub fn of(machine: &str, refused: &Envelope, why: &Error) -> Option<Self> {
         let [id, reply_error] = json::fields(refused.message.get(), ["id", "replyError"]).ok()?;
-        if why.code == Code::Queued || !reply_error.is_absent() {
+        let needs_none = matches!(why.code, Code::Queued | Code::MailExpired | Code::Withdrawn);
+        if needs_none || !reply_error.is_absent() {
             return None;
         }
         let id = id.lossy()?;

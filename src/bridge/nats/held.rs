@@ -81,7 +81,7 @@ impl<'a> HeldMail<'a> {
         Ok(jetstream.publish(subject, id, batch).await?)
     }
 
-    /// This machine's oldest batch.
+    /// This machine's next batch.
     pub async fn oldest(&self) -> Result<Oldest, Unavailable> {
         self.ack_subject.take();
         let oldest = self.read(&self.subjects.held_from_any()).await?;
@@ -150,9 +150,17 @@ impl<'a> HeldMail<'a> {
         }
     }
 
+    /// The oldest batch, but cancellations pass the messages that they may be for.
     async fn read(&self, subjects: &str) -> Result<Oldest, Unavailable> {
-        let oldest = self.nats.jetstream.oldest(subjects).await?;
+        let jetstream = &self.nats.jetstream;
+        let oldest = jetstream.oldest(subjects).await?;
         self.note_stream(!matches!(oldest, Oldest::NoStream));
+        if let Oldest::Batch(_) = oldest
+            && let cancel @ Oldest::Batch(_) =
+                jetstream.oldest(&Subjects::cancels_among(subjects)).await?
+        {
+            return Ok(cancel);
+        }
         Ok(oldest)
     }
 
@@ -174,7 +182,7 @@ impl<'a> HeldMail<'a> {
             (Some(sender), batch) if answer.reply.is_some() => {
                 self.ack_subject.replace(answer.reply.clone());
                 Ok(Oldest::Batch(HeldBatch {
-                    subject: self.subjects.held_from_any().replace('*', sender.as_str()),
+                    subject: self.subjects.held_from_any().replace('>', sender.as_str()),
                     sequence: 0,
                     payload: batch.into(),
                 }))

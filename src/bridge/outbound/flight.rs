@@ -151,6 +151,12 @@ impl Flight {
         now: Now,
     ) -> Status {
         match result {
+            // Cancellations pass earlier batches, so their arrival says nothing of those.
+            Ok(()) | Err(JetStreamError::Silent(_)) if self.has_cancels() => {
+                if self.order == Order::InStep {
+                    self.order = Order::Unknown;
+                }
+            }
             Ok(()) | Err(JetStreamError::Silent(_)) => {
                 self.order = Order::Behind(self.stamp.number)
             }
@@ -160,16 +166,9 @@ impl Flight {
             Err(_) => {}
         }
         let Err(error) = result else {
-            let held = |item: &Item| {
-                Err(Code::Queued.error(format!(
-                    "The machine \"{}\" does not answer. The message is held in JetStream for up to {}, and \
-                     will be delivered when it returns. Do not send it again.",
-                    self.machine,
-                    in_words(item.lifetime.min(WEEK_MS))
-                )))
-            };
-            let outcomes: Vec<_> = self.items.iter().map(held).collect();
-            settle(std::mem::take(&mut self.items), outcomes, context);
+            let items = std::mem::take(&mut self.items);
+            let reports = items.into_iter().filter_map(|item| self.report_held(item));
+            context.push(Action::Settle(reports.collect()));
             return Status::Unanswered;
         };
         if matches!(error, JetStreamError::Silent(_)) {
@@ -196,14 +195,38 @@ impl Flight {
         if self.items.is_empty() {
             return Status::Unanswered;
         }
+        let subject = if self.has_cancels() {
+            context.subjects().held_cancel_for(&self.machine)
+        } else {
+            context.subjects().held_for(&self.machine)
+        };
         context.push(Action::Hold {
             machine: self.machine.clone(),
-            subject: context.subjects().held_for(&self.machine),
+            subject,
             id: format!("{} {}", self.stamp.bridge, self.stamp.number),
             // JetStream keeps its batches in order by itself.
             payload: self.encode(Order::InStep, Some(now.unix)),
         });
         Status::InFlight
+    }
+
+    fn has_cancels(&self) -> bool {
+        self.items.first().is_some_and(|item| item.is_cancel)
+    }
+
+    fn report_held(&self, item: Item) -> Option<Report> {
+        let lifetime = item.lifetime.min(WEEK_MS);
+        let notice = format!(
+            "The machine \"{}\" does not answer. The message is held in JetStream for up to {}, and \
+             will be delivered when it returns. Do not send it again.",
+            self.machine,
+            in_words(lifetime)
+        );
+        Some(Report {
+            ticket: item.ticket?,
+            outcome: Err(Code::Queued.error(notice)),
+            held_for: Some(lifetime),
+        })
     }
 
     fn pause(&mut self, context: &mut Context, now: Now) -> Status {
@@ -262,6 +285,7 @@ impl Flight {
     }
 
     fn encode(&self, order: Order, held_at: Option<Millis>) -> Vec<u8> {
+        let is_out_of_turn = held_at.is_some() && self.has_cancels();
         encode(&Batch {
             check: order != Order::InStep,
             last_held: match order {
@@ -270,7 +294,7 @@ impl Flight {
                 Order::Behind(number) => Some(number),
             },
             held_at,
-            stamp: Some(self.stamp.clone()),
+            stamp: (!is_out_of_turn).then(|| self.stamp.clone()),
             envelopes: self.items.iter().map(|item| &item.envelope).collect(),
         })
     }
@@ -281,7 +305,7 @@ fn settle(items: Vec<Item>, outcomes: impl IntoIterator<Item = Outcome>, context
     let mut reports = Vec::with_capacity(items.len());
     for (item, outcome) in items.into_iter().zip(outcomes) {
         if let Some(ticket) = item.ticket {
-            reports.push(Report { ticket, outcome });
+            reports.push(Report::new(ticket, outcome));
         }
     }
     if !reports.is_empty() {

@@ -6,6 +6,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::bridge::format::Envelope;
 use crate::time::{Millis, Now};
+use crate::wire::frames::RelayCall;
 
 const MAX_BATCH_ITEMS: usize = 256;
 const MAX_BATCH_BYTES: usize = 256 * 1024;
@@ -18,6 +19,7 @@ pub struct Item {
     pub ticket: Option<String>,
     pub envelope: Box<RawValue>,
     pub patience: Patience,
+    pub is_cancel: bool,
     pub lifetime: Millis,
     /// When the bridge got the message.
     pub since: Millis,
@@ -39,6 +41,7 @@ impl Item {
             ticket: None,
             envelope: to_raw_value(envelope).expect("an envelope is plain data"),
             patience,
+            is_cancel: envelope.call == Some(RelayCall::Cancel),
             lifetime: envelope.lifetime(),
             since: now.steady,
         }
@@ -59,14 +62,15 @@ impl PeerQueue {
         self.items.push_back(item);
     }
 
-    /// Takes as many of the oldest items as fit one batch. An item that fits none goes alone.
+    /// Takes as many of the oldest items as fit one batch. An item that fits none goes alone, and cancellations
+    /// share a batch only with each other.
     pub fn take_batch(&mut self, max_payload: usize) -> Vec<Item> {
         let room = MAX_BATCH_BYTES.min(max_payload.saturating_sub(BATCH_OVERHEAD_BYTES));
         let mut bytes = 0;
         let mut count = 0;
         for item in self.items.iter().take(MAX_BATCH_ITEMS) {
             bytes += item.envelope.get().len() + ",".len();
-            if bytes > room && count > 0 {
+            if count > 0 && (bytes > room || item.is_cancel != self.items[0].is_cancel) {
                 break;
             }
             count += 1;

@@ -99,7 +99,7 @@ impl Host {
 
     fn oldest<'a>(&self, stream: &'a [HeldBatch]) -> Option<&'a HeldBatch> {
         let subjects = Subjects::new("default", &self.name).held_from_any();
-        let prefix = subjects.trim_end_matches('*');
+        let prefix = subjects.trim_end_matches('>');
         stream.iter().find(|held| held.subject.starts_with(prefix))
     }
 

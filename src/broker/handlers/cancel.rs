@@ -2,6 +2,7 @@
 
 use crate::broker::answers::PendingStatus;
 use crate::broker::connections::{ConnectionId, Flow};
+use crate::broker::keys::{IdHash, SentId};
 use crate::broker::messages::{Kind, Record, RecordId};
 use crate::broker::waits::AskId;
 use crate::broker::{Broker, status};
@@ -73,6 +74,15 @@ impl Broker {
                 // After a crash, its sender may be about to send it again.
                 if let Some(settled) = self.recovery.settles_at(now) {
                     return Flow::Wait(Some(settled));
+                }
+                // From another machine, it may have passed its message in JetStream.
+                let session = &self.sessions[caller];
+                if session.role().is_proxy() {
+                    let sent = SentId {
+                        id: IdHash::of_text(&cancel.message_id),
+                        sender: session.sender_key(),
+                    };
+                    self.relays.note_early_cancel(sent.key(), now);
                 }
                 self.answer_statuses(caller, &cancel.request_id, Err(why), now);
                 return Flow::Next;

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::address::target::name_key;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
 use crate::broker::mailbox::IdPrefix;
@@ -48,7 +47,7 @@ impl Broker {
     ) {
         let mut by_machine = BTreeMap::<_, Vec<_>>::new();
         for record in records.iter().filter_map(|&id| self.messages.get(id)) {
-            let machine = machine_of(&record.to.address.id);
+            let machine = record.to.address.machine();
             by_machine.entry(machine).or_default().push(record.id);
         }
         for (machine, records) in by_machine {
@@ -90,6 +89,16 @@ impl Broker {
         answer: Result<Option<Json>, Error>,
         now: Now,
     ) {
+        // A released link refuses the call as invalid, but only after it has emptied JetStream.
+        if answer
+            .as_ref()
+            .err()
+            .is_none_or(|why| why.code == Code::InvalidArgument)
+        {
+            records
+                .iter()
+                .for_each(|&id| self.messages.note_fetched(id));
+        }
         let value = match answer {
             Err(why) => return self.note_no_answer(call, &records, &why, now),
             Ok(None) => return,
@@ -120,8 +129,8 @@ impl Broker {
         let replier = &self.sessions[replier];
         let asks = self.waits.all(now).filter(|(_, id, _)| *id == ask_id);
         let mut asked = asks.map(|(_, _, ask)| ask.to());
-        let mailbox = asked
-            .find(|to| to.is_remote_name() && machine_of(&to.id) == machine_of(replier.id()))?;
+        let mailbox =
+            asked.find(|to| to.is_remote_name() && to.machine() == replier.address().machine())?;
         Some(&mailbox.id)
     }
 
@@ -130,7 +139,7 @@ impl Broker {
             return;
         };
         let own = match record.audience {
-            Audience::Everyone(_) => status
+            Audience::Everyone(_) if !status.recipients.is_empty() => status
                 .recipients
                 .iter()
                 .find(|it| is_for(record, &it.to.id)),
@@ -170,6 +179,9 @@ impl Broker {
 
     fn note_no_answer(&mut self, call: RelayCall, records: &[RecordId], why: &Error, now: Now) {
         for &id in records {
+            if call == RelayCall::Status && self.expire_in_jetstream(id, now) {
+                continue;
+            }
             let why = match (call, why.code) {
                 (RelayCall::Everyone, Code::Queued) => {
                     self.messages.note_remote(id, State::Held, now.unix, None, now);
@@ -184,7 +196,7 @@ impl Broker {
                      read nor takes one back",
                 ),
                 (RelayCall::Cancel, Code::Queued) => Code::Unconfirmed.error(
-                    "Its machine does not answer. When that returns, the message is withdrawn unless it is read first",
+                    "Its machine does not answer. When that returns, the message is withdrawn unless it has been read there",
                 ),
                 (RelayCall::Cancel, code) => code.error(format!("The message has not been withdrawn. {why}")),
                 (RelayCall::Status, code) => code.error(format!("Its machine has not said more. {why}")),
@@ -200,12 +212,6 @@ impl Broker {
             None => self.messages.finish(id, State::Failed, Some(why), now),
         }
     }
-}
-
-/// What follows the last `@` of a remote session's id or name.
-fn machine_of(target: &Text<'_>) -> String {
-    let target = name_key(target).to_string();
-    target.rsplit('@').next().unwrap_or_default().into()
 }
 
 /// Whether a copy is for the session that has this id on its own machine. A named mailbox has its consumers' first half.

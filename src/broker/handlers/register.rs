@@ -75,6 +75,9 @@ impl Broker {
             None => self.announce_join(connection, |_| true, now),
         }
         self.deliver_held_mail(connection, now);
+        if self.sessions[connection].role().is_proxy() {
+            self.ask_after_held(connection, now);
+        }
         Ok(Flow::Next)
     }
 

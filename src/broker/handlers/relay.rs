@@ -16,10 +16,10 @@ use crate::broker::resolve::Remote;
 use crate::broker::sessions::Session;
 use crate::broker::waits::STOPPED_WAITING;
 use crate::error::{Code, Error};
-use crate::time::Now;
+use crate::time::{Millis, Now, WEEK_MS};
 use crate::wire::Text;
 use crate::wire::frames::{
-    Delivered, DeliveredTo, EndAsk, GroupChanged, RelayFrame, Relayed, State,
+    Delivered, DeliveredTo, EndAsk, GroupChanged, RelayCall, RelayFrame, Relayed, State,
 };
 use crate::wire::json::Str;
 use crate::wire::write::Json;
@@ -115,7 +115,8 @@ impl Broker {
                 Some(refusal) => Err(refusal.into()),
                 None => Ok(report.value),
             };
-            self.settle_ticket(bridge, Ticket(ticket), outcome, now);
+            let held_for = report.held_for.map(|time| time.min(WEEK_MS));
+            self.settle_ticket(bridge, Ticket(ticket), outcome, held_for, now);
         }
     }
 
@@ -123,7 +124,7 @@ impl Broker {
         for ticket in self.relays.tickets_of(bridge) {
             let why = Code::Unconfirmed
                 .error("The link ended before it knew whether the message had arrived");
-            self.settle_ticket(bridge, ticket, Err(why), now);
+            self.settle_ticket(bridge, ticket, Err(why), None, now);
         }
     }
 
@@ -142,12 +143,24 @@ impl Broker {
         bridge: ConnectionId,
         ticket: Ticket,
         outcome: Result<Option<Json>, Error>,
+        held_for: Option<Millis>,
         now: Now,
     ) {
+        let mut sent = Vec::new();
         if let Some(relay) = self.relays.settle(bridge, ticket) {
+            let sent_id = relay.record.dedup_key.sent_id();
             self.answer_relay(relay, outcome.err(), now);
+            sent.extend(held_for.and_then(|_| Some(self.messages.find(sent_id)?.id)));
         } else if let Some(inquiry) = self.relays.settle_inquiry(bridge, ticket) {
+            if inquiry.call == RelayCall::Everyone {
+                sent.clone_from(&inquiry.records);
+            }
             self.answer_inquiry(inquiry, outcome, now);
+        }
+        if let Some(lifetime) = held_for {
+            for id in sent {
+                self.messages.note_in_jetstream(id, lifetime, now);
+            }
         }
     }
 

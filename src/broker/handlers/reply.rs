@@ -61,7 +61,12 @@ impl Broker {
     /// A reply has been accepted. An error from a recipient that keeps the message unread turns it down.
     pub(super) fn accept_reply(&mut self, reply: &Reply, now: Now) {
         let is_it = |record: &&Record| {
-            record.to.is_same_as(&reply.replier) && record.from.is_same_as(&reply.asker)
+            // A bridge refuses a message from JetStream in the name of whatever target it had.
+            let is_bounced = reply.error.is_some()
+                && record.is_in_jetstream()
+                && record.to.address.machine() == reply.replier.address.machine();
+            (is_bounced || record.to.is_same_as(&reply.replier))
+                && record.from.is_same_as(&reply.asker)
         };
         let answered = self.messages.with_id(&reply.reply_to).filter(is_it);
         let Some(record) = answered.max_by_key(|record| record.id) else {
@@ -76,6 +81,10 @@ impl Broker {
         match &reply.error {
             _ if record.state == State::Answered => {}
             Some(_) if record.state.is_unread_end() => {}
+            Some(reason) if record.is_in_jetstream() => {
+                let why = Code::Refused.error(reason.borrowed());
+                self.messages.decline(id, why, now);
+            }
             // It may be that machine's notice of a message that was never read.
             Some(_) if record.is_unread_elsewhere() => {
                 self.inquire(record.id, RelayCall::Status, now)

@@ -15,6 +15,10 @@ impl Broker {
     fn review_message(&mut self, id: RecordId, now: Now) -> Option<Arc<Party>> {
         self.finish_if_done(id, now);
         let record = self.messages.get(id)?;
+        if record.is_in_jetstream() {
+            self.review_in_jetstream(id, now);
+            return None;
+        }
         let unread = record.unread.as_ref()?;
         let is_left = record.waiting().is_some() && unread.resumes_until <= now.steady;
         let mut freed = None;

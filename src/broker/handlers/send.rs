@@ -81,6 +81,7 @@ impl Broker {
             return Ok(outcome);
         }
 
+        self.check_early_cancel(envelope, dedup_key, now)?;
         let recipient = self.resolve(envelope, now)?;
         let sender = &self.sessions[envelope.sender];
         let replaces = match &envelope.replaces {

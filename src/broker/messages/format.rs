@@ -55,6 +55,9 @@ impl ToJson for StateText<'_> {
                 Audience::Human => add_flag(state, "human", true),
             }
             add_flag(state, "redelivered", record.is_redelivered);
+            if record.is_in_jetstream() {
+                state.add("jetStreamExpires", record.jetstream_expires);
+            }
             let Some(unread) = &record.unread else { return };
             state.add("unread", true).add("seq", unread.seq);
             add_flag(state, "fromChild", unread.from_child);
@@ -236,7 +239,9 @@ impl<'a> Loader<'a> {
         if record.is_open_ask() {
             record.kind = Kind::Ask(Asker::Unknown);
         }
-        Some((record, fields.fields(["unread"])[0].is_true()))
+        let [unread, jetstream_expires] = fields.fields(["unread", "jetStreamExpires"]);
+        record.jetstream_expires = jetstream_expires.count().unwrap_or(0);
+        Some((record, unread.is_true()))
     }
 
     fn read(&mut self, key: MessageKey, state: &'a str) -> Option<(Box<Record>, Value<'a>)> {
@@ -321,6 +326,7 @@ impl<'a> Loader<'a> {
             is_redelivered: redelivered.is_true(),
             route: read_route(route),
             unread: None,
+            jetstream_expires: 0,
             saved: Saved {
                 has_state: true,
                 is_state_committed: true,

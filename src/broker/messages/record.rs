@@ -47,6 +47,8 @@ pub struct Record {
     pub route: Option<Route>,
     /// Present until the message is finished, which means that nothing more will be done to deliver it.
     pub unread: Option<Box<Unread>>,
+    /// By the wall clock. It is 0 unless the message may still wait in JetStream.
+    pub jetstream_expires: Millis,
     pub(super) saved: Saved,
     /// It is in line to be forgotten.
     pub(super) is_retired: bool,
@@ -249,6 +251,7 @@ impl Record {
             is_redelivered: false,
             route: None,
             unread: Some(Box::new(unread)),
+            jetstream_expires: 0,
             saved: Saved::default(),
             is_retired: false,
         })
@@ -291,6 +294,10 @@ impl Record {
     /// Whether another machine has it, and is not known to have finished with it.
     pub fn is_unread_elsewhere(&self) -> bool {
         self.state < State::Read && matches!(self.to.mailbox.id(), MailboxId::Remote { .. })
+    }
+
+    pub fn is_in_jetstream(&self) -> bool {
+        self.jetstream_expires > 0
     }
 
     pub fn is_braked(&self) -> bool {

@@ -1,4 +1,4 @@
-//! When each unread record is next looked at. A record has at most one review, the earliest that was asked for.
+//! When each record that is unread, or in JetStream, is next looked at. A record has at most one review, the earliest that was asked for.
 
 use super::{Messages, RecordId};
 use crate::time::{Millis, Now};
@@ -9,18 +9,17 @@ impl Messages {
         [review, self.saving.deadline()].into_iter().flatten().min()
     }
 
-    /// The next unread record whose time may be up, or whose holder or asker has not come back.
+    /// The next record whose time may be up, or whose holder or asker has not come back.
     pub fn poll_review(&mut self, now: Now) -> Option<RecordId> {
-        while let Some(&(time, id)) = self.reviews.first()
-            && time <= now.steady
-        {
-            self.reviews.pop_first();
-            if let Some(unread) = self.unread_mut(id) {
-                unread.review_at = None;
-                return Some(id);
-            }
+        let &(_, id) = self
+            .reviews
+            .first()
+            .filter(|(time, _)| *time <= now.steady)?;
+        self.reviews.pop_first();
+        if let Some(unread) = self.unread_mut(id) {
+            unread.review_at = None;
         }
-        None
+        Some(id)
     }
 
     /// Has a record reviewed when it expires, or its holder or asker is no longer waited for.

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::Messages;
 use super::format::Loader;
+use super::jetstream::InJetStream;
 use super::queues::{Queues, Unacked};
 use super::record::{Record, RecordId};
 use super::saving::Saving;
@@ -32,6 +33,7 @@ impl Messages {
             queues: Queues::default(),
             unacked: Unacked::default(),
             reviews: BTreeSet::new(),
+            in_jetstream: InJetStream::new(),
             retired: VecDeque::new(),
             long_ids: Vec::new(),
             loaded_asks: Vec::new(),
@@ -60,7 +62,13 @@ impl Messages {
             if states.contains_key(key)
                 && let Some((record, is_lost)) = loader.finished(*key, state)
             {
-                let id = messages.records.insert(record).id;
+                let record = messages.records.insert(record);
+                let id = record.id;
+                if record.is_in_jetstream() {
+                    // The bridge gets time to come back, so that the machine can be asked.
+                    let time = now.steady_at(record.jetstream_expires).max(resumes_until);
+                    messages.review_in_jetstream_at(id, time);
+                }
                 if is_lost {
                     let why = Code::MailFailed
                         .error("The message is damaged in the store, or gone from it");

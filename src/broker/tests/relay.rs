@@ -7,7 +7,7 @@ use crate::broker::connections::{MAX_UNREAD_BYTES, STALL_MS};
 
 const BOB: &str = "id@box";
 
-fn bridge(rig: &mut Rig, group: &str) -> Peer {
+pub fn bridge(rig: &mut Rig, group: &str) -> Peer {
     let native = json!({"key": group, "gateway": true, "hidden": true});
     rig.register(&with(
         registration("@here", group),
@@ -17,7 +17,7 @@ fn bridge(rig: &mut Rig, group: &str) -> Peer {
 }
 
 /// A local session, the proxy session for `bob@box`, and their bridge.
-fn bridged() -> (Rig, [Peer; 3]) {
+pub fn bridged() -> (Rig, [Peer; 3]) {
     let mut rig = Rig::new();
     let peers = [
         rig.native("ann", json!({})),
@@ -31,13 +31,13 @@ fn bridged() -> (Rig, [Peer; 3]) {
 }
 
 /// Sends, and returns the `relay` frame. The sender has no answer yet.
-fn relay(rig: &mut Rig, sender: &Peer, bridge: &Peer, frame: &Value) -> Value {
+pub fn relay(rig: &mut Rig, sender: &Peer, bridge: &Peer, frame: &Value) -> Value {
     assert_eq!(rig.write(sender.connection, frame), Flow::Next);
     assert_eq!(rig.read(sender.connection), NONE);
     rig.frames(bridge, "relay").remove(0)
 }
 
-fn report(rig: &mut Rig, bridge: &Peer, relay: &Value, code: Option<&str>) {
+pub fn report(rig: &mut Rig, bridge: &Peer, relay: &Value, code: Option<&str>) {
     let refusal = code.map_or(json!({}), |code| json!({"/code": code, "/reason": "why"}));
     rig.write(
         bridge.connection,

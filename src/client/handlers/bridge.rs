@@ -4,7 +4,6 @@
 use crate::client::Client;
 use crate::error::Error;
 use crate::wire::frames::{EndAsk, Relayed, Synced};
-use crate::wire::write::Json;
 
 impl Client {
     /// Says that every group in the mirror's last listing is up to date.
@@ -13,12 +12,8 @@ impl Client {
     }
 
     /// Says what became of a relayed message, or gives the value of a relayed call.
-    pub fn settle_relay(&mut self, ticket: &str, outcome: Result<Option<Json>, &Error>) {
-        self.tell_broker(Relayed {
-            ticket: ticket.into(),
-            refusal: outcome.as_ref().err().map(|why| why.refusal()),
-            value: outcome.unwrap_or_default(),
-        });
+    pub fn settle_relay(&mut self, report: Relayed<'_>) {
+        self.tell_broker(report);
     }
 
     /// Ends another session's ask to a remote one.

@@ -7,9 +7,8 @@ use crate::client::{CallId, Registration, Relay, Role, SendOptions};
 use crate::driver::Destination;
 use crate::error::{Code, Error};
 use crate::os::environment::Environment;
-use crate::wire::frames::{Query, RelayCall};
+use crate::wire::frames::{Query, RelayCall, Relayed};
 use crate::wire::json;
-use crate::wire::write::Json;
 
 /// The `model` of a bridge session.
 pub const BRIDGE_MODEL: &str = "intercom link";
@@ -96,13 +95,10 @@ impl AsyncClient {
     }
 
     /// Reports each ticket's refusal, its call's value, or that it was delivered.
-    pub fn settle_relays<'a>(
-        &self,
-        reports: impl IntoIterator<Item = (&'a str, Result<Option<Json>, &'a Error>)>,
-    ) {
+    pub fn settle_relays<'a>(&self, reports: impl IntoIterator<Item = Relayed<'a>>) {
         self.connection.call(|client, _| {
-            for (ticket, outcome) in reports {
-                client.settle_relay(ticket, outcome);
+            for report in reports {
+                client.settle_relay(report);
             }
         });
     }

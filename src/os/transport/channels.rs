@@ -14,7 +14,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 
-use self::state::State;
+pub use self::state::State;
 use super::Stream;
 use crate::os::pump;
 use crate::wire::MIB;

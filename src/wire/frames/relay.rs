@@ -118,15 +118,18 @@ pub struct Relayed<'a> {
     pub refusal: Option<Refusal<'a>>,
     /// The result of a [`RelayCall`].
     pub value: Option<Json>,
+    /// How many milliseconds the message can wait in JetStream, if it has gone there.
+    pub held_for: Option<u64>,
 }
 
 impl<'a> Relayed<'a> {
     pub(in crate::wire) fn read(frame: Value<'a>) -> Option<Self> {
-        let [ticket, value] = frame.fields(["ticket", "value"]);
+        let [ticket, value, held_for] = frame.fields(["ticket", "value", "heldFor"]);
         Some(Self {
             ticket: ticket.text()?,
             refusal: Refusal::read(frame),
             value: (!value.is_absent()).then(|| Json::of(value)),
+            held_for: held_for.count(),
         })
     }
 }
@@ -134,7 +137,10 @@ impl<'a> Relayed<'a> {
 impl ToJson for Relayed<'_> {
     fn write_json(&self, out: &mut Vec<u8>) {
         write_frame(out, "relayed", |frame| {
-            frame.add("ticket", &self.ticket).add("value", &self.value);
+            frame
+                .add("ticket", &self.ticket)
+                .add("value", &self.value)
+                .add("heldFor", self.held_for);
             if let Some(refusal) = &self.refusal {
                 refusal.write(frame);
             }

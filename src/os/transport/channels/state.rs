@@ -11,6 +11,7 @@ use crate::wire::codec::channels::{MAX_DATA_BYTES, Number, Packet, WINDOW_BYTES}
 /// Past this many, a channel that the peer opens is closed at once.
 const MAX_CHANNELS: usize = 100_000;
 
+/// One side of a shared socket, without its I/O.
 #[derive(Default)]
 pub struct State {
     /// Each is here until its own side has closed it.
@@ -47,6 +48,7 @@ impl ChannelState {
 }
 
 impl State {
+    /// A new channel, unless the socket is ending.
     pub fn open(&mut self) -> Option<Number> {
         if self.is_finishing {
             return None;
@@ -77,6 +79,7 @@ impl State {
         Poll::Ready(bytes)
     }
 
+    /// Takes as many bytes as the channel has credit for.
     pub fn write(
         &mut self,
         number: Number,
@@ -107,6 +110,7 @@ impl State {
         is_heard
     }
 
+    /// Forgets a channel, and tells the peer.
     pub fn close(&mut self, number: Number) {
         if !self.channel(number).is_peer_gone {
             self.send(number, Packet::Close);
@@ -117,12 +121,14 @@ impl State {
         }
     }
 
+    /// Takes no more channels.
     pub fn finish(&mut self) {
         if !std::mem::replace(&mut self.is_finishing, true) {
             wake(&mut self.carrier);
         }
     }
 
+    /// Whether the socket can end.
     pub fn is_finished(&self) -> bool {
         self.is_finishing && self.channels.is_empty() && self.output.is_empty()
     }
