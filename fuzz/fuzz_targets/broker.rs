@@ -21,6 +21,7 @@ const OLD_REGISTER: &str = r#"{"type":"register","session":<session>(,"superviso
 const NATIVE_REGISTER: &str = r#"{"type":"register","session":<session>(,"supervisorOwnerToken":<key>)
     ((,"supervisor":{"capability":<capability>,"supervisorSessionId":<sessionId>})),
     "native":{"key":<key>(,"states":true)((,"hidden":true))(,"desk":<group>)(((,"gateway":true)))(((,"remote":<remote>)))
+        (((,"mirror":true)))(((,"mirrored":true)))(((,"companionOf":<sessionId>)))
         (,"resume":{"presence":{<presence>}
         (,"lastActivity":<count>)(,"supervisorSessionId":<sessionId>)(,"crossings":[<id>])
         (,"grants":[{"capability":<capability>,"childName":<name>}])
@@ -41,6 +42,7 @@ const COMMON: &[&str] = &[
 const RARE: &[&str] = &[
     r#"{"type":"health","requestId":<call>}"#,
     r#"{"type":"unregister"}"#,
+    r#"{"type":"list_groups","requestId":<call>}"#,
     OLD_REGISTER,
     NATIVE_REGISTER,
     PI_REGISTER,
@@ -65,7 +67,14 @@ const NATIVE: &[&str] = &[
 ];
 const BRIDGE: &[&str] = &[
     r#"{"type":"relayed","ticket":<ticket>(,"code":<code>,"reason":<text>)}"#,
+    r#"{"type":"relayed","ticket":<ticket>,"code":"QUEUED","reason":"held","heldFor":<count>}"#,
+    r#"{"type":"relayed","ticket":<ticket>,"value":<message status>}"#,
+    r#"{"type":"relayed","ticket":<ticket>,"value":[(<reached>(,<reached>))]}"#,
     r#"{"type":"end_ask","sessionId":<sessionId>,"messageId":<id>,"code":<code>,"reason":<text>}"#,
+];
+const MIRROR: &[&str] = &[
+    r#"{"type":"synced"}"#,
+    r#"{"type":"list","requestId":<call>,"survey":true,"all":true}"#,
 ];
 const PI: &[&str] = &[
     r#"{"type":"message_receipt","receipt":{"messageId":<id>,"status":"queued","timestamp":1(,"detail":<text>)}}"#,
@@ -189,7 +198,7 @@ impl World<'_> {
                     _ => {
                         let templates = match action {
                             ..10 => COMMON,
-                            21 => source.pick(&[NATIVE, PI, BRIDGE, RARE, RARE]),
+                            21 => source.pick(&[NATIVE, PI, BRIDGE, MIRROR, RARE, RARE]),
                             _ => connection.dialect,
                         };
                         let template = source.pick(templates);
@@ -210,6 +219,14 @@ impl World<'_> {
                 (r#""native":{"key":"kN"}"#, NATIVE),
                 (r#""native":{"key":"kN","states":true,"desk":"g"}"#, NATIVE),
                 (r#""native":{"key":"kN","remote":"N@box"}"#, NATIVE),
+                (
+                    r#""native":{"key":"kN","states":true,"remote":"N@box"}"#,
+                    NATIVE,
+                ),
+                (
+                    r#""native":{"key":"kN","states":true,"mirrored":true}"#,
+                    NATIVE,
+                ),
                 (r#""sessionId":"sN""#, PI),
                 (r#""x":0"#, COMMON),
             ]);
@@ -225,6 +242,13 @@ impl World<'_> {
                 r#""native":{"key":"link","hidden":true,"gateway":true}"#,
             );
             self.connect(4, Some(register.into()), BRIDGE);
+        }
+        if self.source.one_in(4) {
+            let register = REGULAR.replace(
+                "EXTRA",
+                r#""native":{"key":"mirror","hidden":true,"mirror":true}"#,
+            );
+            self.connect(5, Some(register.into()), MIRROR);
         }
     }
 

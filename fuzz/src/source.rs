@@ -175,7 +175,31 @@ const HOLES: &[(&str, &[&str])] = &[
         "reached",
         &[r#"{"id":<sessionId>(,"name":<name>)((,"code":<code>,"reason":<text>))}"#],
     ),
-    ("remote", &[r#""1@box""#, r#""ann@box""#, r#""@""#]),
+    (
+        "remote",
+        &[r#""1@box""#, r#""ann@box""#, r#""human@box""#, r#""@""#],
+    ),
+    (
+        "party",
+        &[r#"{"id":<sessionId>(,"name":<name>),"group":<group>}"#],
+    ),
+    (
+        "state",
+        &[
+            r#""held""#,
+            r#""delivered""#,
+            r#""read""#,
+            r#""answered""#,
+            r#""withdrawn""#,
+            r#""expired""#,
+            r#""failed""#,
+        ],
+    ),
+    ("message status", MESSAGE_STATUS),
+];
+const MESSAGE_STATUS: &[&str] = &[
+    r#"{"id":<id>,"from":<party>,"to":<party>,"state":<state>,"at":{<state>:<count>}
+        (,"code":<code>,"reason":<text>)(,"cancelled":<bool>)((,"recipients":[<message status>]))}"#,
 ];
 const TEAM_CALLS: &[&str] = &[
     r#""type":"join_pool","name":<pool>"#,
