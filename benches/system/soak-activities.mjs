@@ -20,10 +20,11 @@ import { register, sessionRecord } from "./session.mjs";
 
 let serial = 0;
 /** @param {number} count @param {number} [bytes] */
-const uniqueTexts = (count, bytes = 200) => Array.from({ length: count }, () => `${serial++} `.padEnd(bytes, "x"));
+export const uniqueTexts = (count, bytes = 200) =>
+  Array.from({ length: count }, () => `${serial++} `.padEnd(bytes, "x"));
 
 /** @param {EventEmitter} emitter */
-function mailbox(emitter) {
+export function mailbox(emitter) {
   const arrivals = on(emitter, "message");
   /** @returns {Promise<Arrival>} */
   const next = async () => (await arrivals.next()).value;
@@ -36,13 +37,13 @@ function mailbox(emitter) {
 }
 
 /** @param {Place} place @param {string} name */
-async function join({ agentDir, group }, name) {
+export async function join({ agentDir, group }, name) {
   const client = await connect({ name, group, agentDir });
   return { name, client, ...mailbox(client) };
 }
 
 /** @param {Client} sender @param {string} to @param {string[]} texts @param {string} [outcome] */
-async function sendAll(sender, to, texts, outcome = "delivered") {
+export async function sendAll(sender, to, texts, outcome = "delivered") {
   const results = await Promise.all(texts.map((text) => sender.send(to, { text })));
   for (const { delivered, code, reason } of results) equal(delivered ? "delivered" : code, outcome, reason);
   return results;

@@ -1,5 +1,5 @@
 // What a soak watches, and what counts as flat.
-import { readdirSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { MiB, median, rounded } from "./numbers.mjs";
 import { descriptors, residentMiB, threads } from "./proc.mjs";
@@ -41,6 +41,20 @@ export function takeSample(brokerPid, dir) {
     "Heap MiB": process.memoryUsage().heapUsed / MiB,
     "Host fds": descriptors(process.pid),
     "Host threads": threads(process.pid),
+  };
+}
+
+/**
+ * The mirror is the one child of a broker that runs beside another.
+ * @param {number} brokerPid
+ * @returns {Sample}
+ */
+export function sampleMirror(brokerPid) {
+  const pid = Number(readFileSync(`/proc/${brokerPid}/task/${brokerPid}/children`, "utf8"));
+  return {
+    "Mirror MiB": residentMiB(pid),
+    "Mirror fds": descriptors(pid),
+    "Its broker MiB": residentMiB(brokerPid),
   };
 }
 

@@ -2,12 +2,14 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { brokerBinaryPath, getBrokerSocketPath, getIntercomDirPath } from "intercom-native";
 import { rounded, table } from "./numbers.mjs";
 import { withDirectory, withServer } from "./server.mjs";
 import { ACTIVITIES } from "./soak-activities.mjs";
-import { growth, takeSample } from "./soak-gauges.mjs";
+import { growth, sampleMirror, takeSample } from "./soak-gauges.mjs";
+import { mirrored, TEAM_ACTIVITIES } from "./soak-team.mjs";
 
 /** The one setting that is not the default, with which no mail would expire within an hour. */
 const CONFIG = { mailSeconds: 5 };
@@ -15,6 +17,8 @@ const CONFIG = { mailSeconds: 5 };
 const MIN_JUDGED_MINUTES = 20;
 const MAX_SAMPLES = 21;
 const TURN_LIMIT_MS = 30_000;
+const MIRROR_PAUSE_MS = 50;
+const OTHER_BROKER = fileURLToPath(new URL("../../__test__/fixtures/other-broker.mjs", import.meta.url));
 
 /** @typedef {{ name: string, pauseMs: number, turn: () => Promise<number>, turns: number, messages: number }} Running */
 
@@ -41,17 +45,39 @@ async function collectGarbage() {
   }
 }
 
+/** @typedef {{ other: import("./server.mjs").Server, agentDir: string, ownPid: number }} Beside */
+
+/**
+ * Runs a stand-in for a host's own broker, and another of ours beside it.
+ * @template T
+ * @param {(beside: Beside) => Promise<T>} use
+ */
+function withOtherBroker(use) {
+  return withDirectory((agentDir) => {
+    const command = ["env", `HOME=${agentDir}`, "OTHER_BROKER=reference", process.execPath, OTHER_BROKER];
+    return withServer(command, agentDir, async (other) => {
+      (await other.dial({ path: getBrokerSocketPath(process.platform, agentDir) })).destroy();
+      return withServer([brokerBinaryPath(), "broker", "--keep-alive"], agentDir, async (own) => {
+        (await own.dial({ path: join(getIntercomDirPath(agentDir), "native.sock") })).destroy();
+        return use({ other, agentDir, ownPid: own.pid });
+      });
+    });
+  });
+}
+
 /**
  * Samples are taken between turns, so each finds the same sessions connected.
- * @param {import("./server.mjs").Server} broker @param {string} agentDir @param {number} minutes
+ * @param {import("./server.mjs").Server} broker @param {string} agentDir @param {Beside} beside @param {number} minutes
  */
-async function soak(broker, agentDir, minutes) {
+async function soak(broker, agentDir, beside, minutes) {
   (await broker.dial({ path: getBrokerSocketPath(process.platform, agentDir) })).destroy();
   /** @type {Running[]} */
   const activities = [];
-  for (const [name, { start, pauseMs }] of Object.entries(ACTIVITIES)) {
+  for (const [name, { start, pauseMs }] of Object.entries({ ...ACTIVITIES, ...TEAM_ACTIVITIES })) {
     activities.push({ name, pauseMs, turn: await start({ broker, agentDir, group: name }), turns: 0, messages: 0 });
   }
+  const turn = await mirrored({ broker: beside.other, agentDir: beside.agentDir, group: "mirror" });
+  activities.push({ name: "mirror", pauseMs: MIRROR_PAUSE_MS, turn, turns: 0, messages: 0 });
   const count = Math.min(MAX_SAMPLES, Math.ceil(minutes * 3));
   const startedAt = performance.now();
   const samples = [];
@@ -60,7 +86,7 @@ async function soak(broker, agentDir, minutes) {
     const deadline = startedAt + (minutes * 60_000 * (samples.length + 1)) / count;
     await Promise.all(activities.map((activity) => repeatUntil(activity, deadline)));
     await collectGarbage();
-    const sample = takeSample(broker.pid, getIntercomDirPath(agentDir));
+    const sample = { ...takeSample(broker.pid, getIntercomDirPath(agentDir)), ...sampleMirror(beside.ownPid) };
     const row = [((performance.now() - startedAt) / 60_000).toFixed(1), ...Object.values(sample).map(rounded)];
     samples.push(sample);
     rows.push(row);
@@ -95,7 +121,9 @@ await withDirectory((agentDir) => {
   return withServer([brokerBinaryPath(), "broker"], agentDir, async (broker) => {
     // Exits from in here: clients that outlived the broker would start another.
     try {
-      process.exit(judge(await soak(broker, agentDir, minutes), minutes) ? 0 : 1);
+      await withOtherBroker(async (beside) => {
+        process.exit(judge(await soak(broker, agentDir, beside, minutes), minutes) ? 0 : 1);
+      });
     } catch (error) {
       console.error(error);
       process.exit(1);
