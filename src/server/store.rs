@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, ffi};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::broker::stored::{Stored, Write};
@@ -26,10 +26,17 @@ pub fn load(path: &Path, now: Now) -> Result<Stored, Error> {
     if !path.exists() {
         return Ok(Stored::default());
     }
-    let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY);
-    db.map_err(Into::into)
-        .and_then(|mut db| sql::read(&mut db, now))
-        .map_err(failure("read", path))
+    let read = |flags| sql::read(&mut Connection::open_with_flags(path, flags)?, now);
+    let stored = match read(OpenFlags::SQLITE_OPEN_READ_ONLY) {
+        // A broker was killed while it created the file, and only a writer can undo that.
+        Err(sql::Failure::Sqlite(rusqlite::Error::SqliteFailure(cause, _)))
+            if cause.extended_code.get() == ffi::SQLITE_READONLY_ROLLBACK =>
+        {
+            read(OpenFlags::SQLITE_OPEN_READ_WRITE)
+        }
+        stored => stored,
+    };
+    stored.map_err(failure("read", path))
 }
 
 /// The writing thread.

@@ -116,6 +116,24 @@ fn a_newer_or_damaged_store_is_refused_and_left_as_it_is() {
 }
 
 #[test]
+fn a_store_whose_broker_was_killed_while_creating_it_is_used() {
+    let (dir, unfinished) = place(b"");
+    let db = Connection::open(&unfinished).unwrap();
+    let create = "PRAGMA auto_vacuum = FULL; BEGIN; CREATE TABLE unfinished (x)";
+    db.execute_batch(create).unwrap();
+    db.cache_flush().unwrap();
+    let path = dir.path().join("killed.db");
+    fs::copy(&unfinished, &path).unwrap();
+    let journal = |path: &Path| path.with_extension("db-journal");
+    fs::copy(journal(&unfinished), journal(&path)).unwrap();
+    let read_only = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
+    assert!(read_only.table_exists(None, "letters").is_err());
+
+    write_sample(&path);
+    check_sample(&path);
+}
+
+#[test]
 fn a_bad_row_costs_only_itself() {
     let cases = [
         (
