@@ -8,6 +8,7 @@ import { describe, expect } from "vitest";
 import { eventually, expectNotice, failure, notBefore, rejection } from "./support/assertions.mjs";
 import { answerAsks } from "./support/cli.mjs";
 import { connectOld, DELIVERED, OURS, sendAll, sendAsk } from "./support/clients.mjs";
+import { ownPid } from "./support/other-broker.mjs";
 import { MiB, names, numbered, registration, UUID } from "./support/records.mjs";
 import { startSession } from "./support/remote.mjs";
 import { EXECUTABLE, test } from "./support/sandbox.mjs";
@@ -118,14 +119,28 @@ describe.concurrent("a broker in trouble", () => {
     expect(existsSync(sandbox.intercomDir)).toBe(false);
   });
 
-  test("a takeover by a broker that is not ours gives disconnected", async ({ sandbox, broker, alice }) => {
-    rmSync(sandbox.socketPath);
-    const successor = createServer((socket) => {
-      socket.on("error", () => {}).once("data", () => socket.write(encode({ type: "registered", sessionId: "new" })));
-    });
+  async function takeOver(sandbox) {
+    const pid = await sandbox.brokerPid();
+    const answer = encode({ type: "registered", sessionId: "new" });
+    const successor = createServer((socket) => socket.on("error", () => {}).once("data", () => socket.write(answer)));
     sandbox.defer(() => successor.close());
+    rmSync(sandbox.socketPath);
     await once(successor.listen(sandbox.socketPath), "listening");
-    broker.kill("SIGKILL");
+    process.kill(pid, "SIGKILL");
+    return pid;
+  }
+
+  test("a session resumes on our broker when another has taken the host's socket", async ({ sandbox, alice }) => {
+    const pid = await takeOver(sandbox);
+    await eventually(() => expect(ownPid(sandbox)).not.toBe(pid));
+    await expectListed(alice);
+    expect(troubles(alice)).toEqual([]);
+  });
+
+  test("with a custom command, a takeover by a broker that is not ours gives disconnected", async ({ sandbox }) => {
+    await spawnWith(sandbox, 'exec "$0" broker');
+    const alice = await sandbox.connect("alice");
+    await takeOver(sandbox);
     await expectLost(alice);
   });
 });

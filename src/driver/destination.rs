@@ -12,7 +12,7 @@ use crate::os::broker_lock::BrokerLock;
 use crate::os::environment::Environment;
 use crate::os::paths::Paths;
 use crate::os::reach;
-use crate::os::spawn::{self, Launch};
+use crate::os::spawn::{self, Found, Launch};
 use crate::os::transport::{self, Stream};
 
 /// How long a live broker has to take a connection. It is less than a registration may take, so the cause is told.
@@ -71,10 +71,10 @@ impl Destination {
     }
 
     /// Returns once a broker listens, if there is a way to start one.
-    pub fn ensure_broker(&self) -> Result<(), Error> {
+    pub fn ensure_broker(&self) -> Result<Found, Error> {
         match &self.restart {
             Some((launch, env)) => spawn::ensure_broker(launch, env),
-            None => Ok(()),
+            None => Ok(Found::Any),
         }
     }
 
@@ -125,18 +125,20 @@ impl Destination {
     }
 
     async fn connect_socket(self: &Arc<Self>, absent: Absent) -> Result<Stream, Error> {
+        let mut found = Found::Any;
         if absent == Absent::Start {
             let destination = Arc::clone(self);
-            tokio::task::spawn_blocking(move || destination.ensure_broker())
+            found = tokio::task::spawn_blocking(move || destination.ensure_broker())
                 .await
                 .map_err(|failure| Code::BrokerStart.error(failure.to_string()))??;
         }
-        let connected = timeout(BUSY_TIMEOUT, self.connect_to_first()).await;
+        let connected = timeout(BUSY_TIMEOUT, self.connect_to_first(found)).await;
         connected.map_err(|_| self.busy_error())?
     }
 
-    /// Our broker is waited for as long as it lives, even if its socket turns the connection away.
-    async fn connect_to_first(&self) -> Result<Stream, Error> {
+    /// Our broker is waited for as long as it lives, even if its socket turns the connection away. If it was found and
+    /// has died since, the next attempt starts another: the host's broker could not resume the session.
+    async fn connect_to_first(&self, found: Found) -> Result<Stream, Error> {
         let mut index = 0;
         loop {
             let socket = &self.sockets[index];
@@ -147,7 +149,7 @@ impl Destination {
             let is_nobody = transport::means_nobody(&cause);
             if is_nobody && *socket == self.paths.socket() && BrokerLock::is_held(&self.paths) {
                 sleep(BUSY_PAUSE).await;
-            } else if is_nobody && socket != self.last_socket() {
+            } else if is_nobody && found == Found::Any && socket != self.last_socket() {
                 index += 1;
             } else {
                 return Err(reach::connect_error(socket, &cause));

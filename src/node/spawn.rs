@@ -48,7 +48,7 @@ pub fn ensure_broker(
     done: Function<Option<String>, ()>,
 ) -> Result<()> {
     in_background(&done, move || {
-        spawn::ensure_broker(&launch.into(), &environment(env))
+        spawn::ensure_broker(&launch.into(), &environment(env)).map(drop)
     })
 }
 

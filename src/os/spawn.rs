@@ -92,10 +92,19 @@ pub fn small_broker(executable: &Path) -> Option<PathBuf> {
     Some(small)
 }
 
+/// Where [`ensure_broker`] has found one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Found {
+    /// On our own socket.
+    Own,
+    /// On that or on the host's.
+    Any,
+}
+
 /// Returns once a broker listens in the intercom directory that `env` names.
 ///
 /// Ours is started beside any other that has the host's socket. A custom command is not: it may be that other's.
-pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
+pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<Found, Error> {
     let paths = Paths::of(env);
     let is_native = matches!(launch, Launch::Native(_));
     let is_ready = || {
@@ -105,8 +114,9 @@ pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
             is_any_listening(&paths)
         }
     };
+    let ready = if is_native { Found::Own } else { Found::Any };
     if is_ready()? {
-        return Ok(());
+        return Ok(ready);
     }
     files::create_dir(&paths.dir())?;
     // Whoever has either lock may fail or die, so waiting for the socket alone is not enough.
@@ -117,7 +127,7 @@ pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
         SpawnLock::try_acquire(&paths)
     })?;
     if lock.is_none() || is_ready()? {
-        return Ok(());
+        return Ok(ready);
     }
 
     let failure = |cause| start_error(&paths, &format!("Failed to spawn intercom broker: {cause}"));
@@ -145,7 +155,8 @@ pub fn ensure_broker(launch: &Launch, env: &Environment) -> Result<(), Error> {
                 describe(status)
             ),
         )),
-        _ => Ok(()),
+        Some(_) => Ok(Found::Any),
+        None => Ok(ready),
     }
 }
 
