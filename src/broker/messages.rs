@@ -186,7 +186,7 @@ impl Messages {
         {
             let ack = Ack::Key(record.dedup_key.key);
             self.unacked
-                .remove(connection, written, unread.json_bytes());
+                .remove(connection, written, id, unread.json_bytes());
             self.unacked
                 .insert(connection, ack, id, unread.json_bytes());
             unread.delivery = Some((connection, ack));
@@ -274,7 +274,8 @@ impl Messages {
             return;
         };
         if let Some((connection, ack)) = unread.delivery.take() {
-            self.unacked.remove(connection, ack, unread.json_bytes());
+            self.unacked
+                .remove(connection, ack, id, unread.json_bytes());
         }
         unread.resumes_until = resumes_until;
         record.state = State::Held;
@@ -321,7 +322,8 @@ impl Messages {
         let mut ended_at = now.unix;
         if let Some(unread) = record.unread.take() {
             if let Some((connection, ack)) = unread.delivery {
-                self.unacked.remove(connection, ack, unread.json_bytes());
+                self.unacked
+                    .remove(connection, ack, id, unread.json_bytes());
             }
             if unread.is_queued {
                 self.queues

@@ -95,7 +95,8 @@ pub struct Unacked(ByConnection<Deliveries>);
 
 #[derive(Default)]
 struct Deliveries {
-    records: BTreeMap<Ack, RecordId>,
+    /// Two can have the same ack: nothing keeps a sender from using a number twice.
+    records: BTreeSet<(Ack, RecordId)>,
     bytes: usize,
 }
 
@@ -105,13 +106,13 @@ impl Unacked {
             self.0.insert(connection, Deliveries::default());
         }
         let deliveries = self.0.get_mut(connection).expect("it has just been added");
-        deliveries.records.insert(ack, id);
+        deliveries.records.insert((ack, id));
         deliveries.bytes += bytes;
     }
 
-    pub fn remove(&mut self, connection: ConnectionId, ack: Ack, bytes: usize) {
+    pub fn remove(&mut self, connection: ConnectionId, ack: Ack, id: RecordId, bytes: usize) {
         let deliveries = self.0.get_mut(connection).expect("the record is delivered");
-        deliveries.records.remove(&ack);
+        deliveries.records.remove(&(ack, id));
         deliveries.bytes -= bytes;
     }
 
@@ -120,8 +121,9 @@ impl Unacked {
         connection: ConnectionId,
         acks: RangeInclusive<Ack>,
     ) -> impl Iterator<Item = RecordId> + use<'_> {
-        let found = self.0.get(connection).map(|it| it.records.range(acks));
-        found.unwrap_or_default().map(|(_, &id)| id)
+        let range = (*acks.start(), RecordId::default())..=(*acks.end(), RecordId::LAST);
+        let found = self.0.get(connection).map(|it| it.records.range(range));
+        found.unwrap_or_default().map(|&(_, id)| id)
     }
 
     /// In no order.
@@ -129,8 +131,8 @@ impl Unacked {
         self.0
             .get(connection)
             .into_iter()
-            .flat_map(|it| it.records.values())
-            .copied()
+            .flat_map(|it| &it.records)
+            .map(|&(_, id)| id)
     }
 
     pub fn bytes(&self, connection: ConnectionId) -> usize {

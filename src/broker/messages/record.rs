@@ -26,6 +26,13 @@ pub struct RecordId {
     pub(super) hash: u64,
 }
 
+impl RecordId {
+    pub(super) const LAST: Self = Self {
+        order: u64::MAX,
+        hash: u64::MAX,
+    };
+}
+
 pub struct Record {
     pub id: RecordId,
     pub dedup_key: DedupKey,

@@ -172,3 +172,14 @@ fn a_resumed_session_keeps_its_presence_and_the_time_of_it() {
         [json!({"type": "session_left", "sessionId": bob.id})]
     );
 }
+
+#[test]
+fn messages_that_share_a_number_all_outlive_their_recipient() {
+    let mut rig = Rig::new();
+    let (ann, bob) = (rig.current("ann"), rig.current("bob"));
+    for id in ["one", "two"] {
+        rig.post(&ann, &with(send("bob", id), json!({"/attemptId": "1"})));
+    }
+    rig.drop(&bob);
+    assert_eq!(["one", "two"].map(|id| rig.state(&ann, id)), ["held"; 2]);
+}
