@@ -117,6 +117,24 @@ describe.concurrent("a message on another machine", () => {
     expect(await alice.takeTexts()).toEqual([]);
   });
 
+  test("that ends while its machine sleeps is not delivered on waking", async ({ box, alice }) => {
+    const bob = await box.connect("bob");
+    await seen(alice, "bob@box");
+    box.link.kill("SIGSTOP");
+    try {
+      const [brief, deploy] = await Promise.all([
+        alice.send("bob@box", { text: "brief", expiresInMs: 1 }),
+        alice.send("bob@box", { text: "deploy" }),
+      ]);
+      await eventually(async () => expect((await alice.cancel(deploy.id)).reason).toContain("When that returns"));
+      await expectStatus(alice, brief, "expired");
+    } finally {
+      box.link.kill("SIGCONT");
+    }
+    await alice.send("bob@box", { text: "awake" });
+    expect(texts(await bob.awaitMessages(1))).toEqual(["awake"]);
+  });
+
   test("is withdrawn when its machine returns", async ({ server, box, alice, busy }) => {
     const sent = await alice.send("busy@box", { text: "deploy" });
     await busy.awaitQueued(1);

@@ -186,6 +186,9 @@ describe.concurrent("the stream", SLOW, () => {
     await a.unlink();
     await a.link({ args: ["--stream-size=5"] });
     await emptied(server, { max_bytes: 5 * MiB, discard: "new" });
+    await a.unlink();
+    await a.link({ args: ["--stream-replicas=3"] });
+    await emptied(server, { num_replicas: 1 });
   });
 
   test.for([

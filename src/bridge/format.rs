@@ -95,10 +95,21 @@ pub struct Batch<E = Envelope> {
     /// When it went into JetStream, by its sender's wall clock. A released link does not say.
     #[serde(rename = "heldAt", skip_serializing_if = "Option::is_none")]
     pub held_at: Option<Millis>,
+    /// From when to when a live batch may be delivered, by the receiver's wall clock. After that its sender has stopped
+    /// waiting, and may have withdrawn its messages. A released link does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<(Millis, Millis)>,
     /// The same each time that the batch, or a part of it, is sent. Held cancellations have none.
     pub stamp: Option<Stamp>,
     #[serde(rename = "parcels")]
     pub envelopes: Vec<E>,
+}
+
+/// The answer to a live batch outside its window. A sender that still waits has misjudged this clock, and tries again.
+#[derive(Serialize, Deserialize)]
+pub struct WrongTime {
+    /// The receiver's wall clock.
+    pub clock: Millis,
 }
 
 /// What has become of an envelope: an error, a delivery, or the value of its call.

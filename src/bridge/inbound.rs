@@ -9,13 +9,15 @@ mod stamps;
 
 use std::collections::VecDeque;
 
+use serde::Serialize;
+
 use self::backlog::{Backlog, Verdicts};
 pub use self::bounce::Bounce;
 use self::delivery::{Delivery, Source};
 use self::stamps::Stamps;
 use super::action::Action;
 use super::context::Context;
-use super::format::{Answer, Batch, encode};
+use super::format::{Answer, Batch, WrongTime, encode};
 use super::input::{HeldBatch, Oldest, SendOutcome, Unavailable};
 use super::names::Subjects;
 use crate::error::{Code, Error};
@@ -155,6 +157,11 @@ impl Inbound {
         if self.stamps.is_overtaken(stamp, now) {
             return decline(live, context);
         }
+        if let Some((from, until)) = live.batch.window
+            && !(from..=until).contains(&now.unix)
+        {
+            return answer(live.reply, &WrongTime { clock: now.unix }, context);
+        }
         let source = Source::Live { reply: live.reply };
         self.delivery = Some(Delivery::new(live.machine, live.batch.envelopes, source));
     }
@@ -221,12 +228,12 @@ fn other_machine(subject: &str, context: &Context) -> Option<String> {
 
 /// Answers with no outcomes. The sender then holds the batch behind the others, or tries again.
 fn decline(live: LiveBatch, context: &mut Context) {
-    answer(live.reply, &[], context);
+    answer(live.reply, &Vec::<Answer>::new(), context);
 }
 
-fn answer(reply: Option<String>, answers: &[Option<Answer>], context: &mut Context) {
+fn answer(reply: Option<String>, answer: &impl Serialize, context: &mut Context) {
     if let Some(subject) = reply {
-        let payload = encode(&answers);
+        let payload = encode(answer);
         context.push(Action::Publish { subject, payload });
     }
 }

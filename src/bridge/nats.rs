@@ -67,7 +67,11 @@ impl Nats {
 
     /// Applies the options to a stream that exists. Live messages need none, so a failure is only logged.
     pub async fn configure_stream(&self) {
-        if let Err(cause) = self.jetstream.configure_stream().await {
+        if self.jetstream.has_domain()
+            && let Err(cause) = self.jetstream.probe().await
+        {
+            tracing::warn!("No held message is stored or fetched for now: {cause}");
+        } else if let Err(cause) = self.jetstream.configure_stream().await {
             tracing::warn!("The stream keeps its size and replicas: {cause}");
         }
     }

@@ -5,7 +5,7 @@ mod peer_queue;
 
 use std::collections::BTreeMap;
 
-use self::flight::{Flight, Order, QUIET_ANSWER_MS, Route, Status};
+use self::flight::{Flight, Known, QUIET_ANSWER_MS, Route, Status};
 use self::peer_queue::{BATCH_OVERHEAD_BYTES, Item, Patience, PeerQueue};
 use super::action::{Action, Report};
 use super::context::Context;
@@ -22,8 +22,8 @@ pub struct Outbound {
     /// What waits behind the batch in flight. Between calls, `queues` and `flights` have the same machines.
     queues: BTreeMap<String, PeerQueue>,
     flights: BTreeMap<String, Flight>,
-    /// By machine, as of its last finished batch. [`Order::Unknown`] is left out.
-    orders: BTreeMap<String, Order>,
+    /// By machine, as of its last finished batch. The default is left out.
+    known: BTreeMap<String, Known>,
     last_stamp: Stamp,
 }
 
@@ -32,7 +32,7 @@ impl Outbound {
         Self {
             queues: BTreeMap::new(),
             flights: BTreeMap::new(),
-            orders: BTreeMap::new(),
+            known: BTreeMap::new(),
             last_stamp: Stamp {
                 bridge: bridge_id,
                 number: 0,
@@ -142,9 +142,9 @@ impl Outbound {
     ) {
         while latest != Some(Status::InFlight) {
             if let Some(finished) = self.flights.remove(machine) {
-                match finished.order() {
-                    Order::Unknown => self.orders.remove(machine),
-                    order => self.orders.insert(machine.into(), order),
+                match finished.known() {
+                    known if known == Known::default() => self.known.remove(machine),
+                    known => self.known.insert(machine.into(), known),
                 };
             }
             let Some(mut flight) = self.next_flight(machine, latest, context, now) else {
@@ -175,10 +175,10 @@ impl Outbound {
         } else {
             Route::LiveFirst
         };
-        let order = self.orders.get(machine).copied().unwrap_or(Order::Unknown);
+        let known = self.known.get(machine).copied().unwrap_or_default();
         self.last_stamp.number += 1;
         let stamp = self.last_stamp.clone();
-        Some(Flight::new(machine, stamp, items, since, route, order))
+        Some(Flight::new(machine, stamp, items, since, route, known))
     }
 }
 

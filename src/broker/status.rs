@@ -203,7 +203,10 @@ pub fn describe_awaited<'a>(
             "has already read the message: it is too late",
         )
     } else if record.is_unread_elsewhere() {
-        remote.unwrap_or_else(|| Code::Unconfirmed.error("Its machine has not answered yet"))
+        remote.unwrap_or_else(|| {
+            Code::Unconfirmed
+                .error("Its machine has not answered, so it may not be withdrawn. Cancel it again")
+        })
     } else if record.unread.is_none() {
         Code::TooLate.error(Text::concat(&[
             &"It is too late. ",

@@ -1,10 +1,12 @@
 //! One batch on its way. It is tried live and then in JetStream, until each message is delivered, held or refused.
 
+use serde_json::value::RawValue;
+
 use super::peer_queue::{Item, Patience};
 use crate::address::target::NOT_FOUND;
 use crate::bridge::action::{Action, Report};
 use crate::bridge::context::Context;
-use crate::bridge::format::{Answer, Batch, Outcome, Stamp, encode};
+use crate::bridge::format::{Answer, Batch, Outcome, Stamp, WrongTime, encode};
 use crate::bridge::input::{JetStreamError, NoAnswer};
 use crate::bridge::machines::Machines;
 use crate::error::{Code, Error};
@@ -17,6 +19,8 @@ const ANSWER_MS: Millis = 2000;
 /// How long a machine that has been silent has to answer.
 pub const QUIET_ANSWER_MS: Millis = 500;
 const RETRY_PAUSE_MS: Millis = 100;
+/// By how much a machine's clock may be slower than it is taken to be.
+const CLOCK_TOLERANCE_MS: Millis = 250;
 
 pub struct Flight {
     machine: String,
@@ -26,7 +30,7 @@ pub struct Flight {
     /// When the bridge got the oldest message.
     since: Millis,
     route: Route,
-    order: Order,
+    known: Known,
     /// Set during the pause between two attempts.
     retry_at: Option<Millis>,
     /// Whether the machine counted as reconnecting when the latest live attempt failed.
@@ -44,11 +48,20 @@ pub enum Route {
     JetStreamFirst,
 }
 
+/// What one batch to a machine passes on to the next.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Known {
+    order: Order,
+    /// How many milliseconds its wall clock is ahead of this machine's.
+    clock_lead: i64,
+}
+
 /// Whether the receiver must empty JetStream before it takes a live batch.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Order {
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Order {
     InStep,
     /// This bridge has held nothing for the machine, but an earlier one may have.
+    #[default]
     Unknown,
     /// The batch with this number is in JetStream, or may be.
     Behind(u64),
@@ -70,7 +83,7 @@ impl Flight {
         items: Vec<Item>,
         since: Millis,
         route: Route,
-        order: Order,
+        known: Known,
     ) -> Self {
         Self {
             machine: machine.into(),
@@ -78,7 +91,7 @@ impl Flight {
             items,
             since,
             route,
-            order,
+            known,
             retry_at: None,
             may_return: false,
             is_in_doubt: false,
@@ -91,9 +104,8 @@ impl Flight {
         self.retry_at
     }
 
-    /// The order that holds for whatever is sent to the machine next.
-    pub fn order(&self) -> Order {
-        self.order
+    pub fn known(&self) -> Known {
+        self.known
     }
 
     pub fn attempt(&mut self, machines: &Machines, context: &mut Context, now: Now) -> Status {
@@ -110,10 +122,16 @@ impl Flight {
         } else {
             QUIET_ANSWER_MS
         };
+        let time_there = now.unix.saturating_add_signed(self.known.clock_lead);
+        let from = time_there.saturating_sub(CLOCK_TOLERANCE_MS);
+        let batch = Batch {
+            window: Some((from, time_there.saturating_add(timeout))),
+            ..self.batch(self.known.order)
+        };
         context.push(Action::Request {
             machine: self.machine.clone(),
             subject: context.subjects().live_to(&self.machine),
-            payload: self.encode(self.order, None),
+            payload: encode(&batch),
             timeout,
         });
         Status::InFlight
@@ -134,12 +152,18 @@ impl Flight {
             && let Ok(answers) = serde_json::from_slice::<Vec<Option<Answer>>>(payload)
             && answers.len() == self.items.len()
         {
-            self.order = Order::InStep;
+            self.known.order = Order::InStep;
             let outcomes = answers
                 .into_iter()
                 .map(|answer| answer.map_or(Ok(None), |it| it.into_outcome(&self.machine)));
             settle(std::mem::take(&mut self.items), outcomes, context);
             return Status::Answered;
+        }
+        if let Ok(payload) = answer
+            && let Ok(WrongTime { clock }) = serde_json::from_slice(payload)
+        {
+            self.known.clock_lead = clock.wrapping_sub(now.unix).cast_signed();
+            return self.pause(context, now);
         }
         self.fall_back(machines, context, now)
     }
@@ -153,15 +177,15 @@ impl Flight {
         match result {
             // Cancellations pass earlier batches, so their arrival says nothing of those.
             Ok(()) | Err(JetStreamError::Silent(_)) if self.has_cancels() => {
-                if self.order == Order::InStep {
-                    self.order = Order::Unknown;
+                if self.known.order == Order::InStep {
+                    self.known.order = Order::Unknown;
                 }
             }
             Ok(()) | Err(JetStreamError::Silent(_)) => {
-                self.order = Order::Behind(self.stamp.number)
+                self.known.order = Order::Behind(self.stamp.number)
             }
-            Err(JetStreamError::Absent) if self.order != Order::InStep => {
-                self.order = Order::Unknown
+            Err(JetStreamError::Absent) if self.known.order != Order::InStep => {
+                self.known.order = Order::Unknown
             }
             Err(_) => {}
         }
@@ -195,7 +219,11 @@ impl Flight {
         if self.items.is_empty() {
             return Status::Unanswered;
         }
+        // JetStream keeps its batches in order by itself.
+        let mut batch = self.batch(Order::InStep);
+        batch.held_at = Some(now.unix);
         let subject = if self.has_cancels() {
+            batch.stamp = None;
             context.subjects().held_cancel_for(&self.machine)
         } else {
             context.subjects().held_for(&self.machine)
@@ -204,8 +232,7 @@ impl Flight {
             machine: self.machine.clone(),
             subject,
             id: format!("{} {}", self.stamp.bridge, self.stamp.number),
-            // JetStream keeps its batches in order by itself.
-            payload: self.encode(Order::InStep, Some(now.unix)),
+            payload: encode(&batch),
         });
         Status::InFlight
     }
@@ -284,19 +311,19 @@ impl Flight {
         }
     }
 
-    fn encode(&self, order: Order, held_at: Option<Millis>) -> Vec<u8> {
-        let is_out_of_turn = held_at.is_some() && self.has_cancels();
-        encode(&Batch {
+    fn batch(&self, order: Order) -> Batch<&RawValue> {
+        Batch {
             check: order != Order::InStep,
             last_held: match order {
                 Order::InStep => None,
                 Order::Unknown => Some(0),
                 Order::Behind(number) => Some(number),
             },
-            held_at,
-            stamp: (!is_out_of_turn).then(|| self.stamp.clone()),
-            envelopes: self.items.iter().map(|item| &item.envelope).collect(),
-        })
+            held_at: None,
+            window: None,
+            stamp: Some(self.stamp.clone()),
+            envelopes: self.items.iter().map(|item| &*item.envelope).collect(),
+        }
     }
 }
 

@@ -114,6 +114,28 @@ fn a_sleeping_machine_costs_a_backlog_one_wait_and_ignores_overtaken_requests() 
 }
 
 #[test]
+fn what_was_given_up_while_a_machine_slept_never_arrives_whatever_its_clock() {
+    for clock_lead in [0, 3_600_000, -3_600_000] {
+        let mut world = World::pair();
+        world.hosts[BOX].clock_lead = clock_lead;
+        world.send([to_bob("before")]);
+        world.pass(100);
+        assert_eq!(world.hosts[LAPTOP].outcome("before"), "DELIVERED");
+
+        world.hosts[BOX].power = Power::Asleep;
+        let mut ask = to_bob("deploy");
+        ask.is_ask = true;
+        world.send([ask]);
+        world.pass(5000);
+        assert_eq!(world.hosts[LAPTOP].outcome("deploy"), "UNCONFIRMED");
+        world.hosts[BOX].power = Power::On;
+        world.pass(100);
+        world.send([to_bob("after")]);
+        assert_eq!(world.hosts[BOX].received, ["before", "after"]);
+    }
+}
+
+#[test]
 fn a_held_message_that_is_refused_comes_back_as_a_reply() {
     let mut world = World::pair();
     world.hosts[BOX].power = Power::Off;

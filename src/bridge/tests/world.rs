@@ -14,7 +14,7 @@ use crate::bridge::names::Subjects;
 use crate::error::{Code, Error};
 use crate::proxies::ProxyId;
 use crate::testing::{at, ids};
-use crate::time::Millis;
+use crate::time::{Millis, Now};
 
 pub const LAPTOP: usize = 0;
 pub const BOX: usize = 1;
@@ -61,6 +61,8 @@ pub enum Power {
 pub struct Host {
     pub bridge: Bridge,
     pub power: Power,
+    /// How far its wall clock is ahead.
+    pub clock_lead: i64,
     pub sessions: Vec<LocalSession>,
     /// The id of each message that has reached the broker. Repeats are kept, though a real broker drops them.
     pub received: Vec<String>,
@@ -95,6 +97,12 @@ impl Host {
             Some(None) => "DELIVERED",
             None => "PENDING",
         }
+    }
+
+    fn now(&self, time: Millis) -> Now {
+        let now = at(time);
+        let unix = now.unix.saturating_add_signed(self.clock_lead);
+        Now { unix, ..now }
     }
 
     fn oldest<'a>(&self, stream: &'a [HeldBatch]) -> Option<&'a HeldBatch> {
@@ -135,6 +143,7 @@ impl World {
         self.hosts.push(Host {
             bridge: Bridge::new(config, CONNECTED, ids(number), at(self.time)),
             power: Power::On,
+            clock_lead: 0,
             sessions: vec![session(session_name)],
             received: Vec::new(),
             outcomes: BTreeMap::new(),
@@ -180,6 +189,7 @@ impl World {
             if host.power != Power::On {
                 continue;
             }
+            let now = host.now(self.time);
             if let Some(action) = host.bridge.poll_action() {
                 self.carry_out(index, action);
             } else if let Some(packet) = host.unread.pop_front() {
@@ -211,9 +221,9 @@ impl World {
     }
 
     fn carry_out(&mut self, index: usize, action: Action) {
-        let now = at(self.time);
         self.sequence += 1;
         let host = &mut self.hosts[index];
+        let now = host.now(self.time);
         match action {
             Action::Publish { subject, payload } => self.publish(&subject, &payload),
             Action::Request {

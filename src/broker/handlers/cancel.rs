@@ -40,8 +40,9 @@ impl Broker {
                 record.to.mailbox.is_named() && record.kind != Kind::Notice
             })),
             Query::Unfinished => {
-                let is_unfinished =
-                    |record: &&Record| record.unread.is_some() || record.is_open_ask();
+                let is_unfinished = |record: &&Record| {
+                    record.unread.is_some() || record.is_open_ask() || record.is_in_jetstream()
+                };
                 let unfinished = self.messages.all().filter(is_unfinished);
                 match self.messages.load_problem() {
                     Some(problem) => Err(problem.clone()),

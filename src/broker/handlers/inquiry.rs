@@ -196,7 +196,8 @@ impl Broker {
                      read nor takes one back",
                 ),
                 (RelayCall::Cancel, Code::Queued) => Code::Unconfirmed.error(
-                    "Its machine does not answer. When that returns, the message is withdrawn unless it has been read there",
+                    "Its machine does not answer. When that returns, the message is withdrawn unless it has been read \
+                     there, or its link is of release 0.1.0",
                 ),
                 (RelayCall::Cancel, code) => code.error(format!("The message has not been withdrawn. {why}")),
                 (RelayCall::Status, code) => code.error(format!("Its machine has not said more. {why}")),

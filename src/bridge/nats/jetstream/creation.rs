@@ -123,7 +123,15 @@ impl JetStream {
         if info["config"].as_object() == Some(&config) {
             return Ok(());
         }
-        match self.call("STREAM.UPDATE", &config.into()).await {
+        // A single server of version 2.9 takes an update to several replicas, and then cannot load the stream again.
+        // It does refuse to create such a stream, and says so before it finds that the name is taken.
+        let config = config.into();
+        if let Ok(Response::Err { error }) = self.call("STREAM.CREATE", &config).await
+            && error.error_code() == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED
+        {
+            return Err(error.to_string());
+        }
+        match self.call("STREAM.UPDATE", &config).await {
             Ok(Response::Ok(_)) => Ok(()),
             Ok(Response::Err { error }) => Err(error.to_string()),
             Err(error) => Err(error.to_string()),
