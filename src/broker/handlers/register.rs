@@ -9,7 +9,7 @@ use crate::broker::supervision::Binding;
 use crate::error::{Code, Error};
 use crate::time::{Millis, Now};
 use crate::wire::Text;
-use crate::wire::frames::{About, Claim, Register, Registered};
+use crate::wire::frames::{About, Claim, Hello, Register, Registered};
 
 /// How long a rival gets to have its last frames read.
 pub const GRACE_MS: Millis = 100;
@@ -146,6 +146,12 @@ impl Broker {
         register.check_limits()?;
         let role = Role::of(register);
         let mut uuid = match &register.native {
+            // With another id it is another session, whatever its key.
+            Some(Hello {
+                key,
+                proxy_for: Some(id),
+                ..
+            }) => recovery::id_for(&Text::concat(&[key, &"\0", id])),
             Some(hello) => recovery::id_for(&hello.key),
             None => (self.new_id)(),
         };

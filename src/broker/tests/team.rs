@@ -210,3 +210,14 @@ fn a_slow_start_does_not_use_up_the_time_to_resume() {
         assert_eq!(rig.read(ann.connection).len(), usize::from(is_granted));
     }
 }
+
+#[test]
+fn a_proxy_session_with_anothers_key_does_not_share_its_claims() {
+    let mut rig = Rig::new();
+    let ann = rig.current("ann");
+    let proxy = json!({"key": "ann", "states": true, "remote": "id@box"});
+    let proxy = rig.native("bob@box", proxy);
+    let claim = json!({"type": "claim", "requestId": "r", "id": "c", "paths": ["/a"]});
+    assert_eq!(rig.request(ann.connection, &claim)["value"]["id"], "c");
+    assert_eq!(rig.request(proxy.connection, &claim)["code"], "CLAIMED");
+}
