@@ -10,10 +10,10 @@ const HISTORY = "History MiB";
 const WAL = "WAL MiB";
 /**
  * These fill and are cut back by design, so they are held to a limit. SQLite starts its write-ahead log anew after the
- * commit that takes it past 4 MiB.
+ * commit that takes it past 4 MiB, and one commit can have the 32 MiB that a stalled reader leaves unread.
  * @type {Record<string, number>}
  */
-const LIMITS = { [HISTORY]: 16, [WAL]: 5 };
+const LIMITS = { [HISTORY]: 16, [WAL]: 40 };
 /** Sizes may grow by this share. Counts may not grow. */
 const TOLERANCE = 0.05;
 

@@ -1,6 +1,7 @@
 // What a team does during a soak, and what crosses the mirror of another broker.
 import { deepEqual, ok, rejects } from "node:assert/strict";
 import { EventEmitter } from "node:events";
+import { connect } from "intercom-native";
 import { frame, register, sessionRecord } from "./session.mjs";
 import { join, mailbox, sendAll, uniqueTexts } from "./soak-activities.mjs";
 
@@ -34,7 +35,7 @@ async function pools(place) {
   let done = [];
   /** @param {string} name */
   async function member(name) {
-    const { client } = await join(place, name);
+    const client = await connect({ name, group: place.group, agentDir: place.agentDir });
     client.on("message", (from, job) => {
       done.push(job.content.text);
       void client.reply(from, job, job.content);
