@@ -487,7 +487,7 @@ impl<'a> Source<'a> {
             }
             (.., Some((_, options))) => self.expand(options[choice % options.len()], out),
             _ => match self.learned.get(hole) {
-                Some(known) if choice < 224 => {
+                Some(known) if choice < 224 && !known.is_empty() => {
                     out.extend(known[known.len() - 1 - choice % known.len()].bytes())
                 }
                 _ => out.extend([b'"', b's', b'0' + choice as u8 % 3, b'"']),
