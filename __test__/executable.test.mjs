@@ -36,7 +36,10 @@ describe("starting and stopping", () => {
       other.agentDir,
     ]);
     expect(await other.brokerPid()).toBe(broker.pid);
-    expect(names(await (await other.connect("alice")).listSessions())).toEqual(["alice"]);
+    const alice = await other.connect("alice");
+    expect(names(await alice.listSessions())).toEqual(["alice"]);
+    // This broker is stopped before `other` is closed, and a client would start another.
+    await alice.disconnect();
     expect(commandOf(broker.pid)).toContain(join(sandbox.home, command));
   });
 
