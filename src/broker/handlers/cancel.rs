@@ -14,6 +14,8 @@ use crate::wire::frames::{
 };
 use crate::wire::write::Json;
 
+pub(super) const CANCELLED: &str = "The message was cancelled";
+
 /// How long a cancellation waits for the message's holder. It is longer than a session takes to resume.
 const CANCEL_MS: Millis = 4000;
 /// That of another machine holds up what comes behind it.
@@ -90,7 +92,7 @@ impl Broker {
             }
         };
         self.await_status(caller, &cancel.request_id, id, true, now);
-        self.withdraw(id, Code::Withdrawn.error("The message was cancelled"), now);
+        self.withdraw(id, Code::Withdrawn.error(CANCELLED), now);
         Flow::Next
     }
 

@@ -85,7 +85,9 @@ impl Broker {
     /// `answer` has no value if a released link has carried the call.
     pub(super) fn answer_inquiry(
         &mut self,
-        Inquiry { call, records, .. }: Inquiry,
+        &Inquiry {
+            call, ref records, ..
+        }: &Inquiry,
         answer: Result<Option<Json>, Error>,
         now: Now,
     ) {
@@ -100,7 +102,7 @@ impl Broker {
                 .for_each(|&id| self.messages.note_fetched(id));
         }
         let value = match answer {
-            Err(why) => return self.note_no_answer(call, &records, &why, now),
+            Err(why) => return self.note_no_answer(call, records, &why, now),
             Ok(None) => return,
             Ok(Some(value)) => value,
         };
@@ -110,10 +112,10 @@ impl Broker {
         };
         if call == RelayCall::Everyone {
             if let Some(reached) = Reached::read_all(value) {
-                self.note_reached(&records, &reached, now);
+                self.note_reached(records, &reached, now);
             }
         } else if let Some(status) = Status::read(value) {
-            for id in records {
+            for &id in records {
                 self.note_remote_status(id, &status, now);
             }
         }

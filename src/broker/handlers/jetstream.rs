@@ -1,5 +1,6 @@
 //! A message that waits in JetStream for its machine: its arrival, its expiry, and a cancellation that has passed it.
 
+use super::cancel::CANCELLED;
 use crate::address::target::Address;
 use crate::broker::Broker;
 use crate::broker::connections::ConnectionId;
@@ -63,7 +64,7 @@ impl Broker {
         let to = Party::of(Mailbox::transient(to, sender.group().clone()));
         let record = self.new_record(envelope, dedup_key, to, now);
         let id = self.messages.hold(record, now);
-        let why = Code::Withdrawn.error("The message was cancelled");
+        let why = Code::Withdrawn.error(CANCELLED);
         self.messages
             .finish(id, State::Withdrawn, Some(why.clone()), now);
         Err(why)

@@ -1,5 +1,6 @@
 //! The receipts and cancellations that pass between pi-intercom's clients.
 
+use super::cancel::CANCELLED;
 use crate::broker::Broker;
 use crate::broker::connections::{ConnectionId, Dialect};
 use crate::broker::envelope::Envelope;
@@ -95,7 +96,7 @@ impl Broker {
             }
         };
         // It has given up the ask itself, and needs no notice.
-        let why = Code::Withdrawn.error("The message was cancelled");
+        let why = Code::Withdrawn.error(CANCELLED);
         self.waits.close(sender, &message_id, Some(why.clone()));
         self.withdraw(id, why, now);
         self.connections.answer(

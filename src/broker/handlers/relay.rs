@@ -146,20 +146,22 @@ impl Broker {
         held_for: Option<Millis>,
         now: Now,
     ) {
-        let mut sent = Vec::new();
         if let Some(relay) = self.relays.settle(bridge, ticket) {
-            let sent_id = relay.record.dedup_key.sent_id();
+            let sent = relay.record.dedup_key.sent_id();
             self.answer_relay(relay, outcome.err(), now);
-            sent.extend(held_for.and_then(|_| Some(self.messages.find(sent_id)?.id)));
-        } else if let Some(inquiry) = self.relays.settle_inquiry(bridge, ticket) {
-            if inquiry.call == RelayCall::Everyone {
-                sent.clone_from(&inquiry.records);
+            if let Some(lifetime) = held_for
+                && let Some(record) = self.messages.find(sent)
+            {
+                self.messages.note_in_jetstream(record.id, lifetime, now);
             }
-            self.answer_inquiry(inquiry, outcome, now);
-        }
-        if let Some(lifetime) = held_for {
-            for id in sent {
-                self.messages.note_in_jetstream(id, lifetime, now);
+        } else if let Some(inquiry) = self.relays.settle_inquiry(bridge, ticket) {
+            self.answer_inquiry(&inquiry, outcome, now);
+            if let Some(lifetime) = held_for
+                && inquiry.call == RelayCall::Everyone
+            {
+                for id in inquiry.records {
+                    self.messages.note_in_jetstream(id, lifetime, now);
+                }
             }
         }
     }

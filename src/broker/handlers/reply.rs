@@ -81,17 +81,13 @@ impl Broker {
         match &reply.error {
             _ if record.state == State::Answered => {}
             Some(_) if record.state.is_unread_end() => {}
-            Some(reason) if record.is_in_jetstream() => {
+            Some(reason) if record.is_kept_unread() || record.is_in_jetstream() => {
                 let why = Code::Refused.error(reason.borrowed());
                 self.messages.decline(id, why, now);
             }
             // It may be that machine's notice of a message that was never read.
             Some(_) if record.is_unread_elsewhere() => {
                 self.inquire(record.id, RelayCall::Status, now)
-            }
-            Some(reason) if record.is_kept_unread() => {
-                let why = Code::Refused.error(reason.borrowed());
-                self.messages.decline(id, why, now);
             }
             _ => self.messages.finish(id, State::Answered, None, now),
         }
