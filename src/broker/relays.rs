@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use uuid::Uuid;
 
 use super::connections::ConnectionId;
-use super::keys::MessageKey;
+use super::keys::{MessageKey, SentId};
 use super::messages::{Record, RecordId};
 use crate::address::target::Address;
 use crate::time::{Now, Recent, WEEK_MS};
@@ -25,6 +25,8 @@ pub struct PendingRelay {
     /// For an ask: whom its sender waits for.
     pub asked: Option<Address>,
     pub replaces: Option<RecordId>,
+    /// It is an ask that its sender has taken back on its way.
+    pub is_aborted: bool,
 }
 
 /// A call to one machine about accepted messages, which are copies of one send.
@@ -56,6 +58,12 @@ impl Default for Relays {
 impl Relays {
     pub fn insert(&mut self, ticket: Ticket, relay: PendingRelay) {
         self.sends.insert(ticket, relay);
+    }
+
+    pub fn note_aborted(&mut self, ask: SentId) {
+        for relay in self.sends.values_mut() {
+            relay.is_aborted |= relay.record.dedup_key.sent_id() == ask;
+        }
     }
 
     pub fn insert_inquiry(&mut self, ticket: Ticket, inquiry: Inquiry) {

@@ -61,6 +61,11 @@ impl Broker {
         let why = Code::Withdrawn.error(STOPPED_WAITING);
         if cancel.is_aborted
             && let Some(ask) = self.waits.get(asker, &cancel.message_id)
+        {
+            self.relays.note_aborted(ask.sent());
+        }
+        if cancel.is_aborted
+            && let Some(ask) = self.waits.get(asker, &cancel.message_id)
             && let Some(record) = self.messages.find(ask.sent())
             && record.audience == Audience::Human
         {

@@ -99,6 +99,7 @@ impl Broker {
             ids: envelope.ids.owned(),
             record,
             asked: None,
+            is_aborted: false,
             replaces,
         };
         if envelope.is_ask() {
@@ -185,6 +186,12 @@ impl Broker {
             && let Some(ask) = self.messages.find(sent)
         {
             self.withdraw_ask(ask.id, Code::Withdrawn.error(STOPPED_WAITING), now);
+        }
+        // A question for the human is withdrawn only in this way.
+        if relay.is_aborted
+            && let Some(ask) = self.messages.find(sent)
+        {
+            self.inquire(ask.id, RelayCall::Cancel, now);
         }
         let Some(sender) = sender else { return };
         let ids = relay.ids.borrowed();

@@ -224,3 +224,16 @@ fn a_detailed_list_has_proxies_unless_a_bridge_takes_it() {
     );
     assert_eq!(details(&bridge), json!([["ann", true], ["@here", false]]));
 }
+
+#[test]
+fn a_question_for_a_remote_human_is_withdrawn_if_it_is_aborted_on_its_way() {
+    for (is_aborted, calls) in [(true, &["cancel"][..]), (false, &[])] {
+        let (mut rig, [ann, _, bridge]) = bridged();
+        let frame = relay(&mut rig, &ann, &bridge, &ask("human@box", "m"));
+        let cancel = json!({"type": "cancel_ask", "messageId": "m", "aborted": is_aborted});
+        rig.write(ann.connection, &cancel);
+        report(&mut rig, &bridge, &frame, Some("QUEUED"));
+        let relays = rig.frames(&bridge, "relay");
+        assert_eq!(Vec::from_iter(relays.iter().map(|it| &it["call"])), calls);
+    }
+}
