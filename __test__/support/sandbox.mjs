@@ -159,8 +159,11 @@ class Sandbox {
   async close() {
     for (const cleanup of this.#cleanups.splice(0).reverse()) await cleanup();
     for (const broker of this.#brokers) await stop(broker);
-    await this.#stopDetachedBroker();
-    rmSync(this.home, { recursive: true, force: true, maxRetries: 5 });
+    // A broker that a client was starting as it left can come up in between.
+    await eventually(async () => {
+      await this.#stopDetachedBroker();
+      rmSync(this.home, { recursive: true, force: true, maxRetries: 5 });
+    });
   }
 
   /** A broker from `spawnBrokerIfNeeded` is known only by its pid file. One that was killed leaves that behind. */
